@@ -1,0 +1,192 @@
+// Prints the ABI table of the TensorRT headers that it is compiled against; see ./generate.
+// The compiler supplies every number. Needs -fno-access-control and -O0.
+
+#include <NvInfer.h>
+#include <NvOnnxParser.h>
+
+#include <array>
+#include <cstdio>
+#include <cstring>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include "../shim/types.h"
+
+// Not every release has these. Declared, they can be asked about.
+namespace nvinfer1 {
+class IRuntimeConfig;
+class IRuntimeCache;
+enum class APILanguage : int32_t;
+enum class ComputeCapability : int32_t;
+enum class DynamicShapesKernelSpecializationStrategy : int32_t;
+enum class ExecutionContextAllocationStrategy : int32_t;
+enum class MemoryPoolType : int32_t;
+enum class TensorIOMode : int32_t;
+class InterfaceInfo;
+namespace apiv {
+class VRuntimeConfig;
+class VRuntimeCache;
+} // namespace apiv
+} // namespace nvinfer1
+
+namespace nv {
+using namespace nvinfer1;
+using namespace nvinfer1::apiv;
+using nvonnxparser::IParser;
+using nvonnxparser::IParserError;
+using Severity = ILogger::Severity;
+} // namespace nv
+
+using namespace trt;
+using Fact = std::optional<long>;
+
+// ---- Layouts ----
+
+using Extent = std::remove_extent_t<decltype(nv::Dims::d)>;
+using Dims = DimsOf<Extent>;
+static_assert(std::is_same_v<Extent, I32> || std::is_same_v<Extent, I64>);
+static_assert(std::is_same_v<decltype(nv::Dims::nbDims), I32>);
+static_assert(std::is_trivially_copyable_v<nv::Dims> && sizeof(nv::Dims) == sizeof(Dims));
+static_assert(offsetof(nv::Dims, nbDims) == offsetof(Dims, rank));
+static_assert(offsetof(nv::Dims, d) == offsetof(Dims, extents) && nv::Dims::MAX_DIMS == max_rank);
+
+template <class Real> struct CheckedInfo {
+  static_assert(std::is_trivially_copyable_v<Real> && sizeof(Real) == sizeof(InterfaceInfo));
+  static_assert(offsetof(Real, kind) == offsetof(InterfaceInfo, kind));
+  static_assert(offsetof(Real, major) == offsetof(InterfaceInfo, major_version));
+  static_assert(offsetof(Real, minor) == offsetof(InterfaceInfo, minor_version));
+  using type = InterfaceInfo;
+};
+
+// ---- A real signature in the shim's types ----
+
+template <class T> struct Is {
+  using type = T;
+};
+
+template <class T> auto erase() {
+  using Target = std::remove_cv_t<std::remove_pointer_t<std::remove_reference_t<T>>>;
+  if constexpr (std::is_pointer_v<T> || std::is_reference_v<T>) {
+    if constexpr (std::is_same_v<Target, char>) return Is<Str>{};
+    else if constexpr (std::is_same_v<Target, nv::Dims>) return Is<Dims const*>{};
+    else return Is<Ptr>{};
+  } else if constexpr (std::is_enum_v<T>) return Is<std::underlying_type_t<T>>{};
+  else if constexpr (std::is_same_v<T, nv::Dims>) return Is<Dims>{};
+  else if constexpr (std::is_same_v<T, nv::InterfaceInfo>) return CheckedInfo<T>{};
+  else return Is<T>{};
+}
+template <class T> using Erased = typename decltype(erase<T>())::type;
+
+// ---- Slots ----
+
+// Reads the slot out of a pointer to a virtual method, as the Itanium C++ ABI defines it.
+template <class Member> Fact slot_of(Member member) {
+  struct {
+    long pointer, adjustment;
+  } parts;
+  static_assert(sizeof parts == sizeof member);
+  std::memcpy(&parts, &member, sizeof parts);
+#ifdef __aarch64__
+  bool plain_virtual = parts.adjustment == 1;
+#else
+  bool plain_virtual = parts.adjustment == 0 && parts.pointer % 2 == 1;
+#endif
+  return plain_virtual ? Fact(parts.pointer / sizeof(void*)) : std::nullopt;
+}
+
+// The slot of the overload that takes `Args`, if its signature is the wanted one.
+template <class Wanted, class Result, class... Args, class Member> Fact slot_if(Member member) {
+  return std::is_same_v<Erased<Result>(Erased<Args>...), Wanted> ? slot_of(member) : std::nullopt;
+}
+
+// A parameter pack cannot be deduced from an overloaded name, so there is a picker per arity.
+template <int N> using Arity = std::integral_constant<int, N>;
+template <class> struct ArityOf;
+template <class R, class... A> struct ArityOf<R(A...)> : Arity<sizeof...(A)> {};
+
+#define PICK(n, qualifier, ...)                                                                    \
+  Fact pick(Arity<n>, R (C::*member)(__VA_ARGS__) qualifier) {                                     \
+    return slot_if<W, R, ##__VA_ARGS__>(member);                                                   \
+  }
+#define PICKERS(q)                                                                                 \
+  template <class W, class C, class R> PICK(0, q)                                                  \
+  template <class W, class C, class R, class A> PICK(1, q, A)                                      \
+  template <class W, class C, class R, class A, class B> PICK(2, q, A, B)                          \
+  template <class W, class C, class R, class A, class B, class D> PICK(3, q, A, B, D)              \
+  template <class W, class C, class R, class A, class B, class D, class E> PICK(4, q, A, B, D, E)  \
+  template <class W, class C, class R, class A, class B, class D, class E, class F>                \
+  PICK(5, q, A, B, D, E, F)
+PICKERS()
+PICKERS(const)
+
+// A destructor has no address. `delete` on an object whose slots each report their own number
+// shows which one the compiler calls.
+Fact called;
+template <int Slot> void report(void*) { called = Slot; }
+
+template <int... Slots> auto reporting_vtable(std::integer_sequence<int, Slots...>) {
+  return std::array<void (*)(void*), sizeof...(Slots)>{report<Slots>...};
+}
+
+template <class T> Fact deleting_slot() {
+  static auto const vtable = reporting_vtable(std::make_integer_sequence<int, 128>{});
+  void const* object = vtable.data();
+  called.reset();
+  if constexpr (std::has_virtual_destructor_v<T>) delete reinterpret_cast<T*>(&object);
+  return called;
+}
+
+// ---- Output ----
+
+void print(char const* key, Fact fact) {
+  if (fact) std::printf("%s = %ld\n", key, *fact);
+  else std::printf("%s = none\n", key);
+}
+
+template <class Type, class Question> Fact ask(Question question) {
+  if constexpr (std::is_invocable_v<Question, Is<Type>>) return question(Is<Type>{});
+  else return std::nullopt;
+}
+
+// The value of `answer`, in which T is `subject`; nothing if `needs` does not compile.
+#define T typename decltype(is)::type
+#define MEMBER(name) decltype(is)::type::name
+#define ASK(subject, needs, ...)                                                                   \
+  ask<nv::subject>([](auto is) -> decltype(void(needs), Fact()) { return __VA_ARGS__; })
+
+struct Logger : nv::ILogger {
+  void log(Severity, char const*) noexcept override {}
+  virtual void past_the_end() {}
+};
+
+Fact extent_bytes() { return sizeof(Extent); }
+Fact logger_slots() { return slot_of(&Logger::past_the_end); }
+Fact parser_version() { return NV_ONNX_PARSER_VERSION; }
+#define LOGGER_INFO(field)                                                                         \
+  ASK(ILogger, &MEMBER(getInterfaceInfo), [] { static Logger it; return static_cast<T*>(&it); }()  \
+                                              ->getInterfaceInfo().field)
+Fact logger_major() { return LOGGER_INFO(major); }
+Fact logger_minor() { return LOGGER_INFO(minor); }
+
+int main() {
+#ifdef TRT_MAJOR_RTX
+  char const* flavor = "tensorrt-rtx";
+#else
+  char const* flavor = "tensorrt";
+#endif
+  std::printf("# %s-%d.%d\n# Generated by abi/generate. Do not edit.\n", flavor, NV_TENSORRT_MAJOR,
+              NV_TENSORRT_MINOR);
+
+#define SLOT(method, ...) pick<__VA_ARGS__>(ArityOf<__VA_ARGS__>{}, &MEMBER(method))
+#define TRT_CLASS(name)                                                                            \
+  print(TRT_DELETE_KEY(name), ASK(name, sizeof(T), deleting_slot<T>()));                           \
+  print(TRT_IMPL_KEY(name), ASK(name, &MEMBER(mImpl), offsetof(T, mImpl)));
+#define TRT_CALL(id, owner, method, ...)                                                           \
+  print(TRT_CALL_KEY(owner, method, __VA_ARGS__),                                                  \
+        ASK(owner, SLOT(method, __VA_ARGS__), SLOT(method, __VA_ARGS__)));
+#define TRT_ENUM(id, owner, name)                                                                  \
+  print(TRT_ENUM_KEY(owner, name), ASK(owner, MEMBER(name), static_cast<long>(MEMBER(name))));
+#define TRT_VALUE(id, key) print(key, id());
+#include "../shim/calls.def"
+}

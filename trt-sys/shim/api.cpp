@@ -1,0 +1,76 @@
+#include "api.h"
+
+#include "logger.h"
+#include "trt-sys/src/ffi.rs.h"
+
+namespace trt {
+namespace {
+
+Str const keys[] = {
+#define TRT_CLASS(name) TRT_DELETE_KEY(name), TRT_IMPL_KEY(name),
+#define TRT_CALL(id, ...) TRT_CALL_KEY(__VA_ARGS__),
+#define TRT_ENUM(id, ...) TRT_ENUM_KEY(__VA_ARGS__),
+#define TRT_VALUE(id, key) key,
+#include "calls.def"
+};
+
+Ptr create(Size entry, Str name, Ptr logger, I32 version) {
+  if (!entry) throw std::runtime_error(std::string("this library has no ") + name);
+  Ptr object = reinterpret_cast<Ptr (*)(Ptr, I32)>(entry)(logger, version);
+  if (!object) throw std::runtime_error(std::string(name) + " failed");
+  return object;
+}
+
+} // namespace
+
+constexpr I32 Api::absent;
+
+Api::Api(rust::Str table, I32 version, Size create_runtime, Size create_builder)
+    : version_(version), create_runtime_(create_runtime), create_builder_(create_builder) {
+  std::string const text(table);
+  for (Str key : keys) {
+    std::string const start = std::string("\n") + key + " = ";
+    Size const at = text.find(start);
+    if (at == std::string::npos) throw std::runtime_error(std::string("the ABI table lacks ") + key);
+    std::string const value = text.substr(at + start.size(), 16);
+    facts_.push_back(value.compare(0, 4, "none") == 0 ? absent : std::stoi(value));
+  }
+  logger_ = std::make_unique<Logger>(*this);
+}
+
+Api::~Api() = default;
+
+I32 Api::get(Fact fact) const {
+  if (!has(fact)) throw std::runtime_error(std::string("this release has no ") + keys[Size(fact)]);
+  return facts_[Size(fact)];
+}
+
+bool Api::supports(Feature feature) const noexcept {
+  switch (feature) {
+  case Feature::Builder: return create_builder_ != 0;
+  case Feature::Fp16Flag: return has(Fact::flag_fp16);
+  case Feature::KernelCache: return has(Fact::create_cache);
+  case Feature::SharedProfiles: return !has(Fact::binding_count);
+  default: return false;
+  }
+}
+
+Ptr Api::logger() const noexcept { return logger_.get(); }
+
+Ptr Api::create_runtime() const {
+  return create(create_runtime_, "createInferRuntime", logger(), version_);
+}
+
+Ptr Api::create_builder() const {
+  return create(create_builder_, "createInferBuilder", logger(), version_);
+}
+
+bool Api::init_plugins(Size entry) const {
+  return reinterpret_cast<bool (*)(Ptr, Str)>(entry)(logger(), "");
+}
+
+std::unique_ptr<Api> open_api(rust::Str table, I32 version, Size create_runtime, Size create_builder) {
+  return std::make_unique<Api>(table, version, create_runtime, create_builder);
+}
+
+} // namespace trt

@@ -1,0 +1,204 @@
+#include "engine.h"
+
+#include <algorithm>
+
+#include "trt-sys/src/ffi.rs.h"
+
+namespace trt {
+namespace {
+
+DataType to_data_type(Api const& api, I32 value) {
+  static std::pair<Fact, DataType> const types[] = {
+      {Fact::type_f32, DataType::F32}, {Fact::type_f16, DataType::F16},
+      {Fact::type_bf16, DataType::Bf16}, {Fact::type_i8, DataType::I8},
+      {Fact::type_u8, DataType::U8},   {Fact::type_i32, DataType::I32},
+      {Fact::type_i64, DataType::I64}, {Fact::type_bool, DataType::Bool},
+      {Fact::type_f8, DataType::F8},   {Fact::type_i4, DataType::I4},
+      {Fact::type_f4, DataType::F4},   {Fact::type_e8m0, DataType::E8m0},
+  };
+  for (auto const& type : types)
+    if (api.is(type.first, value)) return type.second;
+  return DataType::Unknown;
+}
+
+Ptr to_pointer(std::uint64_t address) { return reinterpret_cast<Ptr>(address); }
+
+} // namespace
+
+// ---- Runtime ----
+
+std::unique_ptr<Runtime> create_runtime(Api const& api) { return std::make_unique<Runtime>(api); }
+
+std::unique_ptr<Engine> Runtime::deserialize(rust::Slice<std::uint8_t const> plan) {
+  Api const& api = runtime_.api();
+  Ptr engine = api.has(Fact::deserialize)
+                   ? runtime_.must<Fact::deserialize>(plan.data(), plan.size())
+                   : runtime_.must<Fact::deserialize_with_factory>(plan.data(), plan.size(), nullptr);
+  return std::make_unique<Engine>(api, engine);
+}
+
+// ---- Engine ----
+
+Engine::Engine(Api const& api, Ptr self) : engine_(api, self) {
+  profiles_ = std::max(engine_.call<Fact::profile_count>(), 1);
+  if (by_index()) {
+    if (engine_.call<Fact::implicit_batch>()) max_batch_ = engine_.must<Fact::max_batch>();
+    for (I32 i = 0, count = engine_.call<Fact::binding_count>() / profiles_; i < count; ++i)
+      names_.emplace_back(engine_.must<Fact::binding_name>(i));
+  } else {
+    for (I32 i = 0, count = engine_.call<Fact::tensor_count>(); i < count; ++i)
+      names_.emplace_back(engine_.must<Fact::tensor_name>(i));
+  }
+  if (api.has(Fact::create_cache)) {
+    config_ = std::make_unique<TRT_OWNED(IRuntimeConfig)>(api, engine_.must<Fact::create_runtime_config>());
+    cache_ = std::make_unique<TRT_OWNED(IRuntimeCache)>(api, config_->must<Fact::create_cache>());
+    config_->must<Fact::set_cache>(cache_->self());
+    // The default swaps in faster kernels from a background thread, after a graph has been
+    // captured with the slow ones.
+    config_->call<Fact::set_specialization>(api.get(Fact::specialize_eagerly));
+  }
+}
+
+rust::String Engine::name() const { return to_text(engine_.call<Fact::engine_name>()); }
+
+std::uint64_t Engine::scratch_size() const {
+  if (engine_.api().has(Fact::scratch_size_v2)) return engine_.call<Fact::scratch_size_v2>();
+  return engine_.call<Fact::scratch_size>();
+}
+
+I32 Engine::binding(Size tensor, I32 profile) const {
+  if (tensor >= names_.size() || profile < 0 || profile >= profiles_)
+    throw std::out_of_range("no such tensor or profile");
+  return I32(profile * names_.size() + tensor);
+}
+
+Tensor Engine::describe_binding(Size tensor) const {
+  Api const& api = engine_.api();
+  I32 const index = binding(tensor, 0);
+  Tensor out{};
+  out.is_input = engine_.call<Fact::binding_is_input>(index);
+  out.data_type = to_data_type(api, engine_.call<Fact::binding_type>(index));
+  out.shape = api.with_dims(
+      [&](auto dims) { return to_shape(engine_.call<Fact::binding_shape, decltype(dims)>(index)); });
+  out.on_device = api.is(Fact::on_device, engine_.call<Fact::binding_location>(index));
+  out.is_shape = engine_.call<Fact::binding_is_shape>(index);
+  out.is_linear = true;
+  for (I32 profile = 0; profile < profiles_; ++profile)
+    out.is_linear &= api.is(Fact::linear, engine_.call<Fact::binding_format>(binding(tensor, profile)));
+  return out;
+}
+
+Tensor Engine::describe_named(Size tensor) const {
+  Api const& api = engine_.api();
+  Str const name = names_.at(tensor).c_str();
+  Tensor out{};
+  out.is_input = api.is(Fact::mode_input, engine_.call<Fact::tensor_mode>(name));
+  out.data_type = to_data_type(api, engine_.call<Fact::tensor_type>(name));
+  out.shape = api.with_dims(
+      [&](auto dims) { return to_shape(engine_.call<Fact::tensor_shape, decltype(dims)>(name)); });
+  out.on_device = api.is(Fact::on_device, engine_.call<Fact::tensor_location>(name));
+  out.is_shape = engine_.call<Fact::tensor_is_shape>(name);
+  out.is_linear = true;
+  for (I32 profile = 0; profile < profiles_; ++profile)
+    out.is_linear &= api.is(Fact::linear, engine_.call<Fact::tensor_format>(name, profile));
+  out.is_alias = !out.is_input && api.has(Fact::tensor_alias) && engine_.call<Fact::tensor_alias>(name);
+  return out;
+}
+
+rust::Vec<Tensor> Engine::tensors() const {
+  rust::Vec<Tensor> all;
+  for (Size tensor = 0; tensor < names_.size(); ++tensor) {
+    all.push_back(by_index() ? describe_binding(tensor) : describe_named(tensor));
+    all.back().name = to_text(names_[tensor].c_str());
+  }
+  return all;
+}
+
+ShapeRange Engine::range(Size tensor, I32 profile) const {
+  Api const& api = engine_.api();
+  I32 const index = binding(tensor, profile);
+  auto shape = [&](Fact selector) {
+    return api.with_dims([&](auto dims) {
+      using Dims = decltype(dims);
+      I32 const select = api.get(selector);
+      return to_shape(by_index()
+                          ? engine_.call<Fact::binding_range, Dims>(index, profile, select)
+                          : engine_.call<Fact::tensor_range, Dims>(names_[tensor].c_str(), profile, select));
+    });
+  };
+  return {shape(Fact::select_min), shape(Fact::select_opt), shape(Fact::select_max)};
+}
+
+bool Engine::restore_kernels(rust::Slice<std::uint8_t const> bytes) const {
+  return cache_ && cache_->call<Fact::restore_cache>(bytes.data(), bytes.size());
+}
+
+std::unique_ptr<HostMemory> Engine::save_kernels() const {
+  if (!cache_) return nullptr;
+  return std::make_unique<HostMemory>(engine_.api(), cache_->must<Fact::save_cache>());
+}
+
+std::unique_ptr<Context> Engine::create_context() const {
+  Api const& api = engine_.api();
+  Ptr context = config_ ? engine_.must<Fact::create_context_with_config>(config_->self())
+                : api.has(Fact::create_context)
+                    ? engine_.must<Fact::create_context>()
+                    : engine_.must<Fact::create_context_with_strategy>(api.get(Fact::allocate_static));
+  return std::make_unique<Context>(*this, context);
+}
+
+// ---- Context ----
+
+Context::Context(Engine const& engine, Ptr self)
+    : engine_(engine), context_(engine.engine_.api(), self),
+      bindings_(engine.names_.size() * engine.profiles_) {}
+
+void Context::set_profile(I32 profile, Size stream) {
+  context_.must<Fact::set_profile>(profile, to_pointer(stream));
+  profile_ = profile;
+  std::fill(bindings_.begin(), bindings_.end(), nullptr);
+}
+
+void Context::set_input_shape(Size tensor, rust::Slice<I64 const> shape) {
+  I32 const index = engine_.binding(tensor, profile_);
+  context_.api().with_dims([&](auto dims) {
+    using Dims = decltype(dims);
+    fill_dims(dims, shape);
+    return engine_.by_index()
+               ? context_.must<Fact::set_binding_shape, Dims>(index, dims)
+               : context_.must<Fact::set_tensor_shape, Dims>(engine_.names_[tensor].c_str(), &dims);
+  });
+}
+
+rust::Vec<I64> Context::shape(Size tensor) const {
+  I32 const index = engine_.binding(tensor, profile_);
+  return context_.api().with_dims([&](auto dims) {
+    using Dims = decltype(dims);
+    return to_shape(engine_.by_index()
+                        ? context_.call<Fact::context_binding_shape, Dims>(index)
+                        : context_.call<Fact::context_tensor_shape, Dims>(engine_.names_[tensor].c_str()));
+  });
+}
+
+bool Context::capturable(Size stream) const {
+  return !context_.api().has(Fact::capturable) || context_.call<Fact::capturable>(to_pointer(stream));
+}
+
+void Context::enqueue(rust::Slice<std::uint64_t const> addresses, I32 batch, Size stream) {
+  auto const& names = engine_.names_;
+  if (addresses.size() != names.size()) throw std::invalid_argument("one address per tensor is needed");
+  if (!engine_.by_index()) {
+    for (Size tensor = 0; tensor < names.size(); ++tensor)
+      context_.must<Fact::set_tensor_address>(names[tensor].c_str(), to_pointer(addresses[tensor]));
+    context_.must<Fact::enqueue_tensors>(to_pointer(stream));
+    return;
+  }
+  for (Size tensor = 0; tensor < names.size(); ++tensor)
+    bindings_[engine_.binding(tensor, profile_)] = to_pointer(addresses[tensor]);
+  if (engine_.max_batch_)
+    context_.must<Fact::enqueue_batch>(batch, bindings_.data(), to_pointer(stream), nullptr);
+  else
+    context_.must<Fact::enqueue_bindings>(bindings_.data(), to_pointer(stream), nullptr);
+}
+
+} // namespace trt

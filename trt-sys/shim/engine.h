@@ -1,0 +1,72 @@
+// Runtime, engine and execution context, with one interface for bindings and named tensors.
+#pragma once
+
+#include "api.h"
+
+namespace trt {
+
+struct Tensor;
+struct ShapeRange;
+class Context;
+
+class Engine {
+public:
+  Engine(Api const& api, Ptr self);
+
+  rust::String name() const;
+  I32 profile_count() const noexcept { return profiles_; }
+  I32 max_batch() const noexcept { return max_batch_; }
+  std::uint64_t scratch_size() const;
+  rust::Vec<Tensor> tensors() const;
+  ShapeRange range(Size tensor, I32 profile) const;
+
+  bool restore_kernels(rust::Slice<std::uint8_t const> bytes) const;
+  std::unique_ptr<HostMemory> save_kernels() const;
+  std::unique_ptr<Context> create_context() const;
+
+private:
+  friend class Context;
+
+  bool by_index() const noexcept { return engine_.api().has(Fact::binding_count); }
+  // 8.x lists every tensor once per profile.
+  I32 binding(Size tensor, I32 profile) const;
+  Tensor describe_binding(Size tensor) const;
+  Tensor describe_named(Size tensor) const;
+
+  // Members are destroyed last to first.
+  TRT_OWNED(ICudaEngine) engine_;
+  std::unique_ptr<TRT_OWNED(IRuntimeCache)> cache_;
+  std::unique_ptr<TRT_OWNED(IRuntimeConfig)> config_;
+  std::vector<std::string> names_;
+  I32 profiles_ = 1, max_batch_ = 0;
+};
+
+class Context {
+public:
+  Context(Engine const& engine, Ptr self);
+
+  void set_profile(I32 profile, Size stream);
+  void set_input_shape(Size tensor, rust::Slice<I64 const> shape);
+  rust::Vec<I64> shape(Size tensor) const;
+  bool capturable(Size stream) const;
+  void enqueue(rust::Slice<std::uint64_t const> addresses, I32 batch, Size stream);
+
+private:
+  Engine const& engine_;
+  TRT_OWNED(IExecutionContext) context_;
+  I32 profile_ = 0;
+  std::vector<Ptr> bindings_;
+};
+
+class Runtime {
+public:
+  explicit Runtime(Api const& api) : runtime_(api, api.create_runtime()) {}
+  std::unique_ptr<Engine> deserialize(rust::Slice<std::uint8_t const> plan);
+
+private:
+  TRT_OWNED(IRuntime) runtime_;
+};
+
+std::unique_ptr<Runtime> create_runtime(Api const& api);
+
+} // namespace trt

@@ -1,0 +1,91 @@
+//! Why TensorRT could not be loaded.
+
+use std::path::PathBuf;
+
+use crate::{Flavor, Release, library::ALLOW_UNCHECKED, release::checked, search::OVERRIDE};
+
+/// Why TensorRT, or its ONNX parser, could not be loaded.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum LoadError {
+    /// No library was found.
+    #[error(
+        "TensorRT was not found\n  looked in: {}\nhelp: {}, or set {OVERRIDE} to its folder",
+        searched.join("\n             "),
+        install_command()
+    )]
+    #[non_exhaustive]
+    NotFound {
+        /// Where the search looked.
+        searched: Vec<String>,
+    },
+
+    /// A library is there, but the dynamic loader rejected it.
+    #[error("{} could not be loaded\n  reason: {reason}\nhelp: {}", path.display(), broken_help(reason))]
+    #[non_exhaustive]
+    Broken {
+        /// The library.
+        path: PathBuf,
+        /// The loader's words.
+        reason: String,
+    },
+
+    /// The release's ABI was never checked against its headers.
+    #[error(
+        "{release} is not a release whose ABI trt has checked\n  library: {}\n  checked: {}\nhelp: {}",
+        path.display(),
+        checked(release.flavor),
+        unchecked_help(*release)
+    )]
+    #[non_exhaustive]
+    Unchecked {
+        /// The library.
+        path: PathBuf,
+        /// What it says it is.
+        release: Release,
+    },
+
+    /// The ONNX parser is missing, or one of the libraries that it needs is.
+    #[error(
+        "the ONNX parser of {release} could not be loaded\n  reason: {reason}\n\
+         help: building needs a full TensorRT with its parser and plugin libraries; {}",
+        install_command()
+    )]
+    #[non_exhaustive]
+    NoParser {
+        /// The TensorRT in use.
+        release: Release,
+        /// The loader's words.
+        reason: String,
+    },
+}
+
+fn install_command() -> &'static str {
+    if cfg!(target_arch = "aarch64") {
+        "install it with `sudo apt install nvidia-tensorrt` (JetPack)"
+    } else {
+        "install it with `pip install tensorrt` (for a GeForce or RTX card, \
+         `pip install tensorrt-rtx` is smaller)"
+    }
+}
+
+fn broken_help(reason: &str) -> &'static str {
+    if reason.contains("cannot open shared object file") {
+        "install the library named above, or add its folder to LD_LIBRARY_PATH"
+    } else {
+        "check that this file is TensorRT, whole, and built for this machine"
+    }
+}
+
+fn unchecked_help(release: Release) -> String {
+    if release.flavor == Flavor::Standard && release.major < 8 {
+        "TensorRT 8 or later is needed; on a Jetson that is JetPack 4.6 or later".into()
+    } else if release.nearest_table().is_some() {
+        format!(
+            "install a checked release or update trt; {ALLOW_UNCHECKED}=1 tries this one anyway, \
+             at the risk of a crash or wrong results"
+        )
+    } else {
+        "install a checked release or update trt".into()
+    }
+}

@@ -1,0 +1,265 @@
+//! The bridge to the C++ shim, which looks the same for every TensorRT release.
+//!
+//! A call that TensorRT answers with null, false or an exception returns `Err`. The reason is
+//! in the log (see [`set_logger`](crate::set_logger)). Unless a function says otherwise, the CUDA
+//! context of the object's device must be current, also when the object is dropped.
+
+// cxx drops the `# Safety` sections below from the functions that it generates for clippy to see.
+#![allow(clippy::missing_safety_doc)]
+
+use crate::log::on_log;
+pub use bridge::*;
+
+#[cxx::bridge(namespace = "trt")]
+mod bridge {
+    /// How serious a log message is.
+    #[derive(Debug)]
+    enum Severity {
+        /// A call has failed.
+        Error,
+        /// Something may be wrong.
+        Warning,
+        /// Progress.
+        Info,
+        /// Detail.
+        Verbose,
+    }
+
+    /// Something that not every TensorRT has.
+    #[derive(Debug)]
+    enum Feature {
+        /// It can build plans. The lean runtime cannot.
+        Builder,
+        /// A builder flag allows fp16. Without it, precision comes from the model alone.
+        Fp16Flag,
+        /// It compiles kernels when a context is created, and can save them.
+        KernelCache,
+        /// Contexts of a dynamic engine may share an optimisation profile.
+        SharedProfiles,
+    }
+
+    /// The type of a tensor's elements.
+    #[derive(Debug)]
+    #[allow(missing_docs)]
+    enum DataType {
+        Unknown,
+        F32,
+        F16,
+        Bf16,
+        I8,
+        U8,
+        I32,
+        I64,
+        Bool,
+        F8,
+        I4,
+        F4,
+        E8m0,
+    }
+
+    /// An input or output of an engine.
+    #[derive(Debug, Clone, PartialEq)]
+    struct Tensor {
+        /// Its name.
+        name: String,
+        /// Whether it is an input.
+        is_input: bool,
+        /// The type of its elements.
+        data_type: DataType,
+        /// Its shape, with -1 for a dynamic dimension and without an implicit batch.
+        shape: Vec<i64>,
+        /// Whether its address is a device address.
+        on_device: bool,
+        /// Whether its values take part in shape calculations.
+        is_shape: bool,
+        /// Whether it is plain row-major in every profile, with no padding.
+        is_linear: bool,
+        /// Whether it is an output that must share its memory with an input.
+        is_alias: bool,
+    }
+
+    /// The shapes that a profile allows for one input.
+    #[derive(Debug, Clone, PartialEq)]
+    struct ShapeRange {
+        /// The smallest.
+        min: Vec<i64>,
+        /// The one that the engine is tuned for.
+        opt: Vec<i64>,
+        /// The largest.
+        max: Vec<i64>,
+    }
+
+    /// One input's part of a profile.
+    #[derive(Debug, Clone)]
+    struct InputRange {
+        /// The input's name.
+        name: String,
+        /// Its shapes.
+        range: ShapeRange,
+    }
+
+    /// An input of a parsed network.
+    #[derive(Debug, Clone, PartialEq)]
+    struct NetworkInput {
+        /// Its name.
+        name: String,
+        /// Its shape, with -1 for a dynamic dimension.
+        shape: Vec<i64>,
+        /// Whether its values take part in shape calculations.
+        is_shape: bool,
+    }
+
+    /// One complaint of the ONNX parser.
+    #[derive(Debug, Clone, PartialEq)]
+    struct ParseError {
+        /// The parser's words.
+        text: String,
+        /// The index of the node, or a negative number.
+        node: i32,
+    }
+
+    extern "Rust" {
+        fn on_log(severity: Severity, text: &[u8]);
+    }
+
+    unsafe extern "C++" {
+        include!("trt-sys/shim/build.h");
+        include!("trt-sys/shim/engine.h");
+
+        /// A loaded TensorRT. [`Library`](crate::Library) owns one.
+        type Api;
+        /// # Safety
+        /// The addresses are the library's `createInferRuntime_INTERNAL` and its
+        /// `createInferBuilder_INTERNAL` or zero. `table` describes that library, which stays
+        /// loaded.
+        unsafe fn open_api(
+            table: &str,
+            version: i32,
+            create_runtime: usize,
+            create_builder: usize,
+        ) -> Result<UniquePtr<Api>>;
+        /// Whether this library has `feature`. Needs no CUDA context.
+        fn supports(self: &Api, feature: Feature) -> bool;
+        /// Calls `initLibNvInferPlugins`. Needs no CUDA context.
+        ///
+        /// # Safety
+        /// `entry` is that function's address.
+        unsafe fn init_plugins(self: &Api, entry: usize) -> Result<bool>;
+
+        /// Bytes that TensorRT allocated.
+        type HostMemory;
+        /// The bytes.
+        fn bytes(self: &HostMemory) -> &[u8];
+
+        /// An `IRuntime`.
+        type Runtime;
+        /// Creates a runtime.
+        fn create_runtime(api: &'static Api) -> Result<UniquePtr<Runtime>>;
+        /// Loads a plan.
+        ///
+        /// # Safety
+        /// TensorRT built `plan`, and this runtime outlives the engine.
+        unsafe fn deserialize(self: Pin<&mut Runtime>, plan: &[u8]) -> Result<UniquePtr<Engine>>;
+
+        /// An `ICudaEngine`. A tensor is known by its index in [`Engine::tensors`].
+        type Engine;
+        /// The name of the network that it was built from.
+        fn name(self: &Engine) -> Result<String>;
+        /// How many optimisation profiles it has; at least one.
+        fn profile_count(self: &Engine) -> i32;
+        /// The largest implicit batch, or zero if the batch is part of the shapes.
+        fn max_batch(self: &Engine) -> i32;
+        /// The bytes of device memory that a context allocates.
+        fn scratch_size(self: &Engine) -> Result<u64>;
+        /// Its inputs and outputs.
+        fn tensors(self: &Engine) -> Result<Vec<Tensor>>;
+        /// The shapes that `profile` allows for a dynamic input.
+        fn range(self: &Engine, tensor: usize, profile: i32) -> Result<ShapeRange>;
+        /// Restores compiled kernels, and returns whether TensorRT took them.
+        ///
+        /// # Safety
+        /// `bytes` came from [`Engine::save_kernels`], and the engine has no context yet.
+        unsafe fn restore_kernels(self: &Engine, bytes: &[u8]) -> Result<bool>;
+        /// The kernels compiled so far; null without [`Feature::KernelCache`].
+        fn save_kernels(self: &Engine) -> Result<UniquePtr<HostMemory>>;
+        /// Creates a context.
+        ///
+        /// # Safety
+        /// This engine outlives the context.
+        unsafe fn create_context(self: &Engine) -> Result<UniquePtr<Context>>;
+
+        /// An `IExecutionContext`.
+        type Context;
+        /// Selects an optimisation profile.
+        ///
+        /// # Safety
+        /// `stream` is a live `CUstream`, which is synchronised before the next enqueue. No work
+        /// of this context is in flight.
+        unsafe fn set_profile(self: Pin<&mut Context>, profile: i32, stream: usize) -> Result<()>;
+        /// Sets the shape of a dynamic input.
+        fn set_input_shape(self: Pin<&mut Context>, tensor: usize, shape: &[i64]) -> Result<()>;
+        /// A tensor's shape for the current input shapes; -1 where it depends on the data.
+        fn shape(self: &Context, tensor: usize) -> Result<Vec<i64>>;
+        /// False if TensorRT knows that an enqueue cannot be captured in a graph.
+        ///
+        /// # Safety
+        /// `stream` is a live `CUstream`.
+        unsafe fn capturable(self: &Context, stream: usize) -> Result<bool>;
+        /// Enqueues one inference. `batch` counts only for an implicit-batch engine.
+        ///
+        /// # Safety
+        /// `stream` is a live `CUstream`. There is one 256-byte aligned address per tensor, of
+        /// memory large enough for its current shape and format. Until the work has finished,
+        /// that memory and this context stay alive and nothing else uses them.
+        unsafe fn enqueue(
+            self: Pin<&mut Context>,
+            addresses: &[u64],
+            batch: i32,
+            stream: usize,
+        ) -> Result<()>;
+
+        /// A builder with its network, configuration and ONNX parser.
+        type Build;
+        /// Starts a build.
+        ///
+        /// # Safety
+        /// `create_parser` is [`Library::parser`](crate::Library::parser) of the same library.
+        unsafe fn create_build(api: &'static Api, create_parser: usize)
+        -> Result<UniquePtr<Build>>;
+        /// Parses an ONNX model. `path`, which may be empty, locates external weights.
+        ///
+        /// # Safety
+        /// Called once, and `model` outlives this build.
+        unsafe fn parse(self: Pin<&mut Build>, model: &[u8], path: &[u8]) -> Result<bool>;
+        /// Why parsing failed.
+        fn parse_errors(self: &Build) -> Result<Vec<ParseError>>;
+        /// The network's inputs.
+        fn inputs(self: &Build) -> Result<Vec<NetworkInput>>;
+        /// Names the network, and so the engine. TensorRT 8.0 allows 128 characters.
+        fn set_name(self: Pin<&mut Build>, name: &str) -> Result<()>;
+        /// Lets layers run in fp16. Needs [`Feature::Fp16Flag`].
+        fn allow_fp16(self: Pin<&mut Build>) -> Result<()>;
+        /// Limits the scratch memory of one layer.
+        fn set_workspace(self: Pin<&mut Build>, bytes: usize) -> Result<()>;
+        /// Makes TensorRT-RTX build for sm_75, which its default leaves out. Others ignore it.
+        fn target_turing(self: Pin<&mut Build>) -> Result<()>;
+        /// Turns cuBLAS and cuDNN off, or on again. False if this release never uses them.
+        fn use_vendor_libraries(self: Pin<&mut Build>, on: bool) -> Result<bool>;
+        /// Adds an optimisation profile.
+        fn add_profile(self: Pin<&mut Build>, ranges: &[InputRange]) -> Result<()>;
+        /// Builds the plan.
+        fn serialize(self: Pin<&mut Build>) -> Result<UniquePtr<HostMemory>>;
+    }
+}
+
+// SAFETY: an `Api` never changes once it is built, and its logger may be called from any thread.
+unsafe impl Send for Api {}
+// SAFETY: as above.
+unsafe impl Sync for Api {}
+// SAFETY: TensorRT's objects are not tied to a thread. None of these is `Sync`, so only one thread
+// at a time calls one.
+unsafe impl Send for Runtime {}
+// SAFETY: as above.
+unsafe impl Send for Engine {}
+// SAFETY: as above.
+unsafe impl Send for Context {}

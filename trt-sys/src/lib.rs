@@ -1,0 +1,19 @@
+//! A cxx bridge to TensorRT's runtime, builder and ONNX parser. Programs use the safe `trt` crate
+//! instead.
+//!
+//! Nothing from NVIDIA is needed to build this crate. [`Library::get`] finds TensorRT at run time
+//! and picks the ABI table that was generated from that release's headers; [`ffi`] calls through
+//! it.
+
+mod error;
+pub mod ffi;
+mod library;
+mod log;
+mod release;
+mod search;
+
+pub use cxx::{Exception, UniquePtr, memory::UniquePtrTarget};
+pub use error::LoadError;
+pub use library::Library;
+pub use log::set_logger;
+pub use release::{Flavor, Release};

@@ -1,0 +1,215 @@
+//! Loading TensorRT into the process.
+
+use std::{
+    env,
+    error::Error,
+    ffi::{CStr, OsStr, c_void},
+    fmt,
+    mem::MaybeUninit,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+use cxx::UniquePtr;
+use libloading::os::unix::{Library as Handle, RTLD_LAZY, RTLD_LOCAL};
+
+use crate::{Flavor, LoadError, Release, ffi, search};
+
+/// The variable that lets an unchecked release load.
+pub(crate) const ALLOW_UNCHECKED: &str = "TRT_ALLOW_UNCHECKED_ABI";
+
+/// A loaded TensorRT. It is never unloaded.
+pub struct Library {
+    path: PathBuf,
+    release: Release,
+    api: UniquePtr<ffi::Api>,
+    parser: OnceLock<Result<usize, LoadError>>,
+}
+
+impl Library {
+    /// The process's TensorRT, which the first call finds and loads.
+    pub fn get() -> Result<&'static Self, LoadError> {
+        static LIBRARY: OnceLock<Result<Library, LoadError>> = OnceLock::new();
+        LIBRARY.get_or_init(find).as_ref().map_err(Clone::clone)
+    }
+
+    /// Loads one library with a given ABI table, for the conformance test.
+    ///
+    /// # Safety
+    /// `path` is TensorRT, and `table` describes it.
+    #[doc(hidden)]
+    pub unsafe fn open_with_table(path: &Path, table: &str) -> Result<Self, LoadError> {
+        // SAFETY: the caller vouches for both.
+        unsafe { Opened::new(path)?.bind(table) }
+    }
+
+    /// The file that was loaded.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Which release it is.
+    pub fn release(&self) -> Release {
+        self.release
+    }
+
+    /// The shim's view of it.
+    pub fn api(&self) -> &ffi::Api {
+        &self.api
+    }
+
+    /// The address of the ONNX parser's entry point. The first call loads the parser.
+    pub fn parser(&self) -> Result<usize, LoadError> {
+        self.parser.get_or_init(|| self.load_parser()).clone()
+    }
+
+    /// Registers NVIDIA's own plugins. False if their library is not installed or will not load.
+    pub fn register_stock_plugins(&self) -> bool {
+        let path = self.path.with_file_name(format!("libnvinfer_plugin.so.{}", self.release.major));
+        // SAFETY: it is part of the TensorRT installation that is already trusted, and the address
+        // is that of the function asked for.
+        unsafe {
+            let entry =
+                open(&path).ok().and_then(|handle| address(&handle, c"initLibNvInferPlugins"));
+            entry.is_some_and(|entry| self.api.init_plugins(entry).unwrap_or(false))
+        }
+    }
+
+    fn load_parser(&self) -> Result<usize, LoadError> {
+        let stem = match self.release.flavor {
+            Flavor::Standard => "libnvonnxparser",
+            Flavor::Rtx => "libtensorrt_onnxparser_rtx",
+        };
+        // Only the one beside the library is known to be of the same release.
+        let path = self.path.with_file_name(format!("{stem}.so.{}", self.release.major));
+        let fail = |reason| LoadError::NoParser { release: self.release, reason };
+        if !self.api.supports(ffi::Feature::Builder) {
+            return Err(fail(format!(
+                "{} is the lean runtime, which cannot build",
+                self.path.display()
+            )));
+        }
+        // SAFETY: it is part of the TensorRT installation that is already trusted.
+        let handle = unsafe { open(&path) }.map_err(fail)?;
+        address(&handle, c"createNvOnnxParser_INTERNAL")
+            .ok_or_else(|| fail(format!("{} is not the ONNX parser", path.display())))
+    }
+}
+
+impl fmt::Debug for Library {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {}", self.release, self.path.display())
+    }
+}
+
+/// Loads the first usable library. If there is none, the first unusable one is the error.
+fn find() -> Result<Library, LoadError> {
+    let allow_unchecked = env::var_os(ALLOW_UNCHECKED).is_some_and(|value| value == "1");
+    let (mut searched, mut first_error) = (Vec::new(), None);
+    // The parser and plugins name their TensorRT by major version and get the first one loaded.
+    // So once one is refused, no other of that major version can be used.
+    let mut refused = Vec::new();
+    for place in search::places() {
+        searched.push(place.describe());
+        for candidate in place.candidates() {
+            // SAFETY: a library of TensorRT's name, in a place where the user installs software.
+            let error = match unsafe { Opened::new(&candidate) } {
+                Ok(opened) => {
+                    let release = opened.release;
+                    let family = (release.flavor, release.major);
+                    let guess = || release.nearest_table().filter(|_| allow_unchecked);
+                    match release.table().or_else(guess) {
+                        _ if refused.contains(&family) => continue,
+                        // SAFETY: the table is from this release's headers, or the user has
+                        // accepted the risk that it is not.
+                        Some(table) => return unsafe { opened.bind(table) },
+                        None => refused.push(family),
+                    }
+                    LoadError::Unchecked { path: opened.path, release }
+                }
+                Err(error) if is_absent(&candidate, &error) => continue,
+                Err(error) => error,
+            };
+            first_error.get_or_insert(error);
+        }
+    }
+    Err(first_error.unwrap_or(LoadError::NotFound { searched }))
+}
+
+/// Whether the loader missed `candidate` itself, rather than a library that it needs.
+fn is_absent(candidate: &Path, error: &LoadError) -> bool {
+    let own = format!("{}: ", candidate.display());
+    candidate.is_relative()
+        && matches!(error, LoadError::Broken { reason, .. } if reason.starts_with(&own))
+}
+
+/// A library that has told its version.
+struct Opened {
+    handle: Handle,
+    path: PathBuf,
+    number: i32,
+    release: Release,
+}
+
+impl Opened {
+    /// # Safety
+    /// `path` is safe to load, and its `getInferLibVersion`, if any, is TensorRT's.
+    unsafe fn new(path: &Path) -> Result<Self, LoadError> {
+        let fail = |reason| LoadError::Broken { path: path.into(), reason };
+        // SAFETY: the caller vouches for the file.
+        let handle = unsafe { open(path) }.map_err(fail)?;
+        // SAFETY: every release declares this function so.
+        let version = unsafe { handle.get::<extern "C" fn() -> i32>(c"getInferLibVersion") }
+            .map_err(|_| fail("it has no getInferLibVersion, so it is not TensorRT".into()))?;
+        let number = version();
+        let path = file_of(version.into_raw()).unwrap_or_else(|| path.into());
+        // TensorRT-RTX counts from 1.0 with TensorRT 10's numbering; no other release is in
+        // that range.
+        let flavor =
+            if (10_000..80_000).contains(&number) { Flavor::Rtx } else { Flavor::Standard };
+        let release = Release::from_number(flavor, number.max(0).unsigned_abs());
+        Ok(Self { handle, path, number, release })
+    }
+
+    /// # Safety
+    /// `table` describes this library.
+    unsafe fn bind(self, table: &str) -> Result<Library, LoadError> {
+        let entry = |name| address(&self.handle, name).unwrap_or(0);
+        let runtime = entry(c"createInferRuntime_INTERNAL");
+        let builder = entry(c"createInferBuilder_INTERNAL");
+        // SAFETY: these are the library's entry points, and `open` keeps it loaded for good.
+        let api = unsafe { ffi::open_api(table, self.number, runtime, builder) }
+            .map_err(|e| LoadError::Broken { path: self.path.clone(), reason: e.what().into() })?;
+        Ok(Library { path: self.path, release: self.release, api, parser: OnceLock::new() })
+    }
+}
+
+/// Loads a library for the life of the process: TensorRT leaves threads and exit handlers behind.
+///
+/// # Safety
+/// Loading runs the library's initialisers.
+unsafe fn open(path: &Path) -> Result<Handle, String> {
+    // SAFETY: the caller vouches for the file.
+    unsafe { Handle::open(Some(path), RTLD_LAZY | RTLD_LOCAL | libc::RTLD_NODELETE) }
+        .map_err(|error| error.source().map_or_else(|| error.to_string(), ToString::to_string))
+}
+
+fn address(handle: &Handle, name: &CStr) -> Option<usize> {
+    // SAFETY: the symbol is only taken as an address.
+    let symbol = unsafe { handle.get::<*mut c_void>(name) };
+    symbol.ok().map(|symbol| symbol.into_raw().expose_provenance())
+}
+
+/// The file that holds the code at `address`.
+fn file_of(address: *mut c_void) -> Option<PathBuf> {
+    let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
+    // SAFETY: dladdr takes any address and fills `info`, for which all zeroes are valid too. A
+    // name that it gives is a C string that lasts while the library is loaded.
+    let name = unsafe {
+        libc::dladdr(address, info.as_mut_ptr());
+        let name = info.assume_init().dli_fname;
+        (!name.is_null()).then(|| CStr::from_ptr(name))?
+    };
+    Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize().ok()
+}

@@ -1,0 +1,24 @@
+//! Where TensorRT's log goes.
+
+use std::{panic, sync::OnceLock};
+
+use crate::ffi::Severity;
+
+static LOGGER: OnceLock<fn(Severity, &str)> = OnceLock::new();
+
+/// Sends TensorRT's log to `logger`, which is called from any thread. The first call wins.
+///
+/// A panic in `logger` loses that message and goes no further.
+pub fn set_logger(logger: fn(Severity, &str)) {
+    LOGGER.get_or_init(|| logger);
+}
+
+pub(crate) fn on_log(severity: Severity, text: &[u8]) {
+    let Some(logger) = LOGGER.get() else { return };
+    if let Err(payload) = panic::catch_unwind(|| logger(severity, &String::from_utf8_lossy(text))) {
+        // Dropping a payload can panic in turn. `panic!` makes only these two harmless kinds.
+        if !payload.is::<String>() && !payload.is::<&str>() {
+            std::mem::forget(payload);
+        }
+    }
+}

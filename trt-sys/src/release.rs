@@ -1,0 +1,135 @@
+//! TensorRT's releases, and the ABI table of each.
+
+use std::fmt;
+
+/// `(name, table)` for every file in `abi/releases`.
+const TABLES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/tables.rs"));
+
+/// Which product a TensorRT library is. Their plans and ABIs differ.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Flavor {
+    /// TensorRT, full or lean.
+    Standard,
+    /// TensorRT-RTX.
+    Rtx,
+}
+
+impl Flavor {
+    /// `tensorrt` or `tensorrt-rtx`: the name in files and in JSON.
+    pub fn id(self) -> &'static str {
+        match self {
+            Self::Standard => "tensorrt",
+            Self::Rtx => "tensorrt-rtx",
+        }
+    }
+}
+
+impl fmt::Display for Flavor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Standard => "TensorRT",
+            Self::Rtx => "TensorRT-RTX",
+        })
+    }
+}
+
+/// A release, shown as in "TensorRT 8.5.3".
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Release {
+    /// The product.
+    pub flavor: Flavor,
+    /// The major version.
+    pub major: u32,
+    /// The minor version.
+    pub minor: u32,
+    /// The patch version.
+    pub patch: u32,
+}
+
+impl Release {
+    /// The release of these numbers.
+    pub const fn new(flavor: Flavor, major: u32, minor: u32, patch: u32) -> Self {
+        Self { flavor, major, minor, patch }
+    }
+
+    /// Decodes what `getInferLibVersion` returns. Up to 9.x it is major x 1000.
+    pub(crate) fn from_number(flavor: Flavor, number: u32) -> Self {
+        let unit = if flavor == Flavor::Standard && number < 10_000 { 1000 } else { 10_000 };
+        Self::new(flavor, number / unit, number % unit / 100, number % 100)
+    }
+
+    /// The table generated from this release's headers.
+    pub(crate) fn table(self) -> Option<&'static str> {
+        family(self.flavor, self.major).find(|(minor, _)| *minor == self.minor).map(|(_, t)| t)
+    }
+
+    /// The best guess for an unchecked release: the table of the last one before it that has the
+    /// same major version. Vtables break between major versions, so there is no guess across one.
+    pub(crate) fn nearest_table(self) -> Option<&'static str> {
+        family(self.flavor, self.major)
+            .filter(|(minor, _)| *minor <= self.minor)
+            .max_by_key(|(minor, _)| *minor)
+            .map(|(_, table)| table)
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}.{}.{}", self.flavor, self.major, self.minor, self.patch)
+    }
+}
+
+/// `((major, minor), table)` for every checked release of a flavour.
+fn tables(flavor: Flavor) -> impl Iterator<Item = ((u32, u32), &'static str)> {
+    TABLES.iter().filter_map(move |(name, table)| {
+        let (major, minor) = name.strip_prefix(flavor.id())?.strip_prefix('-')?.split_once('.')?;
+        Some(((major.parse().ok()?, minor.parse().ok()?), *table))
+    })
+}
+
+fn family(flavor: Flavor, major: u32) -> impl Iterator<Item = (u32, &'static str)> {
+    tables(flavor).filter(move |((m, _), _)| *m == major).map(|((_, minor), table)| (minor, table))
+}
+
+/// The checked releases of a flavour, as in "8.0, 8.2, 8.4-8.6".
+pub(crate) fn checked(flavor: Flavor) -> String {
+    let mut versions: Vec<_> = tables(flavor).map(|(version, _)| version).collect();
+    versions.sort_unstable();
+    let runs = versions.chunk_by(|a, b| (a.0, a.1 + 1) == *b).map(|run| match run {
+        [(major, first), .., (_, last)] => format!("{major}.{first}-{major}.{last}"),
+        _ => format!("{}.{}", run[0].0, run[0].1),
+    });
+    runs.collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Flavor::*, *};
+
+    #[test]
+    fn decodes_both_numberings() {
+        let name = |flavor, number| Release::from_number(flavor, number).to_string();
+        assert_eq!(name(Standard, 7103), "TensorRT 7.1.3");
+        assert_eq!(name(Standard, 8503), "TensorRT 8.5.3");
+        assert_eq!(name(Standard, 100_001), "TensorRT 10.0.1");
+        assert_eq!(name(Standard, 101_601), "TensorRT 10.16.1");
+        assert_eq!(name(Rtx, 10_701), "TensorRT-RTX 1.7.1");
+    }
+
+    #[test]
+    fn lists_the_checked_releases() {
+        assert_eq!(checked(Standard), "8.0, 8.2, 8.4-8.6, 10.0-10.16, 11.0-11.1, 11.4");
+        assert_eq!(checked(Rtx), "1.5-1.7");
+    }
+
+    #[test]
+    fn guesses_only_within_a_family() {
+        let release = |flavor, major, minor| Release::new(flavor, major, minor, 0);
+        assert_eq!(release(Standard, 11, 3).table(), None);
+        assert_eq!(release(Standard, 11, 3).nearest_table(), release(Standard, 11, 1).table());
+        assert_eq!(release(Standard, 12, 0).nearest_table(), None);
+        assert_eq!(release(Rtx, 1, 4).nearest_table(), None);
+    }
+}

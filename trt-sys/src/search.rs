@@ -1,0 +1,163 @@
+//! Where TensorRT may be installed.
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+/// The variable that names a library or its folder, and ends the search.
+pub(crate) const OVERRIDE: &str = "TRT_LIBRARY";
+
+/// Best first. 7 and 9 are listed so that they can be refused by name.
+const FILE_NAMES: &[&str] = &[
+    "libnvinfer.so.11",
+    "libnvinfer.so.10",
+    "libnvinfer.so.8",
+    "libtensorrt_rtx.so.1",
+    "libnvinfer_lean.so.11",
+    "libnvinfer_lean.so.10",
+    "libnvinfer_lean.so.8",
+    "libnvinfer.so",
+    "libnvinfer.so.12",
+    "libnvinfer.so.9",
+    "libnvinfer.so.7",
+];
+
+/// The folders that NVIDIA's wheels make in `site-packages`.
+const WHEEL_FOLDERS: &[&str] =
+    &["tensorrt_libs", "tensorrt", "tensorrt_rtx_libs", "tensorrt_lean_libs"];
+
+/// One place to look.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Place {
+    /// A file, or a folder with a library in it or in a usual subfolder.
+    Override(PathBuf),
+    /// Wherever the dynamic loader looks.
+    Loader,
+    Folder(PathBuf),
+    SitePackages(PathBuf),
+}
+
+impl Place {
+    /// What to ask the loader for.
+    pub(crate) fn candidates(&self) -> Vec<PathBuf> {
+        match self {
+            Self::Loader => FILE_NAMES.iter().map(PathBuf::from).collect(),
+            Self::Override(path) if path.is_file() => path.canonicalize().into_iter().collect(),
+            Self::Override(folder) => {
+                let below = ["", "lib"].iter().chain(WHEEL_FOLDERS);
+                below.flat_map(|name| libraries_in(&folder.join(name))).collect()
+            }
+            Self::Folder(folder) => libraries_in(folder),
+            Self::SitePackages(folder) => {
+                WHEEL_FOLDERS.iter().flat_map(|name| libraries_in(&folder.join(name))).collect()
+            }
+        }
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        match self {
+            Self::Override(path) => format!("{} (from {OVERRIDE})", path.display()),
+            Self::Loader => "the loader's path (LD_LIBRARY_PATH and ldconfig)".into(),
+            Self::Folder(folder) | Self::SitePackages(folder) => folder.display().to_string(),
+        }
+    }
+}
+
+fn libraries_in(folder: &Path) -> Vec<PathBuf> {
+    let paths = FILE_NAMES.iter().map(|name| folder.join(name)).filter(|path| path.exists());
+    paths.filter_map(|path| std::path::absolute(path).ok()).collect()
+}
+
+/// The places to look, in order. Python is started only if the iterator gets that far.
+pub(crate) fn places() -> Box<dyn Iterator<Item = Place>> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    if let Some(path) = variable(OVERRIDE) {
+        return Box::new([Place::Override(path)].into_iter());
+    }
+
+    // JetPack and Debian use the first; RPMs and tarballs the others.
+    let multiarch = format!("/usr/lib/{}-linux-gnu", env::consts::ARCH);
+    let system = [&multiarch, "/usr/lib64", "/usr/local/tensorrt/lib", "/opt/tensorrt/lib"];
+    let mut known = vec![Place::Loader];
+    known.extend(system.map(|folder| Place::Folder(folder.into())));
+    let user = variable("HOME").map(|home| home.join(".local"));
+    for prefix in [variable("VIRTUAL_ENV"), variable("CONDA_PREFIX"), user].into_iter().flatten() {
+        known.extend(environment(&prefix));
+    }
+
+    let seen = known.clone();
+    let python = std::iter::once_with(python_path).flatten().map(Place::SitePackages);
+    Box::new(known.into_iter().chain(python.filter(move |place| !seen.contains(place))))
+}
+
+/// The places in a virtual, conda or user environment.
+fn environment(prefix: &Path) -> Vec<Place> {
+    let lib = prefix.join("lib");
+    let entries = fs::read_dir(&lib).into_iter().flatten().flatten();
+    let mut sites: Vec<_> = entries.map(|entry| entry.path().join("site-packages")).collect();
+    sites.retain(|site| site.is_dir());
+    sites.sort();
+    sites.into_iter().map(Place::SitePackages).chain([Place::Folder(lib)]).collect()
+}
+
+/// Where the `python3` on `PATH` finds installed packages.
+fn python_path() -> Vec<PathBuf> {
+    let output = Command::new("python3")
+        .args(["-c", "import sys; print('\\n'.join(sys.path))"])
+        .stdin(Stdio::null())
+        .stderr(Stdio::null())
+        .output();
+    let stdout = output.map(|output| output.stdout).unwrap_or_default();
+    let paths = stdout.split(|byte| *byte == b'\n').map(|line| Path::new(OsStr::from_bytes(line)));
+    // A relative entry is the working directory, which is no place to load code from.
+    let installed = |path: &&Path| {
+        path.is_absolute()
+            && path.is_dir()
+            && (path.ends_with("site-packages")
+                || path.ends_with("dist-packages")
+                || WHEEL_FOLDERS.iter().any(|name| path.join(name).is_dir()))
+    };
+    paths.filter(installed).map(PathBuf::from).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn touch(root: &Path, file: &str) -> PathBuf {
+        let path = root.join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, "").unwrap();
+        path
+    }
+
+    #[test]
+    fn an_environment_offers_its_wheels_and_its_lib_folder() {
+        let root = tempfile::tempdir().unwrap();
+        let expected = [
+            touch(root.path(), "lib/python3.12/site-packages/tensorrt_libs/libnvinfer.so.10"),
+            touch(
+                root.path(),
+                "lib/python3.12/site-packages/tensorrt_rtx_libs/libtensorrt_rtx.so.1",
+            ),
+            touch(root.path(), "lib/libnvinfer.so.8"),
+        ];
+        let found: Vec<_> = environment(root.path()).iter().flat_map(Place::candidates).collect();
+        assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn the_override_takes_a_file_its_folder_or_an_unpacked_tarball() {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path().canonicalize().unwrap();
+        let file = touch(&root, "lib/libnvinfer.so.10");
+        for path in [file.clone(), root.join("lib"), root] {
+            assert_eq!(Place::Override(path).candidates(), std::slice::from_ref(&file));
+        }
+    }
+}
