@@ -1,0 +1,78 @@
+//! A context whose tensors are fixed, on the device.
+
+use std::fmt;
+
+use super::RawContext;
+use crate::{
+    DeviceTensor, Result,
+    cuda::{Queue, lease::Access},
+    tensor,
+};
+
+/// A context with its inputs and outputs on the device, from
+/// [`Context::bind`](crate::Context::bind). A [`Graph`](crate::cuda::Graph) runs it.
+pub struct BoundContext {
+    raw: RawContext,
+    /// The inputs, then the outputs.
+    tensors: Vec<DeviceTensor>,
+    addresses: Vec<u64>,
+}
+
+impl BoundContext {
+    /// `inputs` are checked, and in the engine's order.
+    pub(super) fn new(mut raw: RawContext, inputs: &[&DeviceTensor]) -> Result<Self> {
+        raw.set_shapes(inputs.iter().map(|tensor| tensor.shape()))?;
+        let engine = raw.engine();
+        let mut tensors = Vec::new();
+        for (index, info) in engine.tensors().iter().enumerate() {
+            let what = format!("tensor {:?}", info.name);
+            tensors.push(match inputs.get(index) {
+                Some(input) => {
+                    engine.device().same_as(input.bytes().device(), &what)?;
+                    input.share()
+                }
+                None => DeviceTensor::allocate(
+                    engine.device(),
+                    info.data_type,
+                    raw.shape(index),
+                    &what,
+                )?,
+            });
+        }
+        let addresses = tensors.iter().map(|tensor| tensor.bytes().address()).collect();
+        Ok(Self { raw, tensors, addresses })
+    }
+
+    /// A handle to the output with this name. It shows the results of the latest run.
+    pub fn output(&self, name: &str) -> Result<DeviceTensor> {
+        let engine = self.raw.engine();
+        let index = tensor::find(engine.outputs(), "output", name)?;
+        Ok(self.tensors[engine.inputs().len() + index].share())
+    }
+
+    pub(crate) fn claim(&self, queue: &Queue) -> Result<()> {
+        let engine = self.raw.engine();
+        queue.device().same_as(engine.device(), "an engine")?;
+        self.tensors.iter().enumerate().try_for_each(|(index, tensor)| {
+            let access = if index < engine.inputs().len() { Access::Read } else { Access::Write };
+            queue.claim(engine.device(), &tensor.bytes().memory.lease, access)
+        })
+    }
+
+    pub(crate) fn capturable(&self, queue: &Queue) -> Result<bool> {
+        self.raw.capturable(queue)
+    }
+
+    /// # Safety
+    /// `claim` has succeeded. `self` outlives the work, and no other stream uses it meanwhile.
+    pub(crate) unsafe fn enqueue(&mut self, queue: &Queue) -> Result<()> {
+        // SAFETY: `new` checked or sized every tensor for the shapes, which have not changed.
+        unsafe { self.raw.enqueue(&self.addresses, queue) }
+    }
+}
+
+impl fmt::Debug for BoundContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BoundContext").field("tensors", &self.tensors).finish_non_exhaustive()
+    }
+}

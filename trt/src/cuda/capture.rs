@@ -1,0 +1,77 @@
+//! Recording a stream's work as a CUDA graph.
+
+use std::ptr;
+
+use cudarc::driver::sys::{CUgraphExec_st, CUstreamCaptureMode};
+
+use super::{
+    Device, Queue,
+    driver::{Handle, cu},
+};
+use crate::{Error, Result};
+
+/// An executable graph. It owns nothing that it touches.
+pub(crate) struct GraphExec {
+    device: Device,
+    handle: Handle<CUgraphExec_st>,
+}
+
+impl GraphExec {
+    /// Records what `enqueue` queues, without running it. `None` if it cannot be recorded.
+    pub(crate) fn capture(
+        queue: &Queue,
+        enqueue: impl FnOnce() -> Result<()>,
+    ) -> Result<Option<Self>> {
+        match Self::try_capture(queue, enqueue) {
+            Ok(graph) => Ok(Some(graph)),
+            Err(fault @ Error::Fault(_)) => Err(fault),
+            Err(error) => {
+                tracing::info!("running without a CUDA graph: {error}");
+                Ok(None)
+            }
+        }
+    }
+
+    fn try_capture(queue: &Queue, enqueue: impl FnOnce() -> Result<()>) -> Result<Self> {
+        let (device, stream) = (queue.device(), queue.raw());
+        let _current = device.enter()?;
+        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        // SAFETY: the stream is alive, and the capture is ended below on this thread.
+        unsafe { cu!(device, cuStreamBeginCapture_v2(stream, mode)) }?;
+        let enqueued = enqueue();
+        let mut graph = ptr::null_mut();
+        // SAFETY: as above, and the pointer is to a local.
+        let ended = unsafe { cu!(device, cuStreamEndCapture(stream, &mut graph)) };
+        let result = enqueued.and(ended).and_then(|()| {
+            let mut handle = ptr::null_mut();
+            // SAFETY: the capture gave this graph. The error node and the log are optional.
+            unsafe {
+                cu!(
+                    device,
+                    cuGraphInstantiate(&mut handle, graph, ptr::null_mut(), ptr::null_mut(), 0)
+                )
+            }?;
+            Ok(Self { device: device.clone(), handle: Handle(handle) })
+        });
+        if !graph.is_null() {
+            // SAFETY: the graph is ours, and an executable graph does not refer to its source.
+            device.release(|| unsafe { cu!(device, cuGraphDestroy(graph)) });
+        }
+        result
+    }
+
+    /// # Safety
+    /// Everything that was recorded is still valid, and is reserved for `queue`. So is `self`.
+    pub(crate) unsafe fn launch(&self, queue: &Queue) -> Result<()> {
+        let _current = self.device.enter()?;
+        // SAFETY: the caller's word.
+        unsafe { cu!(self.device, cuGraphLaunch(self.handle.0, queue.raw())) }
+    }
+}
+
+impl Drop for GraphExec {
+    fn drop(&mut self) {
+        // SAFETY: the graph is ours, and not in flight.
+        self.device.release(|| unsafe { cu!(self.device, cuGraphExecDestroy(self.handle.0)) });
+    }
+}

@@ -1,0 +1,98 @@
+//! Page-locked memory on the host.
+
+use std::{
+    ffi::c_void,
+    fmt,
+    marker::PhantomData,
+    ops::{Deref, DerefMut},
+    ptr, slice,
+    sync::Arc,
+};
+
+use bytemuck::Pod;
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
+
+use super::{
+    Device,
+    driver::{Handle, cu},
+};
+use crate::Result;
+
+/// An array in host memory that the GPU reaches directly. It dereferences to a slice.
+///
+/// Copies to and from it are several times as fast as those of ordinary memory.
+pub struct PinnedBuffer<T> {
+    pub(super) pages: Arc<Pages>,
+    len: usize,
+    _element: PhantomData<T>,
+}
+
+pub(super) struct Pages {
+    pub device: Device,
+    host: Handle<c_void>,
+    /// Where the GPU sees them.
+    pub address: u64,
+}
+
+impl<T: Pod> PinnedBuffer<T> {
+    /// Allocates `len` elements, all zero.
+    pub fn zeros(device: &Device, len: usize) -> Result<Self> {
+        Self::allocate(device, len, "a pinned buffer")
+    }
+
+    /// Allocates a copy of `values`.
+    pub fn from_slice(device: &Device, values: &[T]) -> Result<Self> {
+        let mut buffer = Self::zeros(device, values.len())?;
+        buffer.copy_from_slice(values);
+        Ok(buffer)
+    }
+
+    /// `what` names the buffer if memory runs out.
+    pub(crate) fn allocate(device: &Device, len: usize, what: &str) -> Result<Self> {
+        const { assert!(align_of::<T>() <= 256, "CUDA aligns an allocation to 256 bytes") };
+        let _current = device.enter()?;
+        let bytes = len.saturating_mul(size_of::<T>()).max(1);
+        let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
+        let mut host = ptr::null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { cu!(device, cuMemHostAlloc(&mut host, bytes, flags)) }
+            .map_err(|error| device.explain_allocation(error, what, bytes))?;
+        let mut pages = Pages { device: device.clone(), host: Handle(host), address: 0 };
+        // SAFETY: `host` is the start of a new mapped allocation of `bytes` bytes.
+        unsafe {
+            host.cast::<u8>().write_bytes(0, bytes);
+            cu!(device, cuMemHostGetDevicePointer_v2(&mut pages.address, host, 0))?;
+        }
+        Ok(Self { pages: Arc::new(pages), len, _element: PhantomData })
+    }
+}
+
+impl<T: Pod> Deref for PinnedBuffer<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the pages hold `len` aligned elements, for which any bytes are valid. Their other
+        // owners are launches, whose contract forbids a kernel to write them during this borrow.
+        unsafe { slice::from_raw_parts(self.pages.host.0.cast(), self.len) }
+    }
+}
+
+impl<T: Pod> DerefMut for PinnedBuffer<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`, and this is the only buffer over these pages.
+        unsafe { slice::from_raw_parts_mut(self.pages.host.0.cast(), self.len) }
+    }
+}
+
+impl<T> fmt::Debug for PinnedBuffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PinnedBuffer").field("len", &self.len).finish()
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: this is the last owner, and work in flight borrows an owner.
+        self.device.release(|| unsafe { cu!(self.device, cuMemFreeHost(self.host.0)) });
+    }
+}

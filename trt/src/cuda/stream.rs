@@ -1,0 +1,204 @@
+//! Ordered work on the GPU.
+
+use std::{cell::RefCell, fmt, marker::PhantomData, ptr};
+
+use bytemuck::Pod;
+use cudarc::driver::sys::{CUstream, CUstream_flags, CUstream_st};
+
+use super::{
+    Device, DeviceBuffer, Graph, Launch,
+    driver::{Handle, cu},
+    lease::{Access, Lease},
+};
+use crate::{Error, Result};
+
+/// A sequence of work on a GPU, independent of every other stream, the default one included.
+pub struct Stream {
+    device: Device,
+    handle: Handle<CUstream_st>,
+    /// Empty between scopes; kept for its capacity.
+    leases: Vec<Lease>,
+}
+
+impl Stream {
+    /// Creates a stream.
+    pub fn new(device: &Device) -> Result<Self> {
+        let _current = device.enter()?;
+        let mut handle = ptr::null_mut();
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the pointer is to a local.
+        unsafe { cu!(device, cuStreamCreate(&mut handle, flags)) }?;
+        Ok(Self { device: device.clone(), handle: Handle(handle), leases: Vec::new() })
+    }
+
+    /// The GPU that it is on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Lets `work` queue operations, then waits for them, also if `work` fails or panics.
+    ///
+    /// What they touch stays borrowed until then:
+    ///
+    /// ```compile_fail,E0506
+    /// # fn f(stream: &mut trt::cuda::Stream, buffer: &trt::cuda::DeviceBuffer<u8>) {
+    /// let mut host = [0; 4];
+    /// stream.scope(|queue| {
+    ///     queue.download(buffer, &mut host)?;
+    ///     host[0] = 1; // the copy may still be running
+    ///     Ok(())
+    /// });
+    /// # }
+    /// ```
+    pub fn scope<'env, T>(
+        &'env mut self,
+        work: impl FnOnce(&Queue<'env>) -> Result<T>,
+    ) -> Result<T> {
+        // Held to the end, so that waiting needs no call that could fail first.
+        let _current = self.device.enter()?;
+        let mut queue = Queue {
+            device: &self.device,
+            handle: self.handle.0,
+            leases: RefCell::new(&mut self.leases),
+            finished: false,
+            _borrows: PhantomData,
+        };
+        let result = work(&queue);
+        queue.finish().and(result)
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream").field("on", &self.device).finish()
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the stream is ours, and idle outside a scope.
+        self.device.release(|| unsafe { cu!(self.device, cuStreamDestroy_v2(self.handle.0)) });
+    }
+}
+
+/// A stream inside [`Stream::scope`]. Its methods return before their work has run.
+///
+/// Using a buffer that another stream's scope writes, or writing one that it reads, gives
+/// [`Error::InUse`].
+pub struct Queue<'env> {
+    device: &'env Device,
+    handle: CUstream,
+    leases: RefCell<&'env mut Vec<Lease>>,
+    finished: bool,
+    /// Invariant, so that `'env` cannot shrink to a borrow that ends inside the scope.
+    _borrows: PhantomData<fn(&'env ()) -> &'env ()>,
+}
+
+impl<'env> Queue<'env> {
+    /// Copies `from` to the start of `to`. It is fastest from a [`PinnedBuffer`](super::PinnedBuffer).
+    pub fn upload<T: Pod>(&self, from: &'env [T], to: &'env DeviceBuffer<T>) -> Result<()> {
+        self.copy(from.len(), to, Access::Write, || {
+            let (host, bytes) = (from.as_ptr().cast(), size_of_val(from));
+            // SAFETY: `to` is large enough, and both stay borrowed until the stream is idle.
+            unsafe {
+                cu!(self.device, cuMemcpyHtoDAsync_v2(to.address(), host, bytes, self.handle))
+            }
+        })
+    }
+
+    /// Fills `to` from the start of `from`.
+    pub fn download<T: Pod>(&self, from: &'env DeviceBuffer<T>, to: &'env mut [T]) -> Result<()> {
+        self.copy(to.len(), from, Access::Read, || {
+            let (bytes, host) = (size_of_val(to), to.as_mut_ptr().cast());
+            // SAFETY: as in `upload`, and any bytes are a valid `T`.
+            unsafe {
+                cu!(self.device, cuMemcpyDtoHAsync_v2(host, from.address(), bytes, self.handle))
+            }
+        })
+    }
+
+    /// Runs a graph.
+    pub fn replay(&self, graph: &'env Graph) -> Result<()> {
+        // SAFETY: the graph is borrowed until the stream is idle.
+        unsafe { graph.enqueue(self) }
+    }
+
+    /// Runs a kernel.
+    ///
+    /// # Safety
+    /// The arguments match the kernel's parameters, and the kernel touches only memory that it
+    /// may. Until the scope ends, the host holds no slice of a pinned buffer that the kernel
+    /// writes, and no mutable slice of one that it reads.
+    pub unsafe fn launch(&self, launch: &'env Launch) -> Result<()> {
+        launch.claim(self)?;
+        // SAFETY: the caller vouches for the kernel, and the borrow keeps its memory alive.
+        unsafe { launch.enqueue(self) }
+    }
+
+    fn copy<T>(
+        &self,
+        len: usize,
+        buffer: &DeviceBuffer<T>,
+        access: Access,
+        call: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        if len > buffer.len() {
+            return Err(Error::BufferTooSmall { needed: len, len: buffer.len() });
+        }
+        self.claim(buffer.device(), &buffer.memory.lease, access)?;
+        let _current = self.device.enter()?;
+        if len == 0 { Ok(()) } else { call() }
+    }
+
+    /// Reserves something on `device` until the scope ends.
+    pub(crate) fn claim(&self, device: &Device, lease: &Lease, access: Access) -> Result<()> {
+        self.device.same_as(device, "a buffer, kernel or graph")?;
+        if lease.claim(self.handle.addr(), access)? {
+            self.leases.borrow_mut().push(lease.clone());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        self.device
+    }
+
+    pub(crate) fn raw(&self) -> CUstream {
+        self.handle
+    }
+
+    /// Waits for the work so far.
+    pub(crate) fn wait(&self) -> Result<()> {
+        // SAFETY: the stream is alive while it is borrowed.
+        let waited = unsafe { cu!(self.device, cuStreamSynchronize(self.handle)) };
+        // Whatever the code, the work is now in an unknown state: nothing may be reused or freed.
+        waited.map_err(|error| match error {
+            Error::Cuda(error) => self.device.poison(error),
+            fault => fault,
+        })
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.finished = true;
+        let waited = self.wait();
+        for lease in self.leases.get_mut().drain(..) {
+            lease.release(self.handle.addr());
+        }
+        waited
+    }
+}
+
+impl Drop for Queue<'_> {
+    fn drop(&mut self) {
+        if !self.finished {
+            // A panic is unwinding. A fault is kept in the device for the next call to report.
+            let _ = self.finish();
+        }
+    }
+}
+
+impl fmt::Debug for Queue<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue").field("on", self.device).finish()
+    }
+}

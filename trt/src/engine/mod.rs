@@ -1,0 +1,223 @@
+//! A plan loaded onto a GPU.
+
+mod kernels;
+mod profile;
+mod signature;
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use kernels::Kernels;
+pub(crate) use profile::Profile;
+use signature::Signature;
+use trt_sys::{
+    Library,
+    ffi::{self, Feature},
+};
+
+use crate::{
+    Builder, Cache, Context, Device, Error, LoadOptions, Onnx, Plan, Result, ShapeRange,
+    TensorInfo, Verification, fit, lock,
+    plan::gate::Gate,
+    plugin, tensor,
+    tensorrt::{self, Native, call, diagnose, log},
+};
+
+/// A model that is ready to run on a GPU. Clones are cheap, and any thread may use one.
+///
+/// Every way of making one refuses a plan built for another model of GPU; see [`LoadOptions`].
+#[derive(Clone)]
+pub struct Engine(Arc<Inner>);
+
+struct Inner {
+    natives: Mutex<Natives>,
+    device: Device,
+    signature: Signature,
+    verification: Verification,
+    metadata: BTreeMap<String, String>,
+    kernels: Option<Kernels>,
+    /// Which profiles have a context, where TensorRT allows each only one.
+    profiles_taken: Option<Mutex<Vec<bool>>>,
+}
+
+/// Fields drop in order, and a runtime must outlive its engine.
+struct Natives {
+    engine: Native<ffi::Engine>,
+    _runtime: Native<ffi::Runtime>,
+}
+
+impl Engine {
+    /// Loads a `.plan` or `.engine` file.
+    pub fn load(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
+        Self::from_plan(device, &Plan::read(path)?, &LoadOptions::new())
+    }
+
+    /// Loads a plan that is in memory.
+    pub fn from_bytes(device: &Device, bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        Self::from_plan(device, &Plan::from_bytes(bytes)?, &LoadOptions::new())
+    }
+
+    /// Loads an ONNX model with fixed shapes. Its plan is built once and kept in the default
+    /// [`Cache`]. For more control use a [`Builder`].
+    pub fn from_onnx(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
+        let plan = Builder::new(device).build_cached(&Onnx::read(path)?, &Cache::default())?;
+        Self::from_plan(device, &plan, &LoadOptions::new())
+    }
+
+    /// Loads a plan, with options. The plan can be dropped afterwards.
+    pub fn from_plan(device: &Device, plan: &Plan, options: &LoadOptions) -> Result<Self> {
+        plan.check()?;
+        let library = tensorrt::library()?;
+        let gate = Gate { plan, device: device.model(), options };
+        gate.before(library.release())?;
+        fit::check(library, device.model())?;
+        plugin::check(device.model())?;
+
+        let (natives, log) = deserialize(library, device, &gate)?;
+        let native = natives.engine.get();
+        let verification =
+            gate.after(&call(device, "reading the engine's name", || native.name())?, &log)?;
+        let signature = call(device, "reading the engine's tensors", || Signature::read(native))?;
+
+        let compiles = library.api().supports(Feature::KernelCache);
+        let kernels =
+            if compiles { Kernels::restore(device, plan, &options.cache, native)? } else { None };
+        let exclusive = signature.is_dynamic() && !library.api().supports(Feature::SharedProfiles);
+        Ok(Self(Arc::new(Inner {
+            profiles_taken: exclusive.then(|| Mutex::new(vec![false; signature.ranges.len()])),
+            natives: Mutex::new(natives),
+            device: device.clone(),
+            metadata: plan.metadata().clone(),
+            signature,
+            verification,
+            kernels,
+        })))
+    }
+
+    /// Makes a context, which runs the engine.
+    pub fn context(&self) -> Result<Context> {
+        Context::new(self)
+    }
+
+    /// Its inputs.
+    pub fn inputs(&self) -> &[TensorInfo] {
+        &self.tensors()[..self.0.signature.input_count]
+    }
+
+    /// Its outputs.
+    pub fn outputs(&self) -> &[TensorInfo] {
+        &self.tensors()[self.0.signature.input_count..]
+    }
+
+    /// The shapes that an input may have, in the first optimisation profile.
+    pub fn input_range(&self, name: &str) -> Result<&ShapeRange> {
+        Ok(&self.0.signature.ranges[0][tensor::find(self.inputs(), "input", name)?])
+    }
+
+    /// The GPU that it is on.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// Whether it is known to be built for that GPU.
+    pub fn verification(&self) -> Verification {
+        self.0.verification
+    }
+
+    /// Its plan's [`metadata`](Plan::metadata).
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.0.metadata
+    }
+
+    /// The inputs, then the outputs.
+    pub(crate) fn tensors(&self) -> &[TensorInfo] {
+        &self.0.signature.tensors
+    }
+
+    /// TensorRT's number for one of [`Self::tensors`].
+    pub(crate) fn native_index(&self, index: usize) -> usize {
+        self.0.signature.native_indices[index]
+    }
+
+    pub(crate) fn has_implicit_batch(&self) -> bool {
+        self.0.signature.implicit_batch
+    }
+
+    /// A context, and the profile that keeps this engine alive for it. Drop them in that order.
+    pub(crate) fn create_context(&self) -> Result<(Native<ffi::Context>, Profile)> {
+        let (inner, device) = (&self.0, self.device());
+        inner.signature.check_runnable()?;
+        let profile = Profile::take(self)?;
+        let natives = lock(&inner.natives);
+        let engine = natives.engine.get();
+        // SAFETY: the profile holds a clone of this engine, and outlives the context.
+        let created =
+            call(device, "creating an execution context", || unsafe { engine.create_context() });
+        let context = created.map_err(|mut error| {
+            if let Error::OutOfMemory { requested: requested @ None, .. } = &mut error {
+                *requested = engine.scratch_size().ok().map(|bytes| bytes as usize);
+            }
+            error
+        })?;
+        if let Some(kernels) = &inner.kernels {
+            kernels.save(device, engine);
+        }
+        Ok((Native::new(device, context), profile))
+    }
+
+    /// Says that a run with new shapes may have compiled kernels.
+    pub(crate) fn note_new_kernels(&self) {
+        self.0.kernels.iter().for_each(Kernels::mark_changed);
+    }
+}
+
+fn deserialize(
+    library: &'static Library,
+    device: &Device,
+    gate: &Gate,
+) -> Result<(Natives, log::Log)> {
+    // TensorRT may warn from a thread of its own, so only one load at a time can own the warning.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = lock(&ONE_AT_A_TIME);
+    let runtime = call(device, "creating a runtime", || ffi::create_runtime(library.api()))?;
+    let mut runtime = Native::new(device, runtime);
+
+    let _current = device.enter()?;
+    // SAFETY: the crate's promise is for plans that TensorRT built, and this one has passed every
+    // check for damage. `Natives` drops the engine before the runtime.
+    let mut attempt =
+        || log::capture(|| unsafe { runtime.get_mut().deserialize(gate.plan.as_bytes()) });
+    let (mut result, mut log) = attempt();
+    if result.is_err() && log.find(&["plugin"]).is_some() && plugin::register_stock(library) {
+        (result, log) = attempt();
+    }
+    match result {
+        Ok(engine) => Ok((Natives { engine: Native::new(device, engine), _runtime: runtime }, log)),
+        Err(exception) => {
+            Err(match diagnose(Some(device), "loading the plan", exception.what(), &log) {
+                Error::TensorRt { call, .. } => gate.rejected(library.release(), &call, &log),
+                known => known,
+            })
+        }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if let Some(kernels) = self.kernels.as_ref().filter(|kernels| kernels.has_changed()) {
+            kernels.save(&self.device, lock(&self.natives).engine.get());
+        }
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Engine");
+        fields.field("inputs", &self.inputs()).field("outputs", &self.outputs());
+        fields.field("on", self.device()).finish()
+    }
+}

@@ -1,0 +1,85 @@
+//! An engine's tensors and the shapes that they may have.
+
+use trt_sys::{Exception, ffi};
+
+use crate::{DataType, Error, Result, ShapeRange, TensorInfo};
+
+pub(super) struct Signature {
+    /// The inputs, then the outputs.
+    pub tensors: Vec<TensorInfo>,
+    pub input_count: usize,
+    pub native_indices: Vec<usize>,
+    /// By profile, then by input.
+    pub ranges: Vec<Vec<ShapeRange>>,
+    pub implicit_batch: bool,
+    /// The first tensor that trt cannot give memory to, and the remedy.
+    obstacle: Option<(String, &'static str)>,
+}
+
+impl Signature {
+    pub(super) fn read(engine: &ffi::Engine) -> Result<Self, Exception> {
+        let mut natives: Vec<_> = engine.tensors()?.into_iter().enumerate().collect();
+        natives.sort_by_key(|(_, tensor)| !tensor.is_input);
+        let input_count = natives.iter().filter(|(_, tensor)| tensor.is_input).count();
+        let max_batch = usize::try_from(engine.max_batch()).ok().filter(|batch| *batch > 0);
+
+        let describe = |tensor: &ffi::Tensor| {
+            let extents = tensor.shape.iter().map(|&extent| usize::try_from(extent).ok());
+            TensorInfo {
+                name: tensor.name.clone(),
+                data_type: DataType::from_ffi(tensor.data_type),
+                shape: max_batch.map(|_| None).into_iter().chain(extents).collect(),
+            }
+        };
+        let range = |profile, (index, tensor): &(usize, ffi::Tensor)| {
+            let sizes =
+                |shape: &[i64]| shape.iter().map(|&n| n.max(0) as usize).collect::<Vec<_>>();
+            let batched = |batch| [vec![batch], sizes(&tensor.shape)].concat();
+            Ok(match max_batch {
+                Some(most) => ShapeRange::new(&batched(1), &batched(most), &batched(most)),
+                None if tensor.shape.iter().all(|&n| n >= 0) => {
+                    ShapeRange::fixed(&sizes(&tensor.shape))
+                }
+                None => {
+                    let ffi::ShapeRange { min, opt, max } = engine.range(*index, profile)?;
+                    ShapeRange::new(&sizes(&min), &sizes(&opt), &sizes(&max))
+                }
+            })
+        };
+        let profile =
+            |profile| natives[..input_count].iter().map(|input| range(profile, input)).collect();
+        Ok(Self {
+            tensors: natives.iter().map(|(_, tensor)| describe(tensor)).collect(),
+            native_indices: natives.iter().map(|(index, _)| *index).collect(),
+            ranges: (0..engine.profile_count()).map(profile).collect::<Result<_, Exception>>()?,
+            implicit_batch: max_batch.is_some(),
+            obstacle: natives.iter().find_map(|(_, tensor)| obstacle(tensor)),
+            input_count,
+        })
+    }
+
+    /// Whether it has shapes that a profile governs.
+    pub(super) fn is_dynamic(&self) -> bool {
+        let inputs = &self.tensors[..self.input_count];
+        !self.implicit_batch && inputs.iter().any(|input| input.shape.contains(&None))
+    }
+
+    pub(super) fn check_runnable(&self) -> Result<()> {
+        self.obstacle.as_ref().map_or(Ok(()), |(what, help)| Err(Error::unsupported(what, *help)))
+    }
+}
+
+fn obstacle(tensor: &ffi::Tensor) -> Option<(String, &'static str)> {
+    let (which, help) = if DataType::from_ffi(tensor.data_type) == DataType::Unknown {
+        ("has a data type that trt does not know", "update trt")
+    } else if !tensor.on_device || (tensor.is_shape && tensor.is_input) {
+        ("is a shape tensor", "make it a constant in the model")
+    } else if !tensor.is_linear {
+        ("has a vectorised format", "build the plan with linear input and output formats")
+    } else if tensor.is_alias {
+        ("shares its memory with an input", "build the model without in-place outputs")
+    } else {
+        return None;
+    };
+    Some((format!("tensor {:?}, which {which},", tensor.name), help))
+}

@@ -1,0 +1,91 @@
+//! Why a plan was refused.
+
+use crate::{FileKind, Flavor, Release, Target, cuda::DeviceModel};
+
+const REBUILD: &str = "build it again on this machine, from its ONNX model";
+
+/// What is wrong with a plan. The messages continue a sentence that starts with the plan's name.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages show what each field is")]
+pub enum PlanProblem {
+    /// It is some other kind of file.
+    #[error("is not a TensorRT plan: it is {0}\nhelp: {help}", help = .0.help_for_plan())]
+    NotAPlan(FileKind),
+
+    /// Its end is missing.
+    #[error(
+        "is truncated: it has {actual}{} bytes\nhelp: copy or download it again, and check that the disk is not full",
+        expected.map_or(String::new(), |expected| format!(" of {expected}"))
+    )]
+    #[non_exhaustive]
+    Truncated { expected: Option<u64>, actual: u64 },
+
+    /// Its bytes are not those that were built.
+    #[error("is damaged: {reason}\nhelp: copy it again in binary mode, or build it again")]
+    #[non_exhaustive]
+    Damaged { reason: String },
+
+    /// It needs another release of TensorRT.
+    #[error(
+        "was built with another TensorRT\n  built with: {built}\n  installed:  {}\nhelp: {}",
+        installed.map_or("none".into(), |release| release.to_string()),
+        release_help(*built)
+    )]
+    #[non_exhaustive]
+    OtherRelease { built: Release, installed: Option<Release> },
+
+    /// It was built for another processor or operating system.
+    #[error(
+        "was built for another platform\n  built for:    {built}\n  this machine: {here}\nhelp: {REBUILD}"
+    )]
+    #[non_exhaustive]
+    OtherPlatform { built: String, here: String },
+
+    /// It was built for another compute capability. No option lifts this.
+    #[error(
+        "was built for another GPU architecture, and cannot run on this one\n  built for:    {built}\n  \
+         this device:  {device}\nhelp: {REBUILD}"
+    )]
+    #[non_exhaustive]
+    OtherArchitecture { built: String, device: DeviceModel },
+
+    /// It was built for another model of GPU with the same architecture. `built` is `None` if
+    /// TensorRT's warning is the only evidence.
+    #[error(
+        "was built for another GPU\n  built for:    {}\n  this device:  {device}\n\
+         help: {REBUILD}. To run it anyway, at the risk of a crash or a hang, pass \
+         --allow-other-device (`LoadOptions::allow_other_device`)",
+        built.as_ref().map_or("another model of device, TensorRT warns; the plan does not say which".into(), |t| t.to_string())
+    )]
+    #[non_exhaustive]
+    OtherDevice { built: Option<Box<Target>>, device: DeviceModel },
+
+    /// Nothing tells what it was built for, and the options demand to know.
+    #[error(
+        "does not say which GPU it was built for, and TensorRT-RTX cannot tell\n\
+         help: build it with trt, or drop --require-verified (`LoadOptions::require_verified`)"
+    )]
+    Unverified,
+
+    /// It needs a plugin that is not loaded.
+    #[error(
+        "needs the plugin {name}, which is not loaded\n\
+         help: load the library that has it first, with --plugin (`trt::load_plugin`)"
+    )]
+    #[non_exhaustive]
+    MissingPlugin { name: String },
+
+    /// TensorRT refused it for another reason.
+    #[error("was rejected by TensorRT, and may be damaged\n  log: {message}\nhelp: {REBUILD}")]
+    #[non_exhaustive]
+    Rejected { message: String },
+}
+
+fn release_help(built: Release) -> String {
+    if built.flavor == Flavor::Standard && built.major < 8 {
+        format!("TensorRT 8 or later is needed (on a Jetson, JetPack 4.6 or later); then {REBUILD}")
+    } else {
+        format!("{REBUILD}, or point TRT_LIBRARY at the TensorRT that built it")
+    }
+}

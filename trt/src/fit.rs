@@ -1,0 +1,116 @@
+//! Whether a TensorRT, a driver and a GPU fit together, from NVIDIA's support matrices.
+//!
+//! Only what is certain is refused here. For the rest TensorRT's own complaint is recognised.
+
+use std::{fs, path::Path};
+
+use trt_sys::Library;
+
+use crate::{
+    Device, Flavor, GpuError, Release, Result,
+    cuda::{ComputeCapability, CudaVersion, DeviceModel},
+};
+
+/// Refuses a driver or GPU that `library` cannot work with.
+pub(crate) fn check(library: &Library, device: &DeviceModel) -> Result<()> {
+    let release = library.release();
+    let (driver, needed) = (Device::driver_version()?, oldest_cuda(release, library.path()));
+    if driver < needed {
+        return Err(GpuError::DriverTooOld { release, driver, needed: Some(needed) }.into());
+    }
+    let (oldest, newest) = architectures(release);
+    let reason = if device.compute_capability < oldest {
+        format!("it needs {oldest} or newer")
+    } else if let Some(newest) = newest.filter(|newest| device.compute_capability > *newest) {
+        format!("it knows nothing newer than {newest}")
+    } else {
+        return Ok(());
+    };
+    Err(GpuError::UnsupportedDevice { release, device: device.clone(), reason }.into())
+}
+
+/// The cuBLAS and cuDNN that TensorRT 8 may use, each under the names that its builds ask for.
+pub(crate) const VENDOR_LIBRARIES: [(&str, &[&str]); 2] = [
+    ("cuBLAS", &["libcublas.so.12", "libcublas.so.11", "libcublas.so.10"]),
+    ("cuDNN", &["libcudnn.so.8"]),
+];
+
+/// The first of `names` that the loader finds. It stays loaded.
+pub(crate) fn load_any(names: &[&'static str]) -> Option<&'static str> {
+    // SAFETY: these are NVIDIA's libraries, which TensorRT would load just so.
+    let load =
+        |name: &&str| unsafe { libloading::Library::new(*name) }.map(std::mem::forget).is_ok();
+    names.iter().copied().find(load)
+}
+
+pub(crate) fn has_vendor_libraries() -> bool {
+    VENDOR_LIBRARIES.iter().all(|(_, names)| load_any(names).is_some())
+}
+
+fn architectures(release: Release) -> (ComputeCapability, Option<ComputeCapability>) {
+    let (oldest, newest) = match (release.flavor, release.major, release.minor) {
+        // sm_89 runs sm_86's code.
+        (Flavor::Standard, 8, ..=4) => (35, Some(89)),
+        (Flavor::Standard, 8, 5) => (35, Some(90)),
+        (Flavor::Standard, 8, _) => (60, Some(90)),
+        (Flavor::Standard, 10, ..=4) => (70, Some(90)),
+        _ => (75, None),
+    };
+    (ComputeCapability::sm(oldest), newest.map(ComputeCapability::sm))
+}
+
+/// A TensorRT that supports this architecture.
+pub(crate) fn release_for(architecture: ComputeCapability) -> &'static str {
+    match (architecture.major, architecture.minor) {
+        (5, 3) | (6, 2) => "JetPack 4.6, whose TensorRT 8.2 is the last for this board",
+        (..=5, _) => "TensorRT 8.5, the last for this GPU",
+        (6, _) => "TensorRT 8.6, the last for this GPU",
+        (7, 2) => "JetPack 5, whose TensorRT 8.5 is the last for this board",
+        (7, 0) => "TensorRT 10.4, the last for this GPU",
+        _ => {
+            "a current TensorRT (`pip install tensorrt`), and point TRT_LIBRARY at it if there are several"
+        }
+    }
+}
+
+/// The oldest CUDA that the driver may be for. A minor version makes no difference from 11 on.
+fn oldest_cuda(release: Release, library: &Path) -> CudaVersion {
+    let floor = match (release.flavor, release.major) {
+        (Flavor::Standard, 8) => CudaVersion::new(10, 2),
+        (Flavor::Standard, 10) => CudaVersion::new(11, 0),
+        _ => CudaVersion::new(12, 0),
+    };
+    wheel_cuda(library).map_or(floor, |major| floor.max(CudaVersion::new(major, 0)))
+}
+
+/// The CUDA of a library from pip: `tensorrt_libs/` has `tensorrt_cu13_libs-*.dist-info` beside it.
+fn wheel_cuda(library: &Path) -> Option<u32> {
+    let folder = library.parent()?;
+    let product = folder.file_name()?.to_str()?.strip_suffix("libs")?;
+    let majors = fs::read_dir(folder.parent()?).ok()?.flatten().filter_map(|entry| {
+        let name = entry.file_name().into_string().ok()?;
+        name.strip_prefix(product)?.strip_prefix("cu")?.split_once("_libs-")?.0.parse().ok()
+    });
+    majors.min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wheel_tells_its_cuda() {
+        let site = tempfile::tempdir().unwrap();
+        for name in
+            ["tensorrt_cu12_libs-10.9.0.dist-info", "tensorrt_rtx_cu13_libs-1.6.1.dist-info"]
+        {
+            fs::create_dir(site.path().join(name)).unwrap();
+        }
+        let needs = |flavor, major, file: &str| {
+            oldest_cuda(Release::new(flavor, major, 0, 0), &site.path().join(file)).to_string()
+        };
+        assert_eq!(needs(Flavor::Standard, 10, "tensorrt_libs/libnvinfer.so.10"), "12.0");
+        assert_eq!(needs(Flavor::Rtx, 1, "tensorrt_rtx_libs/libtensorrt_rtx.so.1"), "13.0");
+        assert_eq!(needs(Flavor::Standard, 10, "lib/libnvinfer.so.10"), "11.0");
+    }
+}

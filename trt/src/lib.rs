@@ -1,0 +1,65 @@
+//! TensorRT for Rust.
+//!
+//! ```no_run
+//! use trt::{Device, Engine, ndarray::{Array4, ArrayView3}};
+//!
+//! let device = Device::new(0)?;
+//! let engine = Engine::load(&device, "yolov5n.plan")?; // refuses a plan built for another GPU
+//! let mut context = engine.context()?;
+//! let image = Array4::<f32>::zeros((1, 3, 640, 640));
+//! let outputs = context.run([("images", image.view())])?;
+//! let rows: ArrayView3<f32> = outputs.view("output0")?;
+//! # Ok::<(), trt::Error>(())
+//! ```
+//!
+//! TensorRT and the CUDA driver are loaded at run time, so neither is needed to build. Every
+//! failure is an [`Error`] that names its cause and a remedy. TensorRT's log goes to `tracing`,
+//! under the target `tensorrt`.
+//!
+//! # Safety
+//!
+//! Given a plan that TensorRT built, no safe program can make TensorRT or CUDA touch memory that it
+//! should not. Only launching a kernel and loading a plugin are `unsafe`.
+//!
+//! A plan is executable code, and so is the cache. Checksums find damage, not malice: load plans
+//! and ONNX models only from sources that you trust.
+
+mod builder;
+mod cache;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod context;
+pub mod cuda;
+mod engine;
+mod error;
+mod files;
+mod fit;
+mod host;
+mod onnx;
+mod plan;
+mod plugin;
+mod tensor;
+mod tensorrt;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use builder::Builder;
+pub use cache::Cache;
+pub use context::{BoundContext, Context, Outputs};
+pub use cuda::Device;
+pub use engine::Engine;
+pub use error::{Error, ErrorKind, GpuError, PlanProblem, Result};
+pub use files::FileKind;
+pub use onnx::Onnx;
+pub use plan::{LoadOptions, Plan, Target, Verification};
+pub use plugin::load_plugin;
+pub use tensor::{DataType, DeviceTensor, Element, Input, ShapeRange, TensorInfo};
+pub use tensorrt::release;
+pub use trt_sys::{Flavor, LoadError, Release};
+pub use {half, ndarray};
+
+/// Locks a mutex whose contents stay valid if a holder panics, as all of this crate's do.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,70 @@
+//! The start of a plan. Only its magic, length and version are read.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::{FileKind, Flavor, PlanProblem};
+
+/// What a plan's first bytes say.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Header {
+    pub flavor: Flavor,
+    pub version: [u32; 3],
+}
+
+pub(crate) fn has_magic(bytes: &[u8]) -> bool {
+    matches!(bytes, [b'p' | b'f' | b'v', b't', b'r', b't', ..])
+}
+
+/// The size of Ultralytics' prefix, a little-endian length and that much JSON, if there is one.
+pub(crate) fn prefix_len(bytes: &[u8]) -> Option<usize> {
+    let &[a, b, c, 0, b'{', b'"' | b'}' | b' ' | b'\n', ..] = bytes else { return None };
+    Some(4 + u32::from_le_bytes([a, b, c, 0]) as usize)
+}
+
+/// Removes Ultralytics' prefix, and returns its entries. One that is not text stays JSON.
+pub(super) fn take_prefix(bytes: &mut Vec<u8>) -> Result<BTreeMap<String, String>, PlanProblem> {
+    let Some(end) = prefix_len(bytes) else { return Ok(BTreeMap::new()) };
+    if bytes.len() < end + 4 {
+        return Err(PlanProblem::Truncated { expected: None, actual: bytes.len() as u64 });
+    }
+    let entries: BTreeMap<String, Value> = serde_json::from_slice(&bytes[4..end])
+        .map_err(|error| damaged(format!("its Ultralytics metadata is not JSON ({error})")))?;
+    bytes.drain(..end);
+    let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    Ok(entries.into_iter().map(|(key, value)| (key, text(value))).collect())
+}
+
+/// Reads the header, and checks the plan's length against it.
+pub(super) fn parse(bytes: &[u8]) -> Result<Header, PlanProblem> {
+    if !has_magic(bytes) {
+        let kind = Some(FileKind::of(bytes)).filter(|kind| *kind != FileKind::Plan);
+        return Err(PlanProblem::NotAPlan(kind.unwrap_or(FileKind::Unknown)));
+    }
+    let actual = bytes.len() as u64;
+    let Some(head) = bytes.first_chunk::<44>() else {
+        return Err(PlanProblem::Truncated { expected: None, actual });
+    };
+    let length = |at: usize| u64::from_le_bytes(std::array::from_fn(|i| head[at + i]));
+    let version = |at: [usize; 3]| at.map(|i| u32::from(head[i]));
+    let (flavor, version, expected) = match head[0] {
+        b'p' if head[28] < 8 => {
+            (Flavor::Standard, version([28, 33, 38]), length(12).saturating_add(24))
+        }
+        b'p' => (Flavor::Standard, version([28, 33, 38]), length(16).saturating_add(24)),
+        b'f' => (Flavor::Standard, version([24, 25, 26]), length(16)),
+        _ => (Flavor::Rtx, version([24, 25, 26]), length(16)),
+    };
+    if actual < expected {
+        return Err(PlanProblem::Truncated { expected: Some(expected), actual });
+    }
+    if actual > expected {
+        return Err(damaged(format!("it has {actual} bytes, but its header says {expected}")));
+    }
+    Ok(Header { flavor, version })
+}
+
+fn damaged(reason: String) -> PlanProblem {
+    PlanProblem::Damaged { reason }
+}

@@ -1,0 +1,101 @@
+//! Plugin libraries.
+
+mod architectures;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::{Mutex, OnceLock},
+};
+
+use architectures::Architectures;
+use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
+use trt_sys::Library;
+
+use crate::{Error, Result, cuda::DeviceModel, files, host, lock, tensorrt};
+
+/// A plugin library's file, which can be judged without running any of it.
+#[derive(Debug)]
+pub(crate) struct PluginFile {
+    pub path: PathBuf,
+    pub architectures: Architectures,
+    sha256: String,
+}
+
+static LOADED: Mutex<Vec<PluginFile>> = Mutex::new(Vec::new());
+
+/// Loads a library that registers its plugins as it loads, as `REGISTER_TENSORRT_PLUGIN` does.
+///
+/// It stays loaded. If it has no kernels for a GPU, building or loading for that GPU fails with
+/// [`Error::PluginArchitecture`].
+///
+/// # Safety
+/// The library's code runs in this process, now and in every engine that uses it. It must be sound,
+/// and built for the TensorRT in use.
+pub unsafe fn load_plugin(path: impl AsRef<Path>) -> Result<()> {
+    // Loaded first, so that the plugin links to this TensorRT and not another on the loader's path.
+    tensorrt::library()?;
+    let file = PluginFile::read(path.as_ref())?;
+    let mut loaded = lock(&LOADED);
+    if loaded.iter().all(|other| other.path != file.path) {
+        // SAFETY: the caller vouches for the library. Binding now turns a missing symbol into an
+        // error here, rather than an exit later.
+        let handle =
+            unsafe { Handle::open(Some(&file.path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+                Error::Plugin { path: file.path.clone(), reason: host::loader_message(&error) }
+            })?;
+        std::mem::forget(handle);
+        loaded.push(file);
+    }
+    Ok(())
+}
+
+impl PluginFile {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let path = path.canonicalize().map_err(Error::io("read", path))?;
+        let bytes = fs::read(&path).map_err(Error::io("read", &path))?;
+        match Architectures::read(&bytes) {
+            Ok(architectures) => Ok(Self { path, architectures, sha256: files::sha256(&bytes) }),
+            Err(error) => {
+                Err(Error::Plugin { path, reason: format!("it is not a shared library ({error})") })
+            }
+        }
+    }
+
+    pub(crate) fn wrong_architecture(&self, device: &DeviceModel) -> Error {
+        let architectures = self.architectures.lacking(device.compute_capability);
+        Error::PluginArchitecture { path: self.path.clone(), architectures, device: device.clone() }
+    }
+}
+
+/// Refuses a GPU on which a loaded library can run none of its kernels. Many plugins would exit
+/// the process on that error, or ignore it and give wrong results.
+pub(crate) fn check(device: &DeviceModel) -> Result<()> {
+    let loaded = lock(&LOADED);
+    let useless =
+        loaded.iter().find(|file| file.architectures.none_run_on(device.compute_capability));
+    useless.map_or(Ok(()), |file| Err(file.wrong_architecture(device)))
+}
+
+/// After a plugin has failed: the error for a loaded library that lacks some kernels for this GPU.
+pub(crate) fn suspect(device: &DeviceModel) -> Option<Error> {
+    let loaded = lock(&LOADED);
+    let lacking =
+        |file: &&PluginFile| !file.architectures.lacking(device.compute_capability).is_empty();
+    loaded.iter().find(lacking).map(|file| file.wrong_architecture(device))
+}
+
+/// What the loaded libraries add to a cache's key.
+pub(crate) fn hashes() -> Vec<String> {
+    let mut hashes: Vec<_> = lock(&LOADED).iter().map(|file| file.sha256.clone()).collect();
+    hashes.sort();
+    hashes
+}
+
+/// Registers NVIDIA's own plugins, once, and returns whether they are there.
+///
+/// Their library brings cuBLAS and cuDNN with it on TensorRT 8, so a load asks only when it must.
+pub(crate) fn register_stock(library: &Library) -> bool {
+    static REGISTERED: OnceLock<bool> = OnceLock::new();
+    *REGISTERED.get_or_init(|| library.register_stock_plugins())
+}

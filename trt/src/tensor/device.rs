@@ -1,0 +1,87 @@
+//! A tensor in the GPU's memory.
+
+use ndarray::{ArrayD, IxDyn};
+
+use super::{DataType, Element, Input, Shape};
+use crate::{
+    Error, Result,
+    cuda::{Device, DeviceBuffer, PinnedBuffer, Stream},
+};
+
+/// A row-major tensor in the GPU's memory.
+#[derive(Debug)]
+pub struct DeviceTensor {
+    data_type: DataType,
+    shape: Vec<usize>,
+    bytes: DeviceBuffer<u8>,
+}
+
+impl DeviceTensor {
+    /// Allocates a tensor of zeros.
+    pub fn zeros(device: &Device, data_type: DataType, shape: &[usize]) -> Result<Self> {
+        Self::allocate(device, data_type, shape, "a tensor")
+    }
+
+    /// Allocates a copy of an ndarray.
+    pub fn from_array<'a>(device: &Device, array: impl Into<Input<'a>>) -> Result<Self> {
+        let array = array.into();
+        let tensor = Self::zeros(device, array.data_type(), array.shape())?;
+        let mut staged = PinnedBuffer::zeros(device, tensor.bytes.len())?;
+        array.copy_to(&mut staged);
+        Stream::new(device)?.scope(|queue| queue.upload(&staged, &tensor.bytes))?;
+        Ok(tensor)
+    }
+
+    /// Copies it to the host.
+    pub fn to_array<T: Element>(&self) -> Result<ArrayD<T>> {
+        if T::TYPE != self.data_type {
+            let tensor = "(on the device)".into();
+            return Err(Error::WrongType { tensor, expected: self.data_type, actual: T::TYPE });
+        }
+        let mut bytes = self.bytes.to_vec()?;
+        self.data_type.normalize(&mut bytes);
+        let values = bytes.chunks_exact(size_of::<T>()).map(bytemuck::checked::pod_read_unaligned);
+        Ok(ArrayD::from_shape_vec(IxDyn(&self.shape), values.collect())
+            .expect("the buffer was sized for this shape"))
+    }
+
+    /// The type of its elements.
+    pub fn data_type(&self) -> DataType {
+        self.data_type
+    }
+
+    /// Its shape.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// Its memory, for a copy or a kernel.
+    pub fn bytes(&self) -> &DeviceBuffer<u8> {
+        &self.bytes
+    }
+
+    /// `what` names the tensor in an error.
+    pub(crate) fn allocate(
+        device: &Device,
+        data_type: DataType,
+        shape: &[usize],
+        what: &str,
+    ) -> Result<Self> {
+        let what = format!("{what} ({data_type} {})", Shape(shape));
+        // ndarray, too, must be able to count an empty tensor's other dimensions.
+        let nonzero: Vec<_> = shape.iter().map(|&extent| extent.max(1)).collect();
+        let Some(len) = data_type.bytes(&nonzero).and(data_type.bytes(shape)) else {
+            return Err(Error::unsupported(
+                what,
+                "give a known type and a size that fits in memory",
+            ));
+        };
+        let bytes = DeviceBuffer::allocate(device, len, &what)?;
+        Ok(Self { data_type, shape: shape.into(), bytes })
+    }
+
+    /// Another handle to the same memory.
+    pub(crate) fn share(&self) -> Self {
+        Self { data_type: self.data_type, shape: self.shape.clone(), bytes: self.bytes.share() }
+    }
+}

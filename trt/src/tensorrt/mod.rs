@@ -1,0 +1,68 @@
+//! Calling TensorRT: the library, its log, its failures and its objects.
+
+mod diagnose;
+pub(crate) mod log;
+
+use std::pin::Pin;
+
+use trt_sys::{Exception, Library, UniquePtr, UniquePtrTarget};
+
+use crate::{Device, Release, Result};
+pub(crate) use diagnose::diagnose;
+
+/// The release of the TensorRT in use. The first call finds and loads it; no GPU is needed.
+pub fn release() -> Result<Release> {
+    Ok(library()?.release())
+}
+
+pub(crate) fn library() -> Result<&'static Library> {
+    trt_sys::set_logger(log::receive);
+    Ok(Library::get()?)
+}
+
+/// Makes a call with `device` current, and explains its failure. `doing` is as in "running it".
+pub(crate) fn call<'a, T>(
+    device: impl Into<Option<&'a Device>>,
+    doing: &'static str,
+    function: impl FnOnce() -> Result<T, Exception>,
+) -> Result<T> {
+    let device = device.into();
+    let _current = device.map(Device::enter).transpose()?;
+    let (result, log) = log::capture(function);
+    result.map_err(|exception| diagnose(device, doing, exception.what(), &log))
+}
+
+/// A TensorRT object on a device. It is destroyed with that device current, or leaked after a
+/// fault, when its destructor would only log errors or abort.
+pub(crate) struct Native<T: UniquePtrTarget> {
+    object: UniquePtr<T>,
+    device: Option<Device>,
+}
+
+impl<T: UniquePtrTarget> Native<T> {
+    pub(crate) fn new<'a>(device: impl Into<Option<&'a Device>>, object: UniquePtr<T>) -> Self {
+        Self { object, device: device.into().cloned() }
+    }
+
+    pub(crate) fn get(&self) -> &T {
+        &self.object
+    }
+
+    pub(crate) fn get_mut(&mut self) -> Pin<&mut T> {
+        self.object.pin_mut()
+    }
+}
+
+impl<T: UniquePtrTarget> Drop for Native<T> {
+    fn drop(&mut self) {
+        let Some(device) = &self.device else { return };
+        match device.probe().and_then(|()| device.enter()) {
+            Ok(_current) => self.object = UniquePtr::null(),
+            Err(error) => {
+                // Its parents must now stay too, which poisoning the device sees to.
+                device.abandon(error);
+                std::mem::forget(std::mem::replace(&mut self.object, UniquePtr::null()));
+            }
+        }
+    }
+}
