@@ -1,0 +1,121 @@
+//! Detection on the GPU: its results and its speed.
+
+use std::time::Instant;
+
+use trt::{
+    DeviceTensor,
+    cuda::{Graph, PinnedBuffer, Stream},
+};
+use yolo_infer::{Backend, Detector, Frame, PixelFormat};
+
+use crate::support::{Outcome, Sandbox, assert_says, labels, need, tests};
+
+tests! {
+    the_demo_model_finds_every_shape_and_is_built_once,
+    a_plan_of_ours_agrees_with_detect_py,
+    fp32_and_dynamic_models_agree_with_detect_py,
+    a_plan_from_tensorrt_8_agrees_with_detect_py,
+    a_frame_costs_at_most_twice_the_bare_engine,
+}
+
+fn the_demo_model_finds_every_shape_and_is_built_once() -> Outcome {
+    need::engine()?;
+    need::rtx()?;
+    let sandbox = Sandbox::new();
+    let timed = || {
+        let started = Instant::now();
+        (labels::assert_finds_the_shapes(&sandbox, "--device 0"), started.elapsed())
+    };
+    let ((first, cold), (second, warm)) = (timed(), timed());
+    println!("the demo takes {cold:.2?} with an empty cache and {warm:.2?} with a full one");
+    assert_says!(first, "building", "on GPU 0");
+    assert!(!second.contains("building") && warm < cold, "{second}");
+    Ok(())
+}
+
+fn a_plan_of_ours_agrees_with_detect_py() -> Outcome {
+    need::engine()?;
+    need::rtx()?;
+    let sandbox = Sandbox::new();
+    sandbox
+        .link("n.onnx", need::data("models/yolov5n.onnx")?)
+        .run("yolo-infer build --weights n.onnx")
+        .exits(0);
+    assert!(labels::agreement_on_photos(&sandbox, "--weights n.plan")? >= 0.97);
+    Ok(())
+}
+
+fn fp32_and_dynamic_models_agree_with_detect_py() -> Outcome {
+    need::engine()?;
+    need::rtx()?;
+    for model in ["yolov5n-fp32.onnx", "yolov5n-dynamic.onnx", "yolov5n-dynbatch-fp16.onnx"] {
+        let sandbox = Sandbox::new();
+        sandbox.link(model, need::data(&format!("models/{model}"))?);
+        assert!(
+            labels::agreement_on_photos(&sandbox, &format!("--device 0 --weights {model}"))?
+                >= 0.97
+        );
+    }
+    Ok(())
+}
+
+fn a_plan_from_tensorrt_8_agrees_with_detect_py() -> Outcome {
+    need::gpu_named("H100", "h100")?;
+    let sandbox = Sandbox::new();
+    sandbox.link("fp32.engine", need::h100_plan("yolov5n-fp32.plan")?);
+    assert!(labels::agreement_on_photos(&sandbox, "--weights fp32.engine")? >= 0.97);
+    Ok(())
+}
+
+/// Run it alone, with `--test-threads 1`.
+fn a_frame_costs_at_most_twice_the_bare_engine() -> Outcome {
+    let device = need::engine()?;
+    need::rtx()?;
+    let image = image::open(need::data("images/bus.jpg")?).unwrap().into_rgb8();
+    let pinned = PinnedBuffer::from_slice(&device, &image).unwrap();
+    let frame =
+        |pixels| Frame::new(pixels, image.width(), image.height(), PixelFormat::Rgb).unwrap();
+    let mut detector = Detector::builder()
+        .backend(Backend::Gpu(0))
+        .open(need::data("models/yolov5n.onnx")?)
+        .unwrap();
+
+    let engine = detector.engine().unwrap();
+    let input =
+        DeviceTensor::zeros(&device, engine.inputs()[0].data_type, &[1, 3, 640, 640]).unwrap();
+    let bound = engine.context().unwrap().bind([("images", &input)]).unwrap();
+    let bare = Graph::builder(&device).engine(bound).build().unwrap();
+    assert!(bare.is_captured());
+
+    // The three take turns, so that a change of clock speed falls on all alike.
+    let (mut stream, mut found, mut times) =
+        (Stream::new(&device).unwrap(), Vec::new(), [const { Vec::new() }; 3]);
+    for _ in 0..50 {
+        for (kind, times) in times.iter_mut().enumerate() {
+            for _ in 0..100 {
+                let started = Instant::now();
+                match kind {
+                    0 => stream.scope(|queue| queue.replay(&bare)).unwrap(),
+                    1 => detector.detect_into(frame(&pinned), &mut found).unwrap(),
+                    _ => detector.detect_into(frame(&image), &mut found).unwrap(),
+                }
+                times.push(started.elapsed().as_secs_f64() * 1e3);
+            }
+        }
+    }
+    assert!(found.iter().any(|found| detector.names()[found.class] == "bus"));
+
+    times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
+    let percentile = |kind: usize, percent| times[kind][times[kind].len() * percent / 100];
+    for (kind, name) in
+        ["bare graph replay", "pinned frame to boxes", "pageable frame to boxes"].iter().enumerate()
+    {
+        let (p50, p99) = (percentile(kind, 50), percentile(kind, 99));
+        println!(
+            "{name}: p50 {p50:.3} ms, p99 {p99:.3} ms, {:.2} times bare",
+            p50 / percentile(0, 50)
+        );
+    }
+    assert!(percentile(1, 50) <= 2.0 * percentile(0, 50));
+    Ok(())
+}

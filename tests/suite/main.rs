@@ -1,0 +1,29 @@
+//! Tests across the crates. docs/testing.md says what each group needs.
+//!
+//! A test returns early with `?` on a missing need, and then shows as ignored with the reason.
+
+mod gpu;
+mod support;
+
+use support::Test;
+
+fn main() -> std::process::ExitCode {
+    let groups: &[&[Test]] = &[
+        gpu::cuda::TESTS,
+        gpu::detect::TESTS,
+        gpu::engine::TESTS,
+        gpu::faults::TESTS,
+        gpu::gate::TESTS,
+    ];
+    support::run(groups.concat())
+}
+
+/// Other people's plans in the test data, and the releases that built them.
+const FOREIGN_PLANS: [(&str, &str); 6] = [
+    ("trt7.0.0-int8.trt", "7.0.0"),
+    ("trt7.1.3-sm72.trt", "7.1.3"),
+    ("trt8.2.1-jetson-nano.engine", "8.2.1"),
+    ("trt8.6.1.plan", "8.6.1"),
+    ("trt10.0.1-plugin.plan", "10.0.1"),
+    ("trt10.15.1.engine", "10.15.1"),
+];

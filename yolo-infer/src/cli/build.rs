@@ -1,0 +1,62 @@
+//! `yolo-infer build`.
+
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
+
+use trt::{Builder, Device, Error, Flavor, GpuError, Onnx};
+
+use crate::{
+    args::BuildArgs,
+    failure::{Failure, program, quote},
+};
+
+pub fn run(args: &BuildArgs) -> Result<(), Failure> {
+    let model = Onnx::read(&args.weights)?;
+    let output = args.output.clone().unwrap_or_else(|| args.weights.with_extension("plan"));
+    check_output(&output, &args.weights)?;
+    crate::load_plugins(&args.plugins)?;
+
+    let plan = yolo_infer::build_plan(builder(args)?, &model)?;
+    plan.save(&output)?;
+    let (size, path) = (plan.as_bytes().len() as f64 / 1e6, quote(&output));
+    tracing::info!("Wrote {} ({size:.1} MB) and its record. To use it:", output.display());
+    tracing::info!("  {} detect --weights {path} --source photo.jpg", program());
+    Ok(())
+}
+
+/// A build can take many minutes, so a place that cannot take its result is refused first.
+fn check_output(output: &Path, model: &Path) -> Result<(), Failure> {
+    let identity = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    let refuse = |why: &dyn std::fmt::Display| {
+        Failure::new(
+            format!("cannot write {}: {why}", output.display()),
+            "name another file with --output",
+        )
+    };
+    let is_onnx =
+        output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
+    if is_onnx || identity(output) == identity(model) {
+        return Err(refuse(&"that is a model's name, not a plan's"));
+    }
+    if output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        return Err(refuse(&"it is a folder"));
+    }
+    let folder =
+        output.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    tempfile::tempfile_in(folder).map(drop).map_err(|error| refuse(&error))
+}
+
+fn builder(args: &BuildArgs) -> trt::Result<Builder> {
+    if args.portable {
+        return Ok(Builder::portable());
+    }
+    let is_rtx = || trt::release().is_ok_and(|release| release.flavor == Flavor::Rtx);
+    match Device::new(args.device.unwrap_or(0)) {
+        Err(Error::Gpu(GpuError::NoDriver { .. } | GpuError::NoDevice { .. }))
+            if args.device.is_none() && is_rtx() =>
+        {
+            tracing::info!("There is no GPU here, so TensorRT-RTX builds a portable plan.");
+            Ok(Builder::portable())
+        }
+        device => Ok(Builder::new(&device?)),
+    }
+}

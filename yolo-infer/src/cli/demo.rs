@@ -1,0 +1,18 @@
+//! The bundled model and picture. tools/demo makes them.
+
+use crate::failure::program;
+
+pub const MODEL: &[u8] = include_bytes!("../../demo/shapes.onnx");
+pub const PICTURE: &[u8] = include_bytes!("../../demo/shapes.jpg");
+pub const PICTURE_NAME: &str = "shapes.jpg";
+
+/// What to say after a run with the demo model.
+pub fn next_steps() -> String {
+    format!(
+        "\nThat was the demo model, which knows only circles, squares, triangles and stars.\n\
+         For the 80 COCO classes, get Ultralytics' YOLOv5n (under their GPL-3.0 licence):\n  \
+         curl -LO https://github.com/ultralytics/yolov5/releases/download/v7.0/yolov5n.onnx\n  \
+         {} detect --weights yolov5n.onnx --source photo.jpg",
+        program()
+    )
+}

@@ -1,0 +1,53 @@
+//! From a frame to boxes, on the GPU or the CPU.
+
+pub(crate) mod cpu;
+#[allow(unsafe_code, reason = "it launches the kernels")]
+pub(crate) mod gpu;
+pub(crate) mod letterbox;
+pub(crate) mod nms;
+
+use crate::{Error, Result};
+
+/// One object. Its corners are in the frame's pixels, clipped to the frame and not rounded.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Detection {
+    /// An index into [`Detector::names`](crate::Detector::names).
+    pub class: usize,
+    /// Objectness times the class's score.
+    pub confidence: f32,
+    /// The left edge.
+    pub left: f32,
+    /// The top edge.
+    pub top: f32,
+    /// The right edge.
+    pub right: f32,
+    /// The bottom edge.
+    pub bottom: f32,
+}
+
+/// Which boxes are kept. Start from the default, which is `detect.py`'s, and change fields.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Thresholds {
+    /// A box needs more confidence than this. 0.25.
+    pub confidence: f32,
+    /// A box is dropped if its IoU with a better one of its class is more than this. 0.45.
+    pub iou: f32,
+    /// The most boxes in a frame. 1000.
+    pub max_detections: usize,
+}
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self { confidence: 0.25, iou: 0.45, max_detections: 1000 }
+    }
+}
+
+impl Thresholds {
+    pub(crate) fn check(&self) -> Result<()> {
+        let named = [("confidence", self.confidence), ("IoU", self.iou)];
+        let bad = named.into_iter().find(|(_, value)| !(0.0..=1.0).contains(value));
+        bad.map_or(Ok(()), |(name, value)| Err(Error::Threshold { name, value }))
+    }
+}

@@ -1,0 +1,62 @@
+//! Every way to fail.
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure, with its cause and a remedy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages show what each field is")]
+pub enum Error {
+    /// A failure of the GPU, TensorRT or the model's file.
+    #[error(transparent)]
+    Trt(#[from] trt::Error),
+
+    /// The model is not a YOLOv5 detector.
+    #[error(
+        "this is not a YOLOv5 detection model: {problem}\n  tensors: {tensors}\n\
+         help: export one with YOLOv5's `python export.py --weights MODEL.pt --include onnx`"
+    )]
+    #[non_exhaustive]
+    Model { problem: String, tensors: String },
+
+    /// The model's class names do not fit it.
+    #[error("the model's class names {problem}\nhelp: export the model again")]
+    #[non_exhaustive]
+    Names { problem: String },
+
+    /// The CPU backend could not load or run the model.
+    #[error(
+        "the CPU backend cannot run this model: {reason}\nhelp: export it with opset 12 to 17, or use a GPU"
+    )]
+    #[non_exhaustive]
+    Cpu { reason: String },
+
+    /// A plan was given to the CPU backend.
+    #[error(
+        "a TensorRT plan runs only on a GPU\nhelp: for the CPU, use the ONNX model that it was built from"
+    )]
+    PlanOnCpu,
+
+    /// A frame's size does not fit its pixels.
+    #[error(
+        "bad frame: {problem}\nhelp: give the width and height in pixels and the stride in bytes"
+    )]
+    #[non_exhaustive]
+    Frame { problem: String },
+
+    /// A threshold is out of range.
+    #[error("the {name} threshold is {value}\nhelp: give a number from 0 to 1")]
+    #[non_exhaustive]
+    Threshold { name: &'static str, value: f32 },
+}
+
+impl Error {
+    /// Which kind of failure this is.
+    pub fn kind(&self) -> trt::ErrorKind {
+        match self {
+            Self::Trt(error) => error.kind(),
+            _ => trt::ErrorKind::Other,
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! YOLOv5 detection on TensorRT.
+//!
+//! ```no_run
+//! use yolo_infer::{Detector, Frame, PixelFormat};
+//!
+//! let mut detector = Detector::open("yolov5n.onnx")?;
+//! let pixels = vec![0; 1280 * 720 * 3];
+//! for found in detector.detect(Frame::new(&pixels, 1280, 720, PixelFormat::Bgr)?)? {
+//!     println!("{} {:.2} at {}, {}", found.class, found.confidence, found.left, found.top);
+//! }
+//! # Ok::<(), yolo_infer::Error>(())
+//! ```
+//!
+//! On a GPU the frame is uploaded as it is; letterbox, engine, decoding and NMS then run there as
+//! one CUDA graph. With no usable GPU or TensorRT, an ONNX model runs on the CPU.
+
+#![deny(unsafe_code)]
+
+mod detect;
+mod detector;
+mod error;
+mod frame;
+mod model;
+mod names;
+
+pub use detect::{Detection, Thresholds};
+pub use detector::{Backend, Detector, DetectorBuilder, build_plan};
+pub use error::{Error, Result};
+pub use frame::{Frame, PixelFormat};
+pub use trt;

@@ -1,0 +1,124 @@
+//! Class names.
+
+use std::{collections::BTreeMap, iter::Peekable, str::Chars};
+
+use crate::{Error, Result};
+
+#[rustfmt::skip]
+const COCO: [&str; 80] = [
+    "person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat",
+    "traffic light", "fire hydrant", "stop sign", "parking meter", "bench", "bird", "cat",
+    "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe", "backpack",
+    "umbrella", "handbag", "tie", "suitcase", "frisbee", "skis", "snowboard", "sports ball",
+    "kite", "baseball bat", "baseball glove", "skateboard", "surfboard", "tennis racket",
+    "bottle", "wine glass", "cup", "fork", "knife", "spoon", "bowl", "banana", "apple",
+    "sandwich", "orange", "broccoli", "carrot", "hot dog", "pizza", "donut", "cake", "chair",
+    "couch", "potted plant", "bed", "dining table", "toilet", "tv", "laptop", "mouse", "remote",
+    "keyboard", "cell phone", "microwave", "oven", "toaster", "sink", "refrigerator", "book",
+    "clock", "vase", "scissors", "teddy bear", "hair drier", "toothbrush",
+];
+
+/// A name for each class, from the model's metadata. A model with none gets COCO's if it has 80
+/// classes, as in `detect.py`, and otherwise `class0`, `class1` and so on.
+pub(crate) fn resolve(metadata: &BTreeMap<String, String>, classes: usize) -> Result<Vec<String>> {
+    let Some(text) = metadata.get("names") else {
+        return Ok(if classes == COCO.len() {
+            COCO.map(String::from).into()
+        } else {
+            (0..classes).map(|class| format!("class{class}")).collect()
+        });
+    };
+    let problem = match parse(text) {
+        Some(names) if names.len() == classes => return Ok(names),
+        Some(names) => format!("number {}, but its output has {classes} classes", names.len()),
+        None => format!("are not a list, or a map from 0, 1, 2 and so on: {text:.60}"),
+    };
+    Err(Error::Names { problem })
+}
+
+/// Reads a list or a map as Python prints it (ONNX metadata) or as JSON (an `.engine`'s prefix).
+fn parse(text: &str) -> Option<Vec<String>> {
+    let text = text.trim();
+    let is_map = text.starts_with('{');
+    let inside = if is_map {
+        text[1..].strip_suffix('}')
+    } else {
+        text.strip_prefix('[')?.strip_suffix(']')
+    };
+    let mut chars = inside?.trim().chars().peekable();
+    let mut names = BTreeMap::new();
+    while chars.peek().is_some() {
+        let index = if is_map { scalar(&mut chars, ':')?.parse().ok()? } else { names.len() };
+        if names.insert(index, scalar(&mut chars, ',')?).is_some() {
+            return None;
+        }
+    }
+    names.keys().copied().eq(0..names.len()).then(|| names.into_values().collect())
+}
+
+/// A quoted or bare value, up to and including `end`. YAML makes a name like 7 or `no` a bare one.
+fn scalar(chars: &mut Peekable<Chars>, end: char) -> Option<String> {
+    while chars.next_if(|c| c.is_whitespace()).is_some() {}
+    let Some(quote) = chars.next_if(|c| matches!(c, '\'' | '"')) else {
+        return Some(chars.take_while(|c| *c != end).collect::<String>().trim().into());
+    };
+    let mut units = Vec::new();
+    loop {
+        let next = match chars.next()? {
+            '\\' => match chars.next()? {
+                'n' => '\n',
+                'r' => '\r',
+                't' => '\t',
+                'x' => char::from_u32(hex(chars, 2)?)?,
+                'U' => char::from_u32(hex(chars, 8)?)?,
+                // JSON spells one character as two of these.
+                'u' => {
+                    units.push(hex(chars, 4)? as u16);
+                    continue;
+                }
+                other => other,
+            },
+            c if c == quote => break,
+            c => c,
+        };
+        units.extend_from_slice(next.encode_utf16(&mut [0; 2]));
+    }
+    chars
+        .take_while(|c| *c != end)
+        .all(char::is_whitespace)
+        .then(|| String::from_utf16_lossy(&units))
+}
+
+fn hex(chars: &mut Peekable<Chars>, digits: usize) -> Option<u32> {
+    (0..digits).try_fold(0, |value, _| Some(value << 4 | chars.next()?.to_digit(16)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_what_python_and_json_write() {
+        for text in [
+            r#"{0: 'hot dog', 1: "o'neil, jr", 2: '猫\U0001f600', 3: 7}"#,
+            r#"['hot\x20dog', 'o\'neil, jr', '猫😀', '7',]"#,
+            r#"{"3":"7","0":"hot dog","1":"o'neil, jr","2":"\u732b\ud83d\ude00"}"#,
+        ] {
+            assert_eq!(parse(text).unwrap(), ["hot dog", "o'neil, jr", "猫😀", "7"], "{text}");
+        }
+        for text in ["", "{", "{1: 'a'}", "{0: 'a', 0: 'b'}", "['a' 'b']", "['a]", "{a: 'b'}"] {
+            assert_eq!(parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_count_must_match_the_model() {
+        let names = BTreeMap::from([("names".into(), "['a', 'b']".into())]);
+        assert_eq!(resolve(&names, 2).unwrap(), ["a", "b"]);
+        assert!(
+            resolve(&names, 3).unwrap_err().to_string().contains("number 2, but its output has 3")
+        );
+        assert_eq!(resolve(&BTreeMap::new(), 80).unwrap()[79], "toothbrush");
+        assert_eq!(resolve(&BTreeMap::new(), 2).unwrap(), ["class0", "class1"]);
+    }
+}
