@@ -8,7 +8,7 @@
 
 using namespace nvinfer1;
 
-namespace {
+namespace test {
 
 __global__ void twice(float const* in, float* out, int count, bool crash) {
   if (crash) __trap();
@@ -67,4 +67,4 @@ struct Creator : IPluginCreator {
 
 REGISTER_TENSORRT_PLUGIN(Creator);
 
-} // namespace
+} // namespace test

@@ -180,10 +180,6 @@ rust::Vec<I64> Context::shape(Size tensor) const {
   });
 }
 
-bool Context::capturable(Size stream) const {
-  return !context_.api().has(Fact::capturable) || context_.call<Fact::capturable>(to_pointer(stream));
-}
-
 void Context::enqueue(rust::Slice<std::uint64_t const> addresses, I32 batch, Size stream) {
   auto const& names = engine_.names_;
   if (addresses.size() != names.size()) throw std::invalid_argument("one address per tensor is needed");

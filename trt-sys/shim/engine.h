@@ -48,7 +48,6 @@ public:
   void set_profile(I32 profile, Size stream);
   void set_input_shape(Size tensor, rust::Slice<I64 const> shape);
   rust::Vec<I64> shape(Size tensor) const;
-  bool capturable(Size stream) const;
   void enqueue(rust::Slice<std::uint64_t const> addresses, I32 batch, Size stream);
 
 private:

@@ -200,11 +200,6 @@ mod bridge {
         fn set_input_shape(self: Pin<&mut Context>, tensor: usize, shape: &[i64]) -> Result<()>;
         /// A tensor's shape for the current input shapes; -1 where it depends on the data.
         fn shape(self: &Context, tensor: usize) -> Result<Vec<i64>>;
-        /// False if TensorRT knows that an enqueue cannot be captured in a graph.
-        ///
-        /// # Safety
-        /// `stream` is a live `CUstream`.
-        unsafe fn capturable(self: &Context, stream: usize) -> Result<bool>;
         /// Enqueues one inference. `batch` counts only for an implicit-batch engine.
         ///
         /// # Safety

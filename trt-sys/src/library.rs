@@ -34,6 +34,13 @@ impl Library {
         LIBRARY.get_or_init(find).as_ref().map_err(Clone::clone)
     }
 
+    /// Every library that a search would try if none would do: files, and bare names for the
+    /// loader, which may not have them. `TRT_LIBRARY` takes either. Nothing is loaded.
+    pub fn candidates() -> Vec<PathBuf> {
+        let places = search::chosen_place().into_iter().chain(search::usual_places());
+        places.flat_map(|place| place.candidates()).collect()
+    }
+
     /// Loads one library with a given ABI table, for the conformance test.
     ///
     /// # Safety
@@ -66,7 +73,7 @@ impl Library {
 
     /// Registers NVIDIA's own plugins. False if their library is not installed or will not load.
     pub fn register_stock_plugins(&self) -> bool {
-        let path = self.path.with_file_name(format!("libnvinfer_plugin.so.{}", self.release.major));
+        let path = self.stock_plugins();
         // SAFETY: it is part of the TensorRT installation that is already trusted, and the address
         // is that of the function asked for.
         unsafe {
@@ -74,6 +81,10 @@ impl Library {
                 open(&path).ok().and_then(|handle| address(&handle, c"initLibNvInferPlugins"));
             entry.is_some_and(|entry| self.api.init_plugins(entry).unwrap_or(false))
         }
+    }
+
+    fn stock_plugins(&self) -> PathBuf {
+        self.path.with_file_name(format!("libnvinfer_plugin.so.{}", self.release.major))
     }
 
     fn load_parser(&self) -> Result<usize, LoadError> {
@@ -90,8 +101,13 @@ impl Library {
                 self.path.display()
             )));
         }
-        // SAFETY: it is part of the TensorRT installation that is already trusted.
-        let handle = unsafe { open(&path) }.map_err(fail)?;
+        // SAFETY: both are part of the TensorRT installation that is already trusted.
+        let handle = unsafe {
+            // The parser may link the plugin library, whose folder the loader need not know.
+            open(&path)
+                .or_else(|reason| open(&self.stock_plugins()).map_or(Err(reason), |_| open(&path)))
+        };
+        let handle = handle.map_err(fail)?;
         address(&handle, c"createNvOnnxParser_INTERNAL")
             .ok_or_else(|| fail(format!("{} is not the ONNX parser", path.display())))
     }

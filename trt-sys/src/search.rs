@@ -34,7 +34,7 @@ const WHEEL_FOLDERS: &[&str] =
 /// One place to look.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Place {
-    /// A file, or a folder with a library in it or in a usual subfolder.
+    /// A name for the loader, a file, or a folder with a library in it or in a usual subfolder.
     Override(PathBuf),
     /// Wherever the dynamic loader looks.
     Loader,
@@ -47,6 +47,9 @@ impl Place {
     pub(crate) fn candidates(&self) -> Vec<PathBuf> {
         match self {
             Self::Loader => FILE_NAMES.iter().map(PathBuf::from).collect(),
+            Self::Override(name) if FILE_NAMES.iter().any(|known| name.as_os_str() == *known) => {
+                vec![name.clone()]
+            }
             Self::Override(path) if path.is_file() => path.canonicalize().into_iter().collect(),
             Self::Override(folder) => {
                 let below = ["", "lib"].iter().chain(WHEEL_FOLDERS);
@@ -73,13 +76,24 @@ fn libraries_in(folder: &Path) -> Vec<PathBuf> {
     paths.filter_map(|path| std::path::absolute(path).ok()).collect()
 }
 
-/// The places to look, in order. Python is started only if the iterator gets that far.
+/// The places to look, in order.
 pub(crate) fn places() -> Box<dyn Iterator<Item = Place>> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    if let Some(path) = variable(OVERRIDE) {
-        return Box::new([Place::Override(path)].into_iter());
+    match chosen_place() {
+        Some(place) => Box::new([place].into_iter()),
+        None => Box::new(usual_places()),
     }
+}
 
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+pub(crate) fn chosen_place() -> Option<Place> {
+    variable(OVERRIDE).map(Place::Override)
+}
+
+/// Python is started only if the iterator gets that far.
+pub(crate) fn usual_places() -> impl Iterator<Item = Place> {
     // JetPack and Debian use the first; RPMs and tarballs the others.
     let multiarch = format!("/usr/lib/{}-linux-gnu", env::consts::ARCH);
     let system = [&multiarch, "/usr/lib64", "/usr/local/tensorrt/lib", "/opt/tensorrt/lib"];
@@ -92,7 +106,7 @@ pub(crate) fn places() -> Box<dyn Iterator<Item = Place>> {
 
     let seen = known.clone();
     let python = std::iter::once_with(python_path).flatten().map(Place::SitePackages);
-    Box::new(known.into_iter().chain(python.filter(move |place| !seen.contains(place))))
+    known.into_iter().chain(python.filter(move |place| !seen.contains(place)))
 }
 
 /// The places in a virtual, conda or user environment.

@@ -86,6 +86,12 @@ impl Builder {
         cache.plan(&key, || self.build_for(library, target, model, sha256))
     }
 
+    /// Only parses the model.
+    #[cfg(feature = "cli")]
+    pub(crate) fn check(&self, model: &Onnx) -> Result<()> {
+        self.parse(self.preflight()?.0, model).map(drop)
+    }
+
     /// Finds what would make TensorRT fail obscurely, or abort.
     fn preflight(&self) -> Result<(&'static Library, Target)> {
         let library = tensorrt::library()?;
@@ -117,14 +123,9 @@ impl Builder {
         model: &Onnx,
         sha256: String,
     ) -> Result<Plan> {
-        let (device, parser, started) = (self.device.as_ref(), library.parser()?, Instant::now());
+        let (device, started) = (self.device.as_ref(), Instant::now());
+        let mut build = self.parse(library, model)?;
         tracing::info!("building {} for {target} with {}", model.name(), library.release());
-        // SAFETY: the parser is this library's.
-        let build = call(device, "starting a build", || unsafe {
-            ffi::create_build(library.api(), parser)
-        })?;
-        let mut build = Native::new(device, build);
-        self.parse(&mut build, model)?;
 
         let ranges =
             self.ranges(call(device, "reading the network's inputs", || build.get().inputs())?)?;
@@ -182,8 +183,14 @@ impl Builder {
         Plan::new(bytes, format!("the plan of {}", model.name()), Some(record))
     }
 
-    fn parse(&self, build: &mut Native<ffi::Build>, model: &Onnx) -> Result<()> {
-        let device = self.device.as_ref();
+    /// The caller drops the build before `model`.
+    fn parse(&self, library: &'static Library, model: &Onnx) -> Result<Native<ffi::Build>> {
+        let (device, parser) = (self.device.as_ref(), library.parser()?);
+        // SAFETY: the parser is this library's.
+        let build = call(device, "starting a build", || unsafe {
+            ffi::create_build(library.api(), parser)
+        })?;
+        let mut build = Native::new(device, build);
         let path = model.path().map_or(&[][..], |path| path.as_os_str().as_bytes());
         let (parsed, log) = call(device, "parsing the model", || {
             // SAFETY: this is the build's one parse, and the caller drops the build before `model`.
@@ -192,7 +199,7 @@ impl Builder {
             Ok((parsed?, log))
         })?;
         if parsed {
-            return Ok(());
+            return Ok(build);
         }
         device.map_or(Ok(()), Device::probe)?;
         let errors = call(device, "reading the parser's errors", || build.get().parse_errors())?;

@@ -23,6 +23,12 @@ pub(crate) fn check(library: &Library, device: &DeviceModel) -> Result<()> {
         format!("it needs {oldest} or newer")
     } else if let Some(newest) = newest.filter(|newest| device.compute_capability > *newest) {
         format!("it knows nothing newer than {newest}")
+    } else if release.flavor == Flavor::Rtx
+        && (release.major, release.minor) >= (1, 7)
+        && (9..12).contains(&device.compute_capability.major)
+    {
+        // It would build a plan, and only then refuse to load it.
+        "it leaves out the data-centre GPUs from sm_90 to sm_110".into()
     } else {
         return Ok(());
     };

@@ -119,7 +119,6 @@ fn an_unsupported_gpu_is_named() -> Outcome {
     need::when(device.model().compute_capability.major == 9, "hopper", "a Hopper GPU")?;
     let mut sandbox = Sandbox::new();
     sandbox.set("TRT_LIBRARY", need::path("TRT_TEST_RTX_1_7", "rtx-1.7", "TensorRT-RTX 1.7")?);
-    println!("{}", sandbox.run("yolo-infer detect --device 0 -v").stderr);
     let refusal = sandbox.run("yolo-infer detect --device 0").fails(4);
     assert_says!(refusal, "TensorRT-RTX 1.7.1 does not support this GPU", device.model());
     assert_says!(

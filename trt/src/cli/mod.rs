@@ -1,6 +1,9 @@
 //! What the `trt` and `yolo-infer` commands share. It is no part of the library's interface.
 
+pub mod doctor;
+pub mod inspect;
 mod log;
+mod report;
 
 use std::path::PathBuf;
 

@@ -59,10 +59,6 @@ impl BoundContext {
         })
     }
 
-    pub(crate) fn capturable(&self, queue: &Queue) -> Result<bool> {
-        self.raw.capturable(queue)
-    }
-
     /// # Safety
     /// `claim` has succeeded. `self` outlives the work, and no other stream uses it meanwhile.
     pub(crate) unsafe fn enqueue(&mut self, queue: &Queue) -> Result<()> {

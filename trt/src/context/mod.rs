@@ -158,12 +158,9 @@ impl Replay {
         queue: &Queue,
     ) -> Result<()> {
         if let Self::Warm = self {
-            *self = Self::Uncapturable;
-            if raw.capturable(queue)? {
-                // SAFETY: the caller's word.
-                let graph = GraphExec::capture(queue, || unsafe { raw.enqueue(addresses, queue) })?;
-                *self = graph.map_or(Self::Uncapturable, Self::Graph);
-            }
+            // SAFETY: the caller's word.
+            let graph = GraphExec::capture(queue, || unsafe { raw.enqueue(addresses, queue) })?;
+            *self = graph.map_or(Self::Uncapturable, Self::Graph);
         }
         // SAFETY: the caller's word; a graph recorded these very shapes and addresses.
         unsafe {

@@ -116,13 +116,6 @@ impl RawContext {
         &self.shapes[index]
     }
 
-    pub(super) fn capturable(&self, queue: &Queue) -> Result<bool> {
-        // SAFETY: a queue's stream is alive.
-        call(queue.device(), "asking whether the engine can be captured", || unsafe {
-            self.native.get().capturable(queue.raw().addr())
-        })
-    }
-
     /// # Safety
     /// `set_shapes` has succeeded. Each address is the start of an allocation on the engine's
     /// device that fits its tensor. Until the work is done, they and `self` stay alive and no other

@@ -18,6 +18,8 @@ pub(crate) struct GraphExec {
 
 impl GraphExec {
     /// Records what `enqueue` queues, without running it. `None` if it cannot be recorded.
+    ///
+    /// Trying is the only test: TensorRT-RTX's `isStreamCapturable` denies engines that capture well.
     pub(crate) fn capture(
         queue: &Queue,
         enqueue: impl FnOnce() -> Result<()>,

@@ -121,13 +121,6 @@ impl GraphBuilder {
             queue.replay(&graph)?;
             queue.wait()?;
             let mut steps = lock(&graph.steps);
-            for step in steps.iter() {
-                if let Step::Engine(bound) = step
-                    && !bound.capturable(queue)?
-                {
-                    return Ok(None);
-                }
-            }
             // SAFETY: the replay has reserved the steps, and the graph outlives the scope.
             GraphExec::capture(queue, || unsafe { enqueue_each(&mut steps, queue) })
         })?;

@@ -20,7 +20,7 @@ use trt_sys::{
 };
 
 use crate::{
-    Builder, Cache, Context, Device, Error, LoadOptions, Onnx, Plan, Result, ShapeRange,
+    Builder, Cache, Context, Device, Error, LoadOptions, Onnx, Plan, Result, ShapeRange, Target,
     TensorInfo, Verification, fit, lock,
     plan::gate::Gate,
     plugin, tensor,
@@ -37,6 +37,7 @@ struct Inner {
     natives: Mutex<Natives>,
     device: Device,
     signature: Signature,
+    target: Option<Target>,
     verification: Verification,
     metadata: BTreeMap<String, String>,
     kernels: Option<Kernels>,
@@ -79,8 +80,9 @@ impl Engine {
 
         let (natives, log) = deserialize(library, device, &gate)?;
         let native = natives.engine.get();
-        let verification =
-            gate.after(&call(device, "reading the engine's name", || native.name())?, &log)?;
+        let name = call(device, "reading the engine's name", || native.name())?;
+        let target = plan.target().cloned().or_else(|| Target::from_label(&name));
+        let verification = gate.after(target.as_ref(), &log)?;
         let signature = call(device, "reading the engine's tensors", || Signature::read(native))?;
 
         let compiles = library.api().supports(Feature::KernelCache);
@@ -93,6 +95,7 @@ impl Engine {
             device: device.clone(),
             metadata: plan.metadata().clone(),
             signature,
+            target,
             verification,
             kernels,
         })))
@@ -123,7 +126,12 @@ impl Engine {
         &self.0.device
     }
 
-    /// Whether it is known to be built for that GPU.
+    /// The GPUs that it was built for, if trt built it.
+    pub fn target(&self) -> Option<&Target> {
+        self.0.target.as_ref()
+    }
+
+    /// Whether it is known to be built for its GPU.
     pub fn verification(&self) -> Verification {
         self.0.verification
     }

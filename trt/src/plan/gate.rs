@@ -107,21 +107,21 @@ impl Gate<'_> {
         self.plan.target().map_or(Ok(()), |target| self.compare(target).map(drop))
     }
 
-    /// The checks once TensorRT has read the plan, and before any of it runs.
-    pub(crate) fn after(&self, engine_name: &str, log: &Log) -> Result<Verification> {
+    /// The checks once TensorRT has read the plan, and before any of it runs. `target` is
+    /// from its record, or else from the engine's name.
+    pub(crate) fn after(&self, target: Option<&Target>, log: &Log) -> Result<Verification> {
         // Ours outranks TensorRT's warning, which also sounds between identical cards.
-        let verification =
-            match self.plan.target().cloned().or_else(|| Target::from_label(engine_name)) {
-                Some(target) => self.compare(&target)?,
-                None if log.find(&["different models of devices"]).is_some() => {
-                    self.other_device(None)?
-                }
-                None if self.plan.release().flavor != Flavor::Rtx => Verification::Verified,
-                None if self.options.require_verified => {
-                    return Err(self.plan.refuse(PlanProblem::Unverified));
-                }
-                None => Verification::Unverified,
-            };
+        let verification = match target {
+            Some(target) => self.compare(target)?,
+            None if log.find(&["different models of devices"]).is_some() => {
+                self.other_device(None)?
+            }
+            None if self.plan.release().flavor != Flavor::Rtx => Verification::Verified,
+            None if self.options.require_verified => {
+                return Err(self.plan.refuse(PlanProblem::Unverified));
+            }
+            None => Verification::Unverified,
+        };
         if verification == Verification::OtherDevice {
             tracing::warn!(
                 "{} was built for another GPU; running it anyway, as asked",
@@ -133,24 +133,25 @@ impl Gate<'_> {
 
     /// Why TensorRT would not read the plan.
     pub(crate) fn rejected(&self, installed: Release, call: &str, log: &Log) -> Error {
-        let problem = if let Some(line) = log.find(&["incompatible device"]) {
-            let built = format!("another compute capability. TensorRT says: {line}");
-            PlanProblem::OtherArchitecture { built, device: self.device.clone() }
-        } else if let Some(name) = log.lines().find_map(missing_plugin) {
-            PlanProblem::MissingPlugin { name }
-        } else if self.plan.release() != installed
-            || log
-                .find(&["not compatible with this version", "version tag does not match"])
-                .is_some()
-        {
-            return self.plan.other_release(Some(installed));
-        } else if log.find(&["platform specific tag mismatch"]).is_some() {
-            let built = "another processor or operating system".into();
-            PlanProblem::OtherPlatform { built, here: host::platform() }
-        } else {
-            let message = Some(log.summary()).filter(|text| !text.is_empty());
-            PlanProblem::Rejected { message: message.unwrap_or_else(|| call.into()) }
-        };
+        let problem =
+            if let Some(line) = log.find(&["incompatible device", "cannot run on this gpu"]) {
+                let built = format!("another compute capability. TensorRT says: {line}");
+                PlanProblem::OtherArchitecture { built, device: self.device.clone() }
+            } else if let Some(name) = log.lines().find_map(missing_plugin) {
+                PlanProblem::MissingPlugin { name }
+            } else if self.plan.release() != installed
+                || log
+                    .find(&["not compatible with this version", "version tag does not match"])
+                    .is_some()
+            {
+                return self.plan.other_release(Some(installed));
+            } else if log.find(&["platform specific tag mismatch"]).is_some() {
+                let built = "another processor or operating system".into();
+                PlanProblem::OtherPlatform { built, here: host::platform() }
+            } else {
+                let message = Some(log.summary()).filter(|text| !text.is_empty());
+                PlanProblem::Rejected { message: message.unwrap_or_else(|| call.into()) }
+            };
         self.plan.refuse(problem)
     }
 

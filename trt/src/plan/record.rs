@@ -107,8 +107,8 @@ impl Checksum {
 
     /// Whether `plan` is the one recorded (true), another plan (false), or a broken copy of it.
     ///
-    /// Another build differs in length or throughout. A broken copy has lost its end, has holes of
-    /// zeros, or differs in a place or two.
+    /// Another build differs in length or throughout. A broken copy whose header still gives its
+    /// length has holes of zeros, or differs in a place or two.
     pub(super) fn judge(&self, plan: &[u8], sha256: &str) -> Result<bool, PlanProblem> {
         if sha256 == self.sha256 {
             return Ok(true);
@@ -122,9 +122,7 @@ impl Checksum {
                 different += 1;
             }
         }
-        if actual < self.bytes && same > 0 && same >= plan.len() / block_len {
-            Err(PlanProblem::Truncated { expected: Some(self.bytes), actual })
-        } else if actual == self.bytes && same > 0 && different <= 2 {
+        if actual == self.bytes && same > 0 && different <= 2 {
             Err(PlanProblem::Damaged {
                 reason:
                     "it does not match the checksum in its record (if you replaced the plan on \

@@ -43,8 +43,11 @@ fn known_cause(device: &Device, doing: &'static str, log: &Log) -> Option<Error>
     {
         return Some(error);
     }
-    let unsupported =
-        ["unsupported sm", "is not supported by this tensorrt", "unsupported compute capability"];
+    let unsupported = [
+        "unsupported sm",
+        "is not supported by this tensorrt",
+        "does not support this compute capability",
+    ];
     let reason = log.find_error(&unsupported)?;
     Some(GpuError::UnsupportedDevice { release, device: device.model().clone(), reason }.into())
 }

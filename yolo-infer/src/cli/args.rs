@@ -23,6 +23,8 @@ pub enum Command {
     Detect(DetectArgs),
     /// Build a TensorRT plan from an ONNX model
     Build(BuildArgs),
+    /// Check the driver, the GPUs and TensorRT, and whether they fit together
+    Doctor(trt::cli::doctor::Args),
 }
 
 #[derive(Debug, Args)]

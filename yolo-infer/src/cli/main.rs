@@ -22,6 +22,7 @@ fn main() -> ExitCode {
     let result = match &cli.command {
         Command::Detect(args) => detect::run(args),
         Command::Build(args) => build::run(args),
+        Command::Doctor(args) => return doctor(args),
     };
     result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
@@ -30,4 +31,10 @@ fn main() -> ExitCode {
 fn load_plugins(plugins: &trt::cli::PluginArgs) -> trt::Result<()> {
     // SAFETY: the user named these libraries in order to run them, and so vouches for them.
     unsafe { plugins.load() }
+}
+
+#[allow(unsafe_code, reason = "it loads native code")]
+fn doctor(args: &trt::cli::doctor::Args) -> ExitCode {
+    // SAFETY: as in `load_plugins`.
+    unsafe { trt::cli::doctor::run(args) }
 }

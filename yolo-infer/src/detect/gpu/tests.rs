@@ -96,6 +96,19 @@ fn output(rng: &mut SmallRng, rows: Rows, scene: Scene) -> Vec<f32> {
 #[test]
 #[ignore = "needs a GPU"]
 fn decoding_and_nms_equal_the_cpu() {
+    // Around a warp, and around a batch.
+    assert!(compare_selection(&[(1, 1), (33, 2), (512, 1), (513, 3), (1531, 19)]) > 1000);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn decoding_and_nms_equal_the_cpu_at_full_size() {
+    // YOLOv5's own size, and more than may enter NMS.
+    assert!(compare_selection(&[(25_200, 80), (40_001, 20)]) > 29_000);
+}
+
+/// Compares every scene at each number of rows and classes. Returns the most boxes that were kept.
+fn compare_selection(sizes: &[(usize, usize)]) -> usize {
     use Scene::*;
     let (device, mut rng) = (Device::new(0).unwrap(), SmallRng::seed_from_u64(2));
     let frame = Frame::new(&[0; 3], 1, 1, PixelFormat::Rgb).unwrap();
@@ -103,10 +116,7 @@ fn decoding_and_nms_equal_the_cpu() {
     letterbox.fit(frame.geometry);
 
     let mut most_kept = 0;
-    // Around a warp, around a batch, YOLOv5's own size, and more than may enter NMS.
-    for (count, classes) in
-        [(1, 1), (33, 2), (512, 1), (513, 3), (1531, 7), (25_200, 80), (40_001, 20)]
-    {
+    for &(count, classes) in sizes {
         for scene in [NoCandidates, Sparse, EveryRow, Ties, AllEqual, Broken] {
             let rows = Rows { count, classes };
             let mut values = Array1::from(output(&mut rng, rows, scene));
@@ -144,5 +154,5 @@ fn decoding_and_nms_equal_the_cpu() {
             }
         }
     }
-    assert!(most_kept > 29_000, "the limit of 30,000 candidates was never reached");
+    most_kept
 }

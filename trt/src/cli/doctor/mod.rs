@@ -1,0 +1,179 @@
+//! `trt doctor`.
+
+mod survey;
+mod trial;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use serde_json::{Value, json};
+
+use super::{
+    GateArgs, PluginArgs,
+    report::{Report, error_json},
+};
+use crate::{
+    Device, Engine, Error, Flavor, Plan, Result, Verification, fit, plugin::PluginFile, tensorrt,
+};
+
+/// The arguments of `doctor`.
+#[derive(Debug, clap::Args)]
+#[command(after_help = super::EXIT_CODES)]
+pub struct Args {
+    /// A plan to judge as well
+    plan: Option<PathBuf>,
+
+    /// The index of the GPU to check
+    #[arg(long, value_name = "INDEX", default_value_t = 0)]
+    device: usize,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    gate: GateArgs,
+
+    #[command(flatten)]
+    plugins: PluginArgs,
+
+    /// Only say which TensorRT this environment loads; the survey asks each in its own process
+    #[arg(long, hide = true)]
+    which: bool,
+}
+
+/// Runs the command. A refused plan decides its exit code, or else the first check that fails.
+///
+/// # Safety
+/// As for [`load_plugin`](crate::load_plugin), for each library in `args`.
+pub unsafe fn run(args: &Args) -> ExitCode {
+    let mut report = Report::default();
+    if args.which {
+        survey::which(&mut report);
+        report.print(true);
+        return ExitCode::SUCCESS;
+    }
+    survey::machine(&mut report);
+    survey::tensorrts(&mut report);
+    report.row("", "");
+
+    let mut checks = Checks { report, results: Vec::new(), code: 0 };
+    let device = checks.add("gpu", "GPU", Device::new(args.device), |device| format!("{device:?}"));
+    let library =
+        checks.add("tensorrt", "TensorRT", tensorrt::library(), |library| format!("{library:?}"));
+    let device = device.filter(|device| match library {
+        Some(library) => {
+            let said = |(): &()| "the driver and the GPU suit this TensorRT".into();
+            checks.add("fit", "Fit", fit::check(library, device.model()), said).is_some()
+        }
+        None => true,
+    });
+
+    match library {
+        Some(library) if device.is_some() || library.release().flavor == Flavor::Rtx => {
+            checks.add("trial", "Trial", trial::run(library, device.as_ref()), Clone::clone);
+        }
+        _ => checks.skip("trial", "Trial", "a build and a run need a GPU and TensorRT"),
+    }
+    for path in &args.plugins.paths {
+        let judged = PluginFile::read(path).and_then(|file| {
+            let said = judge_plugin(&file, device.as_ref())?;
+            // SAFETY: the caller's word.
+            library.map_or(Ok(()), |_| unsafe { crate::load_plugin(path) }).map(|()| said)
+        });
+        checks.add("plugin", "Plugin", judged, Clone::clone);
+    }
+    if let Some(path) = &args.plan {
+        let loaded = Plan::read(path).and_then(|plan| {
+            plan.check()?;
+            device
+                .as_ref()
+                .map(|device| Engine::from_plan(device, &plan, &args.gate.options()))
+                .transpose()
+        });
+        match loaded.transpose() {
+            Some(loaded) => drop(checks.add("plan", "Plan", loaded, judge_engine)),
+            None => checks.skip(
+                "plan",
+                "Plan",
+                "it is whole and suits this TensorRT, but loading needs a GPU",
+            ),
+        }
+    }
+    checks.finish(args.json)
+}
+
+fn judge_plugin(file: &PluginFile, device: Option<&Device>) -> Result<String> {
+    match device.map(Device::model) {
+        Some(model) if !file.architectures.lacking(model.compute_capability).is_empty() => {
+            Err(file.wrong_architecture(model))
+        }
+        _ => {
+            let names = file.architectures.all();
+            let kernels = if names.is_empty() {
+                "no kernels".into()
+            } else {
+                format!("kernels for {}", names.join(", "))
+            };
+            Ok(format!("{} has {kernels}", file.path.display()))
+        }
+    }
+}
+
+fn judge_engine(engine: &Engine) -> String {
+    match engine.verification() {
+        Verification::Verified => "it loads, and was built for this GPU",
+        Verification::OtherDevice => "it loads, though it was built for another GPU model",
+        Verification::Unverified => "it loads, but nothing tells which GPU it was built for",
+    }
+    .into()
+}
+
+struct Checks {
+    report: Report,
+    results: Vec<Value>,
+    code: u8,
+}
+
+impl Checks {
+    fn add<T>(
+        &mut self,
+        name: &str,
+        label: &str,
+        result: Result<T>,
+        describe: impl Fn(&T) -> String,
+    ) -> Option<T> {
+        match &result {
+            Ok(value) => self.record(name, label, "ok", describe(value), None),
+            Err(error) => {
+                if self.code == 0 || matches!(error, Error::Plan { .. }) {
+                    self.code = error.kind().exit_code();
+                }
+                self.record(name, label, "failed", error.to_string(), Some(error));
+            }
+        }
+        result.ok()
+    }
+
+    fn skip(&mut self, name: &str, label: &str, reason: &str) {
+        self.record(name, label, "skipped", reason.into(), None);
+    }
+
+    fn record(
+        &mut self,
+        name: &str,
+        label: &str,
+        status: &str,
+        message: String,
+        error: Option<&Error>,
+    ) {
+        self.report.row(label, format!("{status}: {message}"));
+        self.results.push(json!({ "name": name, "status": status, "message": message, "error": error.map(error_json) }));
+    }
+
+    fn finish(mut self, as_json: bool) -> ExitCode {
+        self.report.value("checks", self.results);
+        self.report.value("ok", self.code == 0);
+        self.report.print(as_json);
+        self.code.into()
+    }
+}

@@ -1,0 +1,154 @@
+//! `trt inspect`.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use super::{
+    GateArgs, PluginArgs,
+    report::{Report, error_json},
+};
+use crate::{
+    Builder, Device, Engine, ErrorKind, FileKind, Flavor, Onnx, Plan, Result, TensorInfo,
+    Verification, plan::record::Built,
+};
+
+/// The arguments of `inspect`.
+#[derive(Debug, clap::Args)]
+#[command(after_help = super::EXIT_CODES)]
+pub struct Args {
+    /// A plan or an ONNX model
+    file: PathBuf,
+
+    /// The index of the GPU to try it on
+    #[arg(long, value_name = "INDEX", default_value_t = 0)]
+    device: usize,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    gate: GateArgs,
+
+    #[command(flatten)]
+    plugins: PluginArgs,
+}
+
+/// Runs the command. It succeeds unless the file is known not to load here.
+///
+/// # Safety
+/// As for [`load_plugin`](crate::load_plugin), for each library in `args`.
+pub unsafe fn run(args: &Args) -> ExitCode {
+    let mut report = Report::default();
+    report.both("file", "File", args.file.to_string_lossy());
+    // SAFETY: the caller's word.
+    let load_plugins = || unsafe { args.plugins.load() };
+    let outcome = if is_onnx(&args.file) {
+        onnx(args, &mut report, load_plugins)
+    } else {
+        plan(args, &mut report, load_plugins)
+    };
+
+    let (loads, verdict, code) = match &outcome {
+        Ok(how) => (Some(true), format!("yes, {how}"), 0),
+        Err(error) if error.kind() == ErrorKind::Unavailable => {
+            (None, format!("cannot tell: {error}"), 0)
+        }
+        Err(error) => (Some(false), format!("no: {error}"), error.kind().exit_code()),
+    };
+    report.row("Loads here", verdict);
+    report.value("loads", loads);
+    report.value("error", outcome.err().as_ref().map(error_json));
+    report.print(args.json);
+    code.into()
+}
+
+/// By its content, or else by its name, which says what the user expected.
+fn is_onnx(path: &Path) -> bool {
+    match FileKind::of_file(path) {
+        Ok(kind @ (FileKind::Onnx | FileKind::Plan)) => kind == FileKind::Onnx,
+        _ => path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")),
+    }
+}
+
+fn onnx(args: &Args, report: &mut Report, load_plugins: impl Fn() -> Result<()>) -> Result<String> {
+    let model = Onnx::read(&args.file)?;
+    report.row("Kind", format!("ONNX model, {} bytes", model.as_bytes().len()));
+    report.value("kind", "onnx");
+    report.value("bytes", model.as_bytes().len());
+    if let Some(opset) = model.opset() {
+        report.both("opset", "Opset", opset);
+    }
+    contents(report, model.inputs(), model.outputs(), model.metadata());
+
+    let release = crate::release()?;
+    load_plugins()?;
+    let device = Device::new(args.device);
+    if device.is_err() && release.flavor == Flavor::Rtx {
+        // It parses without a GPU, so a model that never could load is still found out.
+        Builder::portable().check(&model)?;
+    }
+    Builder::new(&device?).check(&model)?;
+    Ok(format!("{release} parses it"))
+}
+
+fn plan(args: &Args, report: &mut Report, load_plugins: impl Fn() -> Result<()>) -> Result<String> {
+    let plan = Plan::read(&args.file)?;
+    report.row("Kind", format!("TensorRT plan, {} bytes", plan.as_bytes().len()));
+    report.value("kind", "plan");
+    report.value("bytes", plan.as_bytes().len());
+    report.row("Built with", plan.release());
+    report.value("tensorrt", Built::from(plan.release()));
+
+    let loaded = plan.check().and_then(|()| {
+        load_plugins()?;
+        Engine::from_plan(&Device::new(args.device)?, &plan, &args.gate.options())
+    });
+    let (record, engine) = (plan.record(), loaded.as_ref().ok());
+    let target = plan.target().or(engine.and_then(Engine::target));
+    report.row("Built for", target.map_or("unknown: it has no record".into(), ToString::to_string));
+    report.value("target", target);
+    report.value("has_record", record.is_some());
+    if let Some(record) = record {
+        report.both("platform", "Platform", &record.platform);
+        let file = record.source.file.as_deref().unwrap_or("a model in memory");
+        report.row("Source", format!("{file}, SHA-256 {}", record.source.sha256));
+        report.value("source", &record.source);
+        report.both("options", "Options", &record.options);
+    }
+    let (inputs, outputs) = match (engine, record) {
+        (Some(engine), _) => (engine.inputs(), engine.outputs()),
+        (None, Some(record)) => (&record.inputs[..], &record.outputs[..]),
+        (None, None) => Default::default(),
+    };
+    contents(report, inputs, outputs, plan.metadata());
+
+    let engine = loaded?;
+    let (name, remark) = match engine.verification() {
+        Verification::Verified => ("verified", "for which it was built"),
+        Verification::OtherDevice => ("other_device", "though it was built for another model"),
+        Verification::Unverified => ("unverified", "but nothing tells which GPU it was built for"),
+    };
+    report.value("verification", name);
+    Ok(format!("on {}, {remark}", engine.device().model()))
+}
+
+fn contents(
+    report: &mut Report,
+    inputs: &[TensorInfo],
+    outputs: &[TensorInfo],
+    metadata: &BTreeMap<String, String>,
+) {
+    for (key, label, tensors) in [("inputs", "Input", inputs), ("outputs", "Output", outputs)] {
+        tensors.iter().for_each(|tensor| report.row(label, tensor));
+        report.value(key, tensors);
+    }
+    for (key, value) in metadata {
+        let more = if value.chars().count() > 70 { "..." } else { "" };
+        report.row("Metadata", format!("{key}: {value:.70}{more}"));
+    }
+    report.value("metadata", metadata);
+}

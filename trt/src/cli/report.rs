@@ -1,0 +1,58 @@
+//! A command's findings, for a person or as JSON.
+
+use std::{
+    fmt::{Display, Write as _},
+    io::{self, Write},
+};
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::{Error, ErrorKind};
+
+/// Each finding is added once, and printed in either form.
+#[derive(Default)]
+pub(super) struct Report {
+    text: String,
+    json: Map<String, Value>,
+}
+
+impl Report {
+    /// A finding that only JSON shows.
+    pub(super) fn value(&mut self, key: &str, value: impl Serialize) {
+        self.json.insert(key.into(), json!(value));
+    }
+
+    /// A labelled row that only the text shows.
+    pub(super) fn row(&mut self, label: &str, text: impl Display) {
+        // Names come from files, and must not be able to drive the terminal.
+        let text = text.to_string().replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
+        let _ = writeln!(self.text, "{label:<13} {}", text.replace('\n', "\n              "));
+    }
+
+    /// A finding that both show.
+    pub(super) fn both(&mut self, key: &str, label: &str, value: impl Serialize + Display) {
+        self.row(label, &value);
+        self.value(key, value);
+    }
+
+    pub(super) fn print(self, as_json: bool) {
+        let text = if as_json { format!("{:#}\n", Value::from(self.json)) } else { self.text };
+        match io::stdout().write_all(text.as_bytes()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                tracing::error!("cannot write the report: {error}");
+            }
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn error_json(error: &Error) -> Value {
+    let kind = match error.kind() {
+        ErrorKind::PlanRefused => "plan_refused",
+        ErrorKind::Unavailable => "unavailable",
+        ErrorKind::Fault => "fault",
+        ErrorKind::Other => "other",
+    };
+    json!({ "kind": kind, "message": error.to_string() })
+}
