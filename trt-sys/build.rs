@@ -10,7 +10,7 @@ fn main() {
     );
 
     cxx_build::bridge("src/ffi.rs")
-        .files(["api", "build", "engine", "logger"].map(|name| format!("shim/{name}.cpp")))
+        .files(["api", "build", "callbacks", "engine"].map(|name| format!("shim/{name}.cpp")))
         .std("c++14")
         .compile("trt-sys-shim");
 

@@ -2,13 +2,17 @@
 //!
 //! A test returns early with `?` on a missing need, and then shows as ignored with the reason.
 
+mod abi;
 mod gpu;
+mod injection;
 mod support;
 
 use support::Test;
 
 fn main() -> std::process::ExitCode {
     let groups: &[&[Test]] = &[
+        abi::TESTS,
+        injection::TESTS,
         gpu::cuda::TESTS,
         gpu::detect::TESTS,
         gpu::engine::TESTS,

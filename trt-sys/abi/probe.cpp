@@ -24,6 +24,7 @@ enum class ExecutionContextAllocationStrategy : int32_t;
 enum class MemoryPoolType : int32_t;
 enum class TensorIOMode : int32_t;
 class InterfaceInfo;
+class IVersionedInterface;
 namespace apiv {
 class VRuntimeConfig;
 class VRuntimeCache;
@@ -155,19 +156,25 @@ template <class Type, class Question> Fact ask(Question question) {
 #define ASK(subject, needs, ...)                                                                   \
   ask<nv::subject>([](auto is) -> decltype(void(needs), Fact()) { return __VA_ARGS__; })
 
-struct Logger : nv::ILogger {
-  void log(Severity, char const*) noexcept override {}
+// A method added to an interface comes after all of its slots.
+template <class Interface> struct Extended : Interface {
   virtual void past_the_end() {}
 };
+#define SLOT_COUNT(name) ASK(name, sizeof(T), slot_of(&Extended<T>::past_the_end))
+
+// Named with its class, getInterfaceInfo is called directly, and it never looks at the object.
+template <class Interface> auto info_of() -> decltype(std::declval<Interface&>().getInterfaceInfo()) {
+  alignas(Interface) static char object[sizeof(Interface)];
+  return reinterpret_cast<Interface*>(object)->Interface::getInterfaceInfo();
+}
+#define VERSION(name, field) ASK(name, info_of<T>(), info_of<T>().field)
 
 Fact extent_bytes() { return sizeof(Extent); }
-Fact logger_slots() { return slot_of(&Logger::past_the_end); }
+Fact logger_slots() { return SLOT_COUNT(ILogger); }
+Fact logger_major() { return VERSION(ILogger, major); }
+Fact logger_minor() { return VERSION(ILogger, minor); }
+Fact recorder_slots() { return SLOT_COUNT(IErrorRecorder); }
 Fact parser_version() { return NV_ONNX_PARSER_VERSION; }
-#define LOGGER_INFO(field)                                                                         \
-  ASK(ILogger, &MEMBER(getInterfaceInfo), [] { static Logger it; return static_cast<T*>(&it); }()  \
-                                              ->getInterfaceInfo().field)
-Fact logger_major() { return LOGGER_INFO(major); }
-Fact logger_minor() { return LOGGER_INFO(minor); }
 
 int main() {
 #ifdef TRT_MAJOR_RTX

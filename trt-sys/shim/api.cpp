@@ -1,6 +1,6 @@
 #include "api.h"
 
-#include "logger.h"
+#include "callbacks.h"
 #include "trt-sys/src/ffi.rs.h"
 
 namespace trt {
@@ -36,6 +36,7 @@ Api::Api(rust::Str table, I32 version, Size create_runtime, Size create_builder)
     facts_.push_back(value.compare(0, 4, "none") == 0 ? absent : std::stoi(value));
   }
   logger_ = std::make_unique<Logger>(*this);
+  if (has(Fact::binding_count)) recorder_ = std::make_unique<Recorder>(*this);
 }
 
 Api::~Api() = default;
@@ -63,6 +64,13 @@ Ptr Api::create_runtime() const {
 
 Ptr Api::create_builder() const {
   return create(create_builder_, "createInferBuilder", logger(), version_);
+}
+
+void Api::watch_registry(Size get_registry) const {
+  Ptr const found = recorder_ ? reinterpret_cast<Ptr (*)()>(get_registry)() : nullptr;
+  if (!found) return;
+  Ref const registry(*this, found);
+  if (!registry.call<Fact::registry_recorder>()) registry.call<Fact::set_registry_recorder>(recorder_.get());
 }
 
 bool Api::init_plugins(Size entry) const {

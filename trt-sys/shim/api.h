@@ -49,6 +49,7 @@ template <Fact> struct Call;
 
 enum class Feature : std::uint8_t;
 class Logger;
+class Recorder;
 
 class Api {
 public:
@@ -63,6 +64,7 @@ public:
   Ptr logger() const noexcept;
   Ptr create_runtime() const;
   Ptr create_builder() const;
+  void watch_registry(Size get_registry) const;
   bool init_plugins(Size entry) const;
 
   // Calls `body` with a value of this release's Dims type.
@@ -76,6 +78,7 @@ private:
   I32 version_;
   Size create_runtime_, create_builder_;
   std::unique_ptr<Logger> logger_;
+  std::unique_ptr<Recorder> recorder_;
 };
 
 std::unique_ptr<Api> open_api(rust::Str table, I32 version, Size create_runtime, Size create_builder);

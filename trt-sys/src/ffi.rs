@@ -140,6 +140,12 @@ mod bridge {
         ) -> Result<UniquePtr<Api>>;
         /// Whether this library has `feature`. Needs no CUDA context.
         fn supports(self: &Api, feature: Feature) -> bool;
+        /// Sends the plugin registry's errors to the log, where TensorRT would drop them, unless
+        /// the program has set a recorder of its own. Needs no CUDA context.
+        ///
+        /// # Safety
+        /// `get_registry` is the address of `getPluginRegistry`, and `self` is never dropped.
+        unsafe fn watch_registry(self: &Api, get_registry: usize) -> Result<()>;
         /// Calls `initLibNvInferPlugins`. Needs no CUDA context.
         ///
         /// # Safety

@@ -11,7 +11,6 @@ use std::{
     sync::OnceLock,
 };
 
-use cxx::UniquePtr;
 use libloading::os::unix::{Library as Handle, RTLD_LAZY, RTLD_LOCAL};
 
 use crate::{Flavor, LoadError, Release, ffi, search};
@@ -23,7 +22,7 @@ pub(crate) const ALLOW_UNCHECKED: &str = "TRT_ALLOW_UNCHECKED_ABI";
 pub struct Library {
     path: PathBuf,
     release: Release,
-    api: UniquePtr<ffi::Api>,
+    api: &'static ffi::Api,
     parser: OnceLock<Result<usize, LoadError>>,
 }
 
@@ -62,8 +61,8 @@ impl Library {
     }
 
     /// The shim's view of it.
-    pub fn api(&self) -> &ffi::Api {
-        &self.api
+    pub fn api(&self) -> &'static ffi::Api {
+        self.api
     }
 
     /// The address of the ONNX parser's entry point. The first call loads the parser.
@@ -194,9 +193,19 @@ impl Opened {
         let entry = |name| address(&self.handle, name).unwrap_or(0);
         let runtime = entry(c"createInferRuntime_INTERNAL");
         let builder = entry(c"createInferBuilder_INTERNAL");
-        // SAFETY: these are the library's entry points, and `open` keeps it loaded for good.
-        let api = unsafe { ffi::open_api(table, self.number, runtime, builder) }
-            .map_err(|e| LoadError::Broken { path: self.path.clone(), reason: e.what().into() })?;
+        let fail = |error: cxx::Exception| LoadError::Broken {
+            path: self.path.clone(),
+            reason: error.what().into(),
+        };
+        // SAFETY: these are the library's entry points, and `open` keeps it loaded for good. So is
+        // the `Api` kept, which is not null, since TensorRT holds on to its logger and recorder.
+        let api = unsafe {
+            let api =
+                &*ffi::open_api(table, self.number, runtime, builder).map_err(fail)?.into_raw();
+            let registry = address(&self.handle, c"getPluginRegistry");
+            registry.map_or(Ok(()), |registry| api.watch_registry(registry)).map_err(fail)?;
+            api
+        };
         Ok(Library { path: self.path, release: self.release, api, parser: OnceLock::new() })
     }
 }

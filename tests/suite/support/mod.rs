@@ -1,5 +1,6 @@
 //! The harness, and what many tests share.
 
+pub mod doubles;
 pub mod labels;
 pub mod need;
 pub mod onnx;
@@ -12,7 +13,7 @@ use std::{
 };
 
 use libtest_mimic::{Arguments, Completion, Trial};
-pub use process::{Run, Sandbox, child};
+pub use process::{Run, Sandbox};
 
 /// Why a test cannot run here.
 #[derive(Debug)]
@@ -27,7 +28,7 @@ pub type Outcome = Result<(), Skip>;
 pub struct Test {
     pub name: &'static str,
     pub function: fn() -> Outcome,
-    /// It runs only through [`child`], in a process of its own.
+    /// It runs only through [`Sandbox::child`], in a process of its own.
     pub is_child: bool,
 }
 

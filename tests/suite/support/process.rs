@@ -50,7 +50,7 @@ impl Run {
 }
 
 /// The command that runs one of the functions listed as `children`.
-pub fn child(name: &str) -> Command {
+fn child(name: &str) -> Command {
     let mut command = Command::new(env::current_exe().unwrap());
     command.env(CHILD, name);
     command

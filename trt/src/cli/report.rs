@@ -27,7 +27,8 @@ impl Report {
     pub(super) fn row(&mut self, label: &str, text: impl Display) {
         // Names come from files, and must not be able to drive the terminal.
         let text = text.to_string().replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
-        let _ = writeln!(self.text, "{label:<13} {}", text.replace('\n', "\n              "));
+        let row = format!("{label:<13} {}", text.replace('\n', "\n              "));
+        let _ = writeln!(self.text, "{}", row.trim_end());
     }
 
     /// A finding that both show.

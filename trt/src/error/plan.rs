@@ -68,13 +68,14 @@ pub enum PlanProblem {
     )]
     Unverified,
 
-    /// It needs a plugin that is not loaded.
+    /// It needs a plugin that is not loaded. `name` is `None` if TensorRT did not say which.
     #[error(
-        "needs the plugin {name}, which is not loaded\n\
-         help: load the library that has it first, with --plugin (`trt::load_plugin`)"
+        "needs {}, which is not loaded\n\
+         help: load the library that has it first, with --plugin (`trt::load_plugin`)",
+        name.as_ref().map_or("a plugin".into(), |name| format!("the plugin {name}"))
     )]
     #[non_exhaustive]
-    MissingPlugin { name: String },
+    MissingPlugin { name: Option<String> },
 
     /// TensorRT refused it for another reason.
     #[error("was rejected by TensorRT, and may be damaged\n  log: {message}\nhelp: {REBUILD}")]

@@ -138,7 +138,9 @@ impl Gate<'_> {
                 let built = format!("another compute capability. TensorRT says: {line}");
                 PlanProblem::OtherArchitecture { built, device: self.device.clone() }
             } else if let Some(name) = log.lines().find_map(missing_plugin) {
-                PlanProblem::MissingPlugin { name }
+                PlanProblem::MissingPlugin { name: Some(name) }
+            } else if log.find(&["not found in plugin registry"]).is_some() {
+                PlanProblem::MissingPlugin { name: None }
             } else if self.plan.release() != installed
                 || log
                     .find(&["not compatible with this version", "version tag does not match"])

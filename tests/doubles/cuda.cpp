@@ -1,0 +1,188 @@
+// A double of the CUDA driver, with only CUDA 10.2's symbols. Its device memory is the heap, so a
+// sanitizer sees every leak and bad access. It copies and replays graphs, but runs no kernel.
+//
+//   DOUBLE_FAIL_AT     the number of the call to fail, or its name
+//   DOUBLE_FAIL_WITH   the code that it fails with; 719 sticks. `throw` makes TensorRT's throw.
+//   DOUBLE_GPU         "name,compute capability,multiprocessors"
+//   DOUBLE_CUDA        the driver's version, as in 12040
+//   DOUBLE_GPUS        how many GPUs there are
+//   DOUBLE_REPORT      print, at exit, the number of calls and of objects not freed
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "double.h"
+
+namespace {
+
+using Work = std::vector<std::function<void()>>;
+struct Stream {
+  Work* capture = nullptr;
+};
+
+std::atomic<int> calls, fault, live;
+thread_local int pushed, capture_mode;
+
+int fail_with() { return std::atoi(twin::setting("DOUBLE_FAIL_WITH", "1").c_str()); }
+
+bool is_chosen(char const* call) {
+  std::string const chosen = twin::setting("DOUBLE_FAIL_AT");
+  if (chosen != std::to_string(++calls) && chosen != call) return false;
+  std::printf("failing %s\n", call);
+  std::fflush(stdout);
+  if (fail_with() == 719) fault = 719;
+  return true;
+}
+
+// For a call that needs no context, and works after a fault.
+int outside(char const* call) { return is_chosen(call) ? (fail_with() ? fail_with() : 1) : 0; }
+
+int inside(char const* call) {
+  if (!pushed) twin::violation(std::string(call) + " without a current context");
+  int const code = outside(call);
+  return fault ? fault.load() : code;
+}
+
+template <class T> T* make() { return ++live, new T; }
+
+// A destroy that is told to fail still frees, so that any leak is the caller's.
+template <class T> int destroy(char const* call, T* object) {
+  int const code = inside(call);
+  --live, delete object;
+  return code;
+}
+
+int allocate(char const* call, void** to, size_t size) {
+  if (int code = inside(call)) return code;
+  if (size > size_t(1) << 30) return 2;
+  if (!size || posix_memalign(to, 256, size)) return 1;
+  return ++live, 0;
+}
+
+int release(char const* call, void* memory) {
+  int const code = inside(call);
+  --live, std::free(memory);
+  return code;
+}
+
+struct Report {
+  ~Report() {
+    if (!twin::setting("DOUBLE_REPORT").empty()) std::printf("%d calls, %d live\n", calls.load(), live.load());
+  }
+} report;
+
+} // namespace
+
+namespace twin {
+
+Outcome step(char const* call) {
+  if (is_chosen(call)) return setting("DOUBLE_FAIL_WITH") == "throw" ? Outcome::Throw : Outcome::Fail;
+  return fault ? Outcome::Fail : Outcome::Succeed;
+}
+
+void submit(void* stream, std::function<void()> work) {
+  if (Work* capture = static_cast<Stream*>(stream)->capture) capture->push_back(work);
+  else work();
+}
+
+bool context_is_current() { return pushed; }
+
+std::string gpu() { return setting("DOUBLE_GPU", "Double A,86,10"); }
+
+void violation(std::string const& what) {
+  std::fprintf(stderr, "violation: %s\n", what.c_str());
+  std::abort();
+}
+
+std::string setting(char const* variable, char const* otherwise) {
+  char const* const value = std::getenv(variable);
+  return value ? value : otherwise;
+}
+
+} // namespace twin
+
+#define OUTSIDE if (int code = outside(__func__)) return code
+#define INSIDE if (int code = inside(__func__)) return code
+
+extern "C" {
+
+int cuGetErrorName(int code, char const** text) { return *text = code == 719 ? "CUDA_ERROR_LAUNCH_FAILED" : "CUDA_ERROR_DOUBLE", 0; }
+int cuGetErrorString(int, char const** text) { return *text = "injected", 0; }
+
+int cuInit(unsigned) { return outside(__func__); }
+int cuDriverGetVersion(int* version) { OUTSIDE; return *version = std::stoi(twin::setting("DOUBLE_CUDA", "13000")), 0; }
+int cuDeviceGetCount(int* count) { OUTSIDE; return *count = std::stoi(twin::setting("DOUBLE_GPUS", "1")), 0; }
+int cuDeviceGet(int* device, int index) { OUTSIDE; return *device = index, 0; }
+int cuDeviceGetName(char* name, int size, int) {
+  OUTSIDE;
+  return std::snprintf(name, size, "%s", twin::gpu().substr(0, twin::gpu().find(',')).c_str()), 0;
+}
+int cuDeviceGetAttribute(int* value, int attribute, int) {
+  OUTSIDE;
+  int sm, multiprocessors;
+  std::sscanf(twin::gpu().c_str(), "%*[^,],%d,%d", &sm, &multiprocessors);
+  return *value = attribute == 75 ? sm / 10 : attribute == 76 ? sm % 10 : attribute == 16 ? multiprocessors : 0, 0;
+}
+
+int cuDevicePrimaryCtxRetain(void** context, int) { OUTSIDE; return *context = &live, 0; }
+int cuCtxPushCurrent_v2(void*) { OUTSIDE; return ++pushed, 0; }
+int cuCtxPopCurrent_v2(void**) {
+  if (--pushed < 0) twin::violation("a context was popped that was never pushed");
+  return outside(__func__);
+}
+int cuThreadExchangeStreamCaptureMode(int* mode) { OUTSIDE; return std::swap(*mode, capture_mode), 0; }
+
+int cuMemGetInfo_v2(size_t* free, size_t* total) { INSIDE; return *free = *total = size_t(1) << 30, 0; }
+int cuMemAlloc_v2(void** memory, size_t size) { return allocate(__func__, memory, size); }
+int cuMemHostAlloc(void** memory, size_t size, unsigned) { return allocate(__func__, memory, size); }
+int cuMemFree_v2(void* memory) { return release(__func__, memory); }
+int cuMemFreeHost(void* memory) { return release(__func__, memory); }
+int cuMemHostGetDevicePointer_v2(void** address, void* host, unsigned) { INSIDE; return *address = host, 0; }
+int cuMemsetD8Async(void* to, unsigned char value, size_t size, Stream* stream) {
+  INSIDE;
+  return twin::submit(stream, [=] { std::memset(to, value, size); }), 0;
+}
+int cuMemcpyHtoDAsync_v2(void* to, void const* from, size_t size, Stream* stream) {
+  INSIDE;
+  return twin::submit(stream, [=] { std::memcpy(to, from, size); }), 0;
+}
+int cuMemcpyDtoHAsync_v2(void* to, void const* from, size_t size, Stream* stream) {
+  INSIDE;
+  return twin::submit(stream, [=] { std::memcpy(to, from, size); }), 0;
+}
+
+int cuStreamCreate(Stream** stream, unsigned) { INSIDE; return *stream = make<Stream>(), 0; }
+int cuStreamQuery(Stream*) { return inside(__func__); }
+int cuStreamSynchronize(Stream* stream) { INSIDE; return stream->capture ? 900 : 0; }
+int cuStreamDestroy_v2(Stream* stream) { return destroy(__func__, stream); }
+
+int cuStreamBeginCapture_v2(Stream* stream, int) { INSIDE; return stream->capture = make<Work>(), 0; }
+int cuStreamEndCapture(Stream* stream, Work** graph) {
+  *graph = std::exchange(stream->capture, nullptr);
+  int const code = inside(__func__);
+  if (code) --live, delete std::exchange(*graph, nullptr);
+  return code;
+}
+int cuGraphInstantiate(Work** exec, Work* graph, void*, char*, size_t) { INSIDE; return *(*exec = make<Work>()) = *graph, 0; }
+int cuGraphLaunch(Work* exec, Stream* stream) {
+  INSIDE;
+  for (auto const& work : *exec) twin::submit(stream, work);
+  return 0;
+}
+int cuGraphDestroy(Work* graph) { return destroy(__func__, graph); }
+int cuGraphExecDestroy(Work* exec) { return destroy(__func__, exec); }
+
+int cuModuleLoadDataEx(int** module, void const*, unsigned, void*, void*) { INSIDE; return *module = make<int>(), 0; }
+int cuModuleGetFunction(void** function, int* module, char const*) { INSIDE; return *function = module, 0; }
+int cuModuleUnload(int* module) { return destroy(__func__, module); }
+int cuLaunchKernel(int* function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream* stream,
+                   void**, void**) {
+  INSIDE;
+  return twin::submit(stream, [=] { std::memset(function, 0, sizeof *function); }), 0;
+}
+
+} // extern "C"

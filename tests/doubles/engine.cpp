@@ -1,0 +1,214 @@
+// TensorRT's double: runtime, engine and context.
+
+#include <thread>
+
+#include "tensorrt.h"
+
+namespace twin {
+namespace {
+
+struct Tensor {
+  std::string name;
+  bool is_input = false;
+  DataType type = DataType::kFLOAT;
+};
+
+void need_context() {
+  if (setting("DOUBLE_NO_DRIVER").empty() && !context_is_current()) violation("no CUDA context is current");
+}
+
+struct Plan {
+  std::string text;
+  bool has(std::string const& key) const { return text.find("\n" + key) != std::string::npos; }
+  std::string get(std::string const& key) const {
+    if (!has(key + "=")) return "";
+    size_t const start = text.find("\n" + key + "=") + key.size() + 2;
+    return text.substr(start, text.find('\n', start) - start);
+  }
+};
+
+#if RTX
+struct Cache : apiv::VRuntimeCache, Part {
+  Cache() : Part("cache", nullptr) {}
+  IHostMemory* serialize() const override { return ATTEMPT() ? new Object<IHostMemory, Memory>("kernels") : nullptr; }
+  bool deserialize(void const* blob, size_t size) override { return ATTEMPT(std::string(static_cast<char const*>(blob), size)); }
+};
+
+struct RuntimeConfig : apiv::VRuntimeConfig, Part {
+  RuntimeConfig() : Part("runtime_config", nullptr) {}
+  IRuntimeCache* createRuntimeCache() const override { return ATTEMPT() ? new Object<IRuntimeCache, Cache> : nullptr; }
+  bool setRuntimeCache(IRuntimeCache const& cache) override { return inner<Cache>(cache), ATTEMPT(); }
+  void setDynamicShapesKernelSpecializationStrategy(DynamicShapesKernelSpecializationStrategy how) override {
+    note("specialize", how == DynamicShapesKernelSpecializationStrategy::kEAGER ? "eager" : "?");
+  }
+};
+#endif
+
+struct Engine : apiv::VCudaEngine, Part {
+  Engine(Part* runtime, Plan from) : Part("engine", runtime), plan(from), name(plan.get("name")) {
+    if (!plan.has("odd")) return;
+#define TYPE(text, value) tensors.push_back({text, false, DataType::value});
+    TYPE("F16", kHALF) TYPE("I8", kINT8) TYPE("I32", kINT32) TYPE("Bool", kBOOL)
+#if SINCE(8, 5)
+    TYPE("U8", kUINT8)
+#endif
+#if SINCE(8, 6)
+    TYPE("F8", kFP8)
+#endif
+#if SINCE(10, 0)
+    TYPE("Bf16", kBF16) TYPE("I64", kINT64) TYPE("I4", kINT4)
+#endif
+#if SINCE(10, 8)
+    TYPE("F4", kFP4)
+#endif
+#if SINCE(10, 12)
+    TYPE("E8m0", kE8M0)
+#endif
+    for (char const* kind : {"host", "shape", "vectorised", "alias"}) tensors.push_back({kind});
+  }
+  ~Engine() { need_context(); }
+
+  Plan plan;
+  std::string name;
+  std::vector<Tensor> tensors = {{"y"}, {"x", true}};
+  int profiles = plan.has("implicit") || plan.has("fixed") ? 1 : 2;
+
+  Dims shape() const { return plan.has("implicit") ? dims({3}) : dims({plan.has("fixed") ? 1 : -1, 3}); }
+  Dims range(int profile, OptProfileSelector which) const {
+    return dims({(which == OptProfileSelector::kMIN ? 1 : which == OptProfileSelector::kOPT ? 2 : 4) + 4 * profile, 3});
+  }
+  TensorLocation location(Tensor const& it) const { return it.name == "host" ? TensorLocation::kHOST : TensorLocation::kDEVICE; }
+  TensorFormat format(Tensor const& it, int profile) const {
+    return it.name == "vectorised" && profile == 1 ? TensorFormat::kCHW4 : TensorFormat::kLINEAR;
+  }
+  IExecutionContext* context();
+
+  char const* getName() const override { return ATTEMPT() ? name.c_str() : nullptr; }
+  int32_t getNbOptimizationProfiles() const override { return NOTE(), profiles; }
+#if SINCE(10, 1)
+  int64_t getDeviceMemorySizeV2() const override { return NOTE(), 5'000'000'000; }
+#else
+  size_t getDeviceMemorySize() const override { return NOTE(), 5'000'000'000; }
+#endif
+
+#if !SINCE(10, 0)
+  Tensor const& at(int32_t binding) const { return tensors.at(binding % tensors.size()); }
+  int32_t getNbBindings() const override { return NOTE(), tensors.size() * profiles; }
+  char const* getBindingName(int32_t i) const override { return ATTEMPT(i) ? at(i).name.c_str() : nullptr; }
+  bool bindingIsInput(int32_t i) const override { return NOTE(i), at(i).is_input; }
+  Dims getBindingDimensions(int32_t i) const override { return ATTEMPT(i) ? shape() : Dims{-1, {}}; }
+  DataType getBindingDataType(int32_t i) const override { return NOTE(i), at(i).type; }
+  TensorLocation getLocation(int32_t i) const override { return NOTE(i), location(at(i)); }
+  TensorFormat getBindingFormat(int32_t i) const override { return NOTE(i), format(at(i), i / tensors.size()); }
+  bool isShapeBinding(int32_t i) const override { return NOTE(i), at(i).name == "shape"; }
+  Dims getProfileDimensions(int32_t i, int32_t profile, OptProfileSelector which) const override {
+    return ATTEMPT(i, profile, which) ? range(profile, which) : Dims{-1, {}};
+  }
+  bool hasImplicitBatchDimension() const override { return NOTE(), plan.has("implicit"); }
+  int32_t getMaxBatchSize() const override { return NOTE(), 4; }
+  IExecutionContext* createExecutionContext() override { return ATTEMPT() ? context() : nullptr; }
+#else
+  Tensor const& at(char const* wanted) const {
+    for (Tensor const& tensor : tensors)
+      if (tensor.name == wanted) return tensor;
+    violation("an unknown tensor was named");
+  }
+  int32_t getNbIOTensors() const override { return NOTE(), tensors.size(); }
+  char const* getIOTensorName(int32_t i) const override { return ATTEMPT(i) ? tensors.at(i).name.c_str() : nullptr; }
+  TensorIOMode getTensorIOMode(char const* n) const override { return NOTE(n), at(n).is_input ? TensorIOMode::kINPUT : TensorIOMode::kOUTPUT; }
+  Dims getTensorShape(char const* n) const override { return ATTEMPT(n) ? shape() : Dims{-1, {}}; }
+  DataType getTensorDataType(char const* n) const override { return NOTE(n), at(n).type; }
+  TensorLocation getTensorLocation(char const* n) const override { return NOTE(n), location(at(n)); }
+  TensorFormat getTensorFormatV2(char const* n, int32_t profile) const override { return NOTE(n, profile), format(at(n), profile); }
+  bool isShapeInferenceIO(char const* n) const override { return NOTE(n), at(n).name == "shape"; }
+  Dims getProfileShape(char const* n, int32_t profile, OptProfileSelector which) const override {
+    return ATTEMPT(n, profile, which) ? range(profile, which) : Dims{-1, {}};
+  }
+  IExecutionContext* createExecutionContext(ExecutionContextAllocationStrategy how) override {
+    return ATTEMPT(how == ExecutionContextAllocationStrategy::kSTATIC ? "static" : "?") ? context() : nullptr;
+  }
+#endif
+#if SINCE(10, 15)
+  char const* getAliasedInputTensor(char const* n) const override { return NOTE(n), at(n).name == "alias" ? "x" : nullptr; }
+#endif
+#if RTX
+  IRuntimeConfig* createRuntimeConfig() override { return ATTEMPT() ? new Object<IRuntimeConfig, RuntimeConfig> : nullptr; }
+  IExecutionContext* createExecutionContextWithRuntimeConfig(IRuntimeConfig* config) override {
+    return inner<RuntimeConfig>(*config), ATTEMPT() ? context() : nullptr;
+  }
+#endif
+};
+
+struct Context : apiv::VExecutionContext, Part {
+  explicit Context(Engine* from) : Part("context", from), engine(*from) { need_context(); }
+  ~Context() { need_context(); }
+
+  Engine& engine;
+  int profile = 0;
+  Dims shape = engine.shape();
+
+  bool run(void const* x, void* y, int rows, cudaStream_t stream) {
+    if (!setting("DOUBLE_NO_DRIVER").empty()) return note("run", x, y), true;
+    need_context();
+    if (rows < 0 || (size_t(x) | size_t(y)) % 256) violation("an enqueue had no shape, or a misaligned address");
+    // Reading `this` makes a replay after the context's end a use after free.
+    submit(stream, [=] {
+      std::vector<float> values(3 * rows);
+      __builtin_memcpy(values.data(), x, 12 * rows);
+      for (float& value : values) value *= 2 + 0 * static_cast<int volatile&>(profile);
+      __builtin_memcpy(y, values.data(), 12 * rows);
+    });
+    return true;
+  }
+
+  bool setOptimizationProfileAsync(int32_t index, cudaStream_t stream) override { return ATTEMPT(index, stream) && (profile = index, true); }
+#if !SINCE(10, 0)
+  bool setBindingDimensions(int32_t i, Dims given) override { return ATTEMPT(i, given) && (shape = given, true); }
+  Dims getBindingDimensions(int32_t i) const override { return ATTEMPT(i) ? shape : Dims{-1, {}}; }
+  bool enqueueV2(void* const* all, cudaStream_t stream, cudaEvent_t* event) override {
+    return ATTEMPT(stream, !event) && run(all[2 * profile + 1], all[2 * profile], shape.d[0], stream);
+  }
+  bool enqueue(int32_t batch, void* const* all, cudaStream_t stream, cudaEvent_t* event) override {
+    return ATTEMPT(batch, stream, !event) && run(all[1], all[0], batch, stream);
+  }
+#else
+  void* addresses[2] = {};
+  bool setInputShape(char const* n, Dims const& given) override { return ATTEMPT(n, given) && (shape = given, true); }
+  Dims getTensorShape(char const* n) const override { return ATTEMPT(n) ? shape : Dims{-1, {}}; }
+  bool setTensorAddress(char const* n, void* address) override { return ATTEMPT(n) && (addresses[*n == 'x'] = address, true); }
+  bool enqueueV3(cudaStream_t stream) override { return ATTEMPT(stream) && run(addresses[1], addresses[0], shape.d[0], stream); }
+#endif
+};
+
+IExecutionContext* Engine::context() { return new Object<IExecutionContext, Context>(this); }
+
+struct Runtime : apiv::VRuntime, Part {
+  Runtime() : Part("runtime", nullptr) { need_context(); }
+  ~Runtime() { need_context(); }
+
+#if SINCE(10, 0)
+  ICudaEngine* deserializeCudaEngine(void const* blob, size_t size) override {
+#else
+  ICudaEngine* deserializeCudaEngine(void const* blob, size_t size, IPluginFactory* factory) override {
+    if (factory) violation("a plugin factory was passed");
+#endif
+    Plan const plan{std::string(static_cast<char const*>(blob), size)};
+    if (!ATTEMPT(size)) return nullptr;
+    if (plan.has("reject=")) return logger->log(ILogger::Severity::kERROR, plan.get("reject").c_str()), nullptr;
+    // The worst case: from another thread.
+    if (!RTX && plan.has("gpu=") && plan.get("gpu") != gpu())
+      std::thread([] {
+        logger->log(ILogger::Severity::kWARNING, "Using an engine plan file across different models of devices is bad");
+      }).join();
+    return new Object<ICudaEngine, Engine>(this, plan);
+  }
+};
+
+} // namespace
+} // namespace twin
+
+extern "C" void* createInferRuntime_INTERNAL(void* logger, int32_t version) {
+  using namespace twin;
+  enter(__func__, logger, version, getInferLibVersion());
+  return attempt("createInferRuntime") ? static_cast<IRuntime*>(new Object<IRuntime, Runtime>) : nullptr;
+}

@@ -1,0 +1,94 @@
+//! Fails each call of the driver and of TensorRT in turn, during `src/bin/lifecycle.rs`.
+//!
+//! `TRT_TEST_LIFECYCLE` names a build of that program with AddressSanitizer.
+
+use std::{collections::BTreeSet, env, process::Command};
+
+use crate::support::{Outcome, Run, assert_says, doubles, onnx, tests};
+
+tests! {
+    every_failure_is_a_typed_error_and_leaks_nothing,
+}
+
+fn every_failure_is_a_typed_error_and_leaks_nothing() -> Outcome {
+    let program =
+        env::var_os("TRT_TEST_LIFECYCLE").unwrap_or(env!("CARGO_BIN_EXE_lifecycle").into());
+    for double in doubles::families()? {
+        let sandbox = double.sandbox();
+        sandbox.write("model.onnx", onnx::doubling(-1).bytes());
+        let run = |at: usize, with: &str| {
+            // The same calls every time: no kernels from the run before.
+            let _ = std::fs::remove_dir_all(sandbox.path("cache"));
+            let mut command = sandbox.prepare(Command::new(&program));
+            command.arg("model.onnx").env("DOUBLE_REPORT", "1").env("LSAN_OPTIONS", "exitcode=0");
+            Run::of(command.env("DOUBLE_FAIL_AT", at.to_string()).env("DOUBLE_FAIL_WITH", with))
+        };
+        let clean = run(0, "").exits(0);
+        assert!(
+            clean.stdout.starts_with("ok\n")
+                && clean.stdout.ends_with(" 0 live\n")
+                && clean.stderr.is_empty(),
+            "{clean:?}"
+        );
+        let calls: usize = clean.stdout[3..].split(' ').next().unwrap().parse().unwrap();
+
+        let (mut names, mut runs) = (BTreeSet::new(), 0);
+        for at in 1..=calls {
+            for with in ["1", "719", "2", "throw"] {
+                let Run { code, stdout, stderr } = run(at, with);
+                let case = format!(
+                    "{}, call {at} failing with {with}:\n{stdout}\n{stderr}",
+                    double.release
+                );
+                assert_eq!(code, Some(0), "{case}");
+                let name = stdout
+                    .lines()
+                    .find_map(|line| line.strip_prefix("failing "))
+                    .expect(&case)
+                    .to_owned();
+                let (failed, poisoned) =
+                    (stdout.contains("error: "), stdout.contains("poisoned\n"));
+                assert!(!failed || stdout.contains("\nhelp: "), "{case}");
+                assert!(failed || poisoned || can_be_borne(&name), "nothing was reported: {case}");
+                assert!(
+                    poisoned || (stdout.ends_with(" 0 live\n") && stderr.is_empty()),
+                    "a leak: {case}"
+                );
+                assert!(!stderr.contains("ERROR: AddressSanitizer"), "{case}");
+                if with == "719" && failed && poisoned {
+                    assert_says!(stdout, "the GPU faulted", "719");
+                }
+                runs += 1;
+                // Running out of memory differs only for an allocation, and only TensorRT throws.
+                let done = match with {
+                    "719" => name.starts_with("cu") && !name.contains("Alloc"),
+                    "2" => name.starts_with("cu"),
+                    _ => false,
+                };
+                names.insert(name);
+                if done {
+                    break;
+                }
+            }
+        }
+        println!("{}: {calls} calls of {} functions, {runs} runs", double.release, names.len());
+    }
+    Ok(())
+}
+
+/// Calls whose failure the program rightly goes on from, with the right results.
+fn can_be_borne(call: &str) -> bool {
+    let freeing = ["Free", "Destroy", "Unload", "Pop", "CaptureMode", "Query", "cuMemGetInfo"];
+    // A failed capture leaves plain launches; the kernel cache and the engine's name are optional.
+    let optional = [
+        "Capture",
+        "Instantiate",
+        "Push",
+        "enqueue",
+        "setTensorAddress",
+        "cuLaunchKernel",
+        "serialize",
+        "getName",
+    ];
+    freeing.iter().chain(&optional).any(|part| call.contains(part))
+}

@@ -1,0 +1,158 @@
+//! Compiles the doubles in `tests/doubles`: the driver's once, TensorRT's for each set of headers.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::OnceLock,
+};
+
+use regex::Regex;
+use trt::{Flavor, Release};
+
+use super::{Run, Sandbox, Skip, need, repository};
+
+/// A double of one TensorRT release.
+pub struct Double {
+    pub headers: PathBuf,
+    pub release: Release,
+    library: OnceLock<PathBuf>,
+}
+
+/// One for each folder in `TRT_TEST_HEADERS`, oldest first.
+pub fn all() -> Result<&'static [Double], Skip> {
+    static ALL: OnceLock<Vec<Double>> = OnceLock::new();
+    let root = need::path("TRT_TEST_HEADERS", "headers", "folders of TensorRT's headers")?;
+    Ok(ALL.get_or_init(|| {
+        let below = fs::read_dir(&root).unwrap().map(|entry| entry.unwrap().path());
+        let folders = below.chain([root]).filter(|folder| folder.join("NvInferVersion.h").exists());
+        let mut all: Vec<_> = folders
+            .map(|headers| Double {
+                release: release_of(&headers),
+                headers,
+                library: OnceLock::new(),
+            })
+            .collect();
+        assert!(!all.is_empty(), "TRT_TEST_HEADERS holds no headers");
+        all.sort_by_key(|double| {
+            (double.release.flavor.id(), double.release.major, double.release.minor)
+        });
+        all
+    }))
+}
+
+/// The newest of each family.
+pub fn families() -> Result<Vec<&'static Double>, Skip> {
+    let same = |a: &Double, b: &Double| {
+        (a.release.flavor, a.release.major) == (b.release.flavor, b.release.major)
+    };
+    Ok(all()?.chunk_by(same).filter_map(<[_]>::last).collect())
+}
+
+/// The newest of a flavour.
+pub fn newest(flavor: Flavor) -> Result<&'static Double, Skip> {
+    let found = all()?.iter().rfind(|double| double.release.flavor == flavor);
+    need::when(found.is_some(), "headers", &format!("headers of {flavor}")).map(|()| found.unwrap())
+}
+
+fn release_of(headers: &Path) -> Release {
+    let text = fs::read_to_string(headers.join("NvInferVersion.h")).unwrap();
+    let number = |part| {
+        let pattern =
+            Regex::new(&format!(r"#define (?:NV_TENSORRT_{part}|TRT_{part}_\w+) +(\d+)")).unwrap();
+        pattern.captures(&text).unwrap()[1].parse().unwrap()
+    };
+    let flavor = if text.contains("TRT_MAJOR_RTX") { Flavor::Rtx } else { Flavor::Standard };
+    Release::new(flavor, number("MAJOR"), number("MINOR"), number("PATCH"))
+}
+
+fn folder(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("doubles").join(name);
+    let _ = fs::remove_dir_all(&folder);
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+fn compiler(output: &Path) -> Command {
+    let mut command = Command::new(env::var_os("CXX").unwrap_or("c++".into()));
+    command
+        .args(["-std=gnu++17", "-shared", "-fPIC", "-w", "-fno-builtin", "-pthread", "-o"])
+        .arg(output);
+    command.arg(format!("-Wl,-soname,{}", output.file_name().unwrap().display()));
+    command
+}
+
+/// The driver's double, `libcuda.so.1`.
+pub fn driver() -> &'static Path {
+    static DRIVER: OnceLock<PathBuf> = OnceLock::new();
+    DRIVER.get_or_init(|| {
+        let library = folder("driver").join("libcuda.so.1");
+        Run::of(compiler(&library).arg(repository("tests/doubles/cuda.cpp"))).exits(0);
+        library
+    })
+}
+
+/// A sandbox in which the driver is its double.
+pub fn with_driver() -> Sandbox {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("LD_LIBRARY_PATH", driver().with_file_name(""));
+    sandbox
+}
+
+impl Double {
+    pub fn library(&self) -> &Path {
+        self.library.get_or_init(|| {
+            let folder = folder(&self.release.to_string().replace(' ', "-"));
+            make_concrete(&self.headers, &folder.join("include"));
+            let names = match self.release.flavor {
+                Flavor::Rtx => {
+                    ["libtensorrt_rtx", "libtensorrt_onnxparser_rtx", "libnvinfer_plugin"]
+                }
+                _ => ["libnvinfer", "libnvonnxparser", "libnvinfer_plugin"],
+            };
+            let [library, others @ ..] =
+                names.map(|name| folder.join(format!("{name}.so.{}", self.release.major)));
+            // As one translation unit, the headers are read once.
+            let mut command = compiler(&library);
+            command
+                .arg("-I")
+                .arg(folder.join("include"))
+                .arg("-I")
+                .arg(repository("trt-sys/abi/include"));
+            command.arg("-include").arg(repository("tests/doubles/library.cpp"));
+            command.arg("-include").arg(repository("tests/doubles/builder.cpp"));
+            Run::of(command.arg(repository("tests/doubles/engine.cpp")).arg(driver())).exits(0);
+            others.iter().for_each(|other| std::os::unix::fs::symlink(&library, other).unwrap());
+            library
+        })
+    }
+
+    /// A sandbox in which the driver and TensorRT are doubles.
+    pub fn sandbox(&self) -> Sandbox {
+        let mut sandbox = with_driver();
+        sandbox.set("TRT_LIBRARY", self.library());
+        sandbox
+    }
+}
+
+/// Copies headers, making every pure method one that aborts, and letting methods throw. Neither
+/// moves a slot.
+fn make_concrete(from: &Path, to: &Path) {
+    let pure = Regex::new(r"(virtual\s[^;{}~]*?\)[\s\w]*)=\s*0\s*;").unwrap();
+    let (comment, noexcept) = (Regex::new(r"//.*").unwrap(), Regex::new(r"\bnoexcept\b").unwrap());
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            make_concrete(&entry.path(), &target);
+        } else if target.extension().is_some_and(|extension| extension == "h") {
+            let bytes = fs::read(entry.path()).unwrap();
+            let text = comment.replace_all(&String::from_utf8_lossy(&bytes), "").into_owned();
+            fs::write(
+                target,
+                &*pure.replace_all(&noexcept.replace_all(&text, ""), "inline $1 PURE;"),
+            )
+            .unwrap();
+        }
+    }
+}
