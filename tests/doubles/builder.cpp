@@ -1,4 +1,5 @@
 // TensorRT's double: builder and ONNX parser. Every model parses to one input, x, of ?x3.
+// DOUBLE_PLAN adds a line to the plan; `fixed` also makes the input 1x3.
 
 #include <list>
 
@@ -9,7 +10,7 @@ namespace {
 
 struct Input : apiv::VTensor {
   char const* getName() const override { return NOTE(), "x"; }
-  Dims getDimensions() const override { return ATTEMPT() ? dims({-1, 3}) : Dims{-1, {}}; }
+  Dims getDimensions() const override { return ATTEMPT() ? dims({setting("DOUBLE_PLAN") == "fixed" ? 1 : -1, 3}) : Dims{-1, {}}; }
   bool isShapeTensor() const override { return NOTE(), false; }
 };
 

@@ -210,5 +210,7 @@ struct Runtime : apiv::VRuntime, Part {
 extern "C" void* createInferRuntime_INTERNAL(void* logger, int32_t version) {
   using namespace twin;
   enter(__func__, logger, version, getInferLibVersion());
-  return attempt("createInferRuntime") ? static_cast<IRuntime*>(new Object<IRuntime, Runtime>) : nullptr;
+  // As the real lean runtimes do.
+  if (!attempt("createInferRuntime")) return reinterpret_cast<void*>(0x228);
+  return static_cast<IRuntime*>(new Object<IRuntime, Runtime>);
 }

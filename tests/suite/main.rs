@@ -3,8 +3,13 @@
 //! A test returns early with `?` on a missing need, and then shows as ignored with the reason.
 
 mod abi;
+mod building;
+mod detect;
+mod docs;
+mod gate;
 mod gpu;
 mod injection;
+mod loading;
 mod support;
 
 use support::Test;
@@ -12,7 +17,12 @@ use support::Test;
 fn main() -> std::process::ExitCode {
     let groups: &[&[Test]] = &[
         abi::TESTS,
+        building::TESTS,
+        detect::TESTS,
+        docs::TESTS,
+        gate::TESTS,
         injection::TESTS,
+        loading::TESTS,
         gpu::cuda::TESTS,
         gpu::detect::TESTS,
         gpu::engine::TESTS,

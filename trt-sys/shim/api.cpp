@@ -17,7 +17,7 @@ Str const keys[] = {
 Ptr create(Size entry, Str name, Ptr logger, I32 version) {
   if (!entry) throw std::runtime_error(std::string("this library has no ") + name);
   Ptr object = reinterpret_cast<Ptr (*)(Ptr, I32)>(entry)(logger, version);
-  if (!object) throw std::runtime_error(std::string(name) + " failed");
+  if (!succeeded(object)) throw std::runtime_error(std::string(name) + " failed");
   return object;
 }
 

@@ -83,6 +83,12 @@ private:
 
 std::unique_ptr<Api> open_api(rust::Str table, I32 version, Size create_runtime, Size create_builder);
 
+// Whether a call's result means success. A pointer into the first pages does not: the lean runtimes
+// of 10.16 and 11.4 return null plus a base class's offset when CUDA will not start.
+inline bool succeeded(Ptr result) { return reinterpret_cast<std::uintptr_t>(result) >= 0x8000; }
+inline bool succeeded(bool result) { return result; }
+inline bool succeeded(I32 result) { return result > 0; }
+
 // Under the Itanium ABI a virtual method is a function whose first parameter is the object.
 template <class> struct Virtual;
 template <class Result, class... Params> struct Virtual<Result(Params...)> {
@@ -113,7 +119,7 @@ public:
   // For a call that reports failure by returning null or false.
   template <Fact id, class Dims = DimsOf<I64>, class... Args> auto must(Args... args) const {
     auto result = call<id, Dims>(args...);
-    if (!result) throw std::runtime_error(std::string(Call<id>::name()) + " failed");
+    if (!succeeded(result)) throw std::runtime_error(std::string(Call<id>::name()) + " failed");
     return result;
   }
 

@@ -10,7 +10,7 @@ U32 bit(Api const& api, Fact position) { return api.has(position) ? 1U << api.ge
 Ptr new_parser(Api const& api, Size entry, Ptr network) {
   auto create = reinterpret_cast<Ptr (*)(Ptr, Ptr, I32)>(entry);
   Ptr parser = create(network, api.logger(), api.get(Fact::parser_version));
-  if (!parser) throw std::runtime_error("createNvOnnxParser failed");
+  if (!succeeded(parser)) throw std::runtime_error("createNvOnnxParser failed");
   return parser;
 }
 

@@ -46,7 +46,7 @@ Logger::Logger(Api const& api) : Callback(api, Fact::logger_slots) {
 Recorder::Recorder(Api const& api) : Callback(api, Fact::recorder_slots) {
   put(Fact::recorder_count, +[](Ptr) { return I32(0); });
   put(Fact::recorder_code, +[](Ptr, I32) { return I32(0); });
-  put(Fact::recorder_text, +[](Ptr, I32) { return ""; });
+  put(Fact::recorder_text, +[](Ptr, I32) { return "none"; });
   put(Fact::recorder_overflowed, +[](Ptr) { return false; });
   put(Fact::recorder_report, +[](Ptr, I32, Str text) { return log(Severity::Error, text), false; });
   // It lives as long as the process, so its count never reaches zero.

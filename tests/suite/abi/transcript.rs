@@ -31,6 +31,8 @@ pub fn drive_the_shim() -> Outcome {
     // SAFETY: it is the double. A table that does not fit it is the point of one test, whose
     // process is then expected to die. The double's engine never follows an address here.
     unsafe {
+        // A wrong slot can also give a count that never ends.
+        libc::alarm(5);
         let library =
             Library::open_with_table(Path::new(&path), &env::var("TABLE").unwrap()).unwrap();
         let subject = Subject { library, double: libloading::Library::new(&path).unwrap() };
@@ -111,7 +113,7 @@ impl Subject {
         log.extend((!self.since(10, 0)).then(|| "Error reported".into()));
         assert_eq!(*LOG.lock().unwrap(), log);
         let later = if self.since(11, 0) { "is_other(0) version(1,1)" } else { "is_other(0)" };
-        self.reached_either("is_other(0) recorder(0,0,,0,0,2,1)", later);
+        self.reached_either("is_other(0) recorder(0,0,none,0,0,2,1)", later);
     }
 
     fn engine(&self, engine: &ffi::Engine) {

@@ -39,6 +39,10 @@ impl Run {
         self
     }
 
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self:?}"))
+    }
+
     /// Asserts a failure with one message that has a remedy, and returns what was printed.
     #[track_caller]
     pub fn fails(self, code: i32) -> String {
@@ -47,13 +51,6 @@ impl Run {
         assert!(!stderr.contains("panicked"), "{stderr}");
         stderr
     }
-}
-
-/// The command that runs one of the functions listed as `children`.
-fn child(name: &str) -> Command {
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.env(CHILD, name);
-    command
 }
 
 /// An empty working directory with a cache of its own.
@@ -116,7 +113,14 @@ impl Sandbox {
         Run::of(&mut self.command(line))
     }
 
+    /// The command that runs one of the functions listed as `children`.
+    pub fn child_command(&self, name: &str) -> Command {
+        let mut command = self.prepare(Command::new(env::current_exe().unwrap()));
+        command.env(CHILD, name);
+        command
+    }
+
     pub fn child(&self, name: &str) -> Run {
-        Run::of(&mut self.prepare(child(name)))
+        Run::of(&mut self.child_command(name))
     }
 }

@@ -53,14 +53,14 @@ impl Device {
         let driver = Driver::get()?;
         let mut count = 0;
         // SAFETY: the pointer is to a local.
-        unsafe { cu!(driver, cuDeviceGetCount(&mut count)) }.map_err(GpuError::Unusable)?;
+        unsafe { cu!(driver, cuDeviceGetCount(&mut count)) }.map_err(unusable)?;
         let models = (0..count).map(|index| Ok(describe(driver, index)?.1));
-        Ok(models.collect::<Result<_, _>>().map_err(GpuError::Unusable)?)
+        models.collect::<Result<_, _>>().map_err(unusable)
     }
 
     /// The newest CUDA that the installed driver supports.
     pub fn driver_version() -> Result<CudaVersion> {
-        Ok(Driver::get()?.version().map_err(GpuError::Unusable)?)
+        Driver::get()?.version().map_err(unusable)
     }
 
     /// Its index.
@@ -183,15 +183,18 @@ impl State {
             return Err(GpuError::no_such_device(index, present).into());
         }
         let driver = Driver::get()?;
-        let (device, model, integrated) =
-            describe(driver, index as i32).map_err(GpuError::Unusable)?;
+        let (device, model, integrated) = describe(driver, index as i32).map_err(unusable)?;
         let mut context = ptr::null_mut();
         // SAFETY: the pointer is to a local. The context is never released.
-        unsafe { cu!(driver, cuDevicePrimaryCtxRetain(&mut context, device)) }
-            .map_err(GpuError::Unusable)?;
+        unsafe { cu!(driver, cuDevicePrimaryCtxRetain(&mut context, device)) }.map_err(unusable)?;
         let context = Handle(context);
         Ok(Self { driver, index, context, model, integrated, fault: OnceLock::new() })
     }
+}
+
+/// A failure before a device is open. Other CUDA code in the process may have faulted already.
+fn unusable(error: CudaError) -> Error {
+    if error.is_sticky() { Error::Fault(error) } else { GpuError::Unusable(error).into() }
 }
 
 /// The driver's handle for a GPU, its model, and whether it is integrated.

@@ -1,0 +1,58 @@
+//! The docs against the product.
+
+use std::fs;
+
+use regex::Regex;
+
+use crate::support::{Outcome, Sandbox, repository, tests};
+
+tests! {
+    troubleshooting_has_every_error,
+    every_flag_is_documented,
+}
+
+fn read(file: &str) -> String {
+    fs::read_to_string(repository(file)).unwrap()
+}
+
+/// Some run of fixed words from the first line of each message is on the page.
+fn troubleshooting_has_every_error() -> Outcome {
+    let page = read("docs/troubleshooting.md");
+    let message = Regex::new(r#"(?s)#\[error\(\s*"(.*?)(?:\\n|"[,)\n])"#).unwrap();
+    let value = Regex::new(r"\{[^}]*\}").unwrap();
+    let files = ["mod", "gpu", "plan"].map(|name| format!("trt/src/error/{name}.rs"));
+    let mut checked = 0;
+    for file in
+        files.iter().map(String::as_str).chain(["trt-sys/src/error.rs", "yolo-infer/src/error.rs"])
+    {
+        for found in message.captures_iter(&read(file)) {
+            let runs: Vec<_> = value
+                .split(&found[1])
+                .map(|run| run.trim_matches([' ', ',', ':']))
+                .filter(|run| run.len() > 3)
+                .collect();
+            assert!(
+                runs.is_empty() || runs.iter().any(|run| page.contains(run)),
+                "{runs:?} is not on the page"
+            );
+            checked += 1;
+        }
+    }
+    assert!(checked > 40);
+    Ok(())
+}
+
+fn every_flag_is_documented() -> Outcome {
+    let flag = Regex::new(r"--[a-z-]+").unwrap();
+    let pages =
+        ["yolo-infer", "tensorrt", "plans"].map(|page| read(&format!("docs/{page}.md"))).concat();
+    for command in ["yolo-infer detect", "yolo-infer build", "trt doctor", "trt inspect"] {
+        let help = Sandbox::new().run(&format!("{command} --help")).exits(0).stdout;
+        for found in
+            flag.find_iter(&help).map(|found| found.as_str()).filter(|flag| *flag != "--help")
+        {
+            assert!(pages.contains(found), "{command} {found}");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,192 @@
+//! Finding TensorRT and the driver, and what is said when that fails.
+
+use std::{env, fs, os::unix::fs::symlink, sync::Mutex};
+
+use trt::Flavor;
+use trt_sys::{Library, ffi};
+
+use crate::support::{Outcome, Sandbox, assert_says, demo_model, doubles, need, tests};
+
+tests! {
+    a_missing_tensorrt_lists_the_places_and_the_remedy,
+    tensorrt_is_found_wherever_it_is_installed,
+    an_unchecked_release_is_refused_by_name,
+    each_reason_for_a_failed_build_is_named_before_it,
+    a_missing_driver_is_an_error,
+    the_lean_runtimes_load_log_and_refuse;
+    children: use_the_lean_runtime,
+}
+
+fn a_missing_tensorrt_lists_the_places_and_the_remedy() -> Outcome {
+    let mut sandbox = doubles::with_driver();
+    sandbox.set("TRT_LIBRARY", "nowhere");
+    let said = sandbox.run("yolo-infer detect --device 0").fails(4);
+    assert_says!(said, "TensorRT was not found", "nowhere (from TRT_LIBRARY)", "install it with");
+    assert_says!(
+        sandbox.run("yolo-infer detect").exits(0).stderr,
+        "running on the CPU, because TensorRT was not found"
+    );
+
+    let not_a_library = sandbox.write("libnvinfer.so.10", "text");
+    let said =
+        sandbox.set("TRT_LIBRARY", not_a_library).run("yolo-infer detect --device 0").fails(4);
+    assert_says!(said, "libnvinfer.so.10 could not be loaded", "too short");
+    Ok(())
+}
+
+fn tensorrt_is_found_wherever_it_is_installed() -> Outcome {
+    let double = doubles::newest(Flavor::Standard)?;
+    let (folder, driver) =
+        (double.library().with_file_name(""), doubles::driver().with_file_name(""));
+    let wheel = "lib/python3.12/site-packages/tensorrt_libs";
+    for (variable, below) in [
+        ("VIRTUAL_ENV", wheel),
+        ("CONDA_PREFIX", "lib"),
+        ("HOME", &format!(".local/{wheel}")),
+        ("LD_LIBRARY_PATH", "lib"),
+    ] {
+        let mut sandbox = doubles::with_driver();
+        let (prefix, link) = (sandbox.path("prefix"), sandbox.path("prefix").join(below));
+        fs::create_dir_all(link.with_file_name("")).unwrap();
+        symlink(&folder, &link).unwrap();
+        let value = if variable == "LD_LIBRARY_PATH" {
+            env::join_paths([&link, &driver]).unwrap()
+        } else {
+            prefix.into()
+        };
+        let report = sandbox.set("TRT_LIBRARY", "").set(variable, value).run("trt doctor").stdout;
+        assert_says!(report, format!("{} at {}", double.release, double.library().display()));
+    }
+    Ok(())
+}
+
+fn an_unchecked_release_is_refused_by_name() -> Outcome {
+    let double = doubles::newest(Flavor::Standard)?;
+    let (major, mut sandbox) = (double.release.major, double.sandbox());
+    let newer = if major == 8 { 8900 } else { major * 10_000 + 9900 };
+    let said = sandbox
+        .set("DOUBLE_VERSION", newer.to_string())
+        .run("yolo-infer detect --device 0")
+        .fails(4);
+    assert_says!(
+        said,
+        format!("TensorRT {major}.9"),
+        "not a release whose ABI",
+        "TRT_ALLOW_UNCHECKED_ABI=1"
+    );
+    assert_says!(
+        sandbox.set("TRT_ALLOW_UNCHECKED_ABI", "1").run("trt doctor").stdout,
+        format!("ok: TensorRT {major}.9")
+    );
+
+    // The override makes no guess across a major version.
+    let said = sandbox.set("DOUBLE_VERSION", "7103").run("yolo-infer detect --device 0").fails(4);
+    assert_says!(said, "TensorRT 7.1.3", "TensorRT 8 or later", "JetPack 4.6");
+    Ok(())
+}
+
+fn each_reason_for_a_failed_build_is_named_before_it() -> Outcome {
+    let double = doubles::newest(Flavor::Standard)?;
+    let in_init = |code| {
+        vec![("DOUBLE_FAIL_AT", "cuInit"), ("DOUBLE_FAIL_WITH", code), ("container", "docker")]
+    };
+    let in_builder = |log| vec![("DOUBLE_FAIL_AT", "createInferBuilder"), ("DOUBLE_LOG", log)];
+    for (variables, device, phrases) in [
+        (in_init("100"), 0, ["no GPU was passed into this container", "--gpus all"]),
+        (
+            [in_init("100"), vec![("CUDA_VISIBLE_DEVICES", "7")]].concat(),
+            0,
+            ["sees no GPU", "CUDA_VISIBLE_DEVICES is \"7\""],
+        ),
+        (in_init("34"), 0, ["the CUDA toolkit's stub", "LD_LIBRARY_PATH"]),
+        (in_init("803"), 0, ["cuInit failed with CUDA error 803", "reboot"]),
+        (vec![("DOUBLE_CUDA", "10010")], 0, ["driver is too old for TensorRT", "CUDA 10.1"]),
+        (
+            in_builder("CUDA initialization failure with error: 35"),
+            0,
+            ["driver is too old", "update the driver"],
+        ),
+        (
+            vec![("DOUBLE_GPU", "Tesla K10,30,8")],
+            0,
+            ["does not support this GPU", "Tesla K10 (sm_30"],
+        ),
+        (
+            in_builder("Error Code 2: Internal Error (Unsupported SM: 0xc00)"),
+            0,
+            ["does not support this GPU", "0xc00"],
+        ),
+        (vec![("DOUBLE_GPUS", "4")], 4, ["there is no GPU 4", "GPU 3: Double A"]),
+    ] {
+        let mut sandbox = double.sandbox();
+        for (name, value) in variables {
+            sandbox.set(name, value);
+        }
+        let line = format!("yolo-infer build --weights m.onnx --device {device}");
+        let said = sandbox.link("m.onnx", demo_model()).run(&line).fails(4);
+        assert_says!(said, phrases[0], phrases[1]);
+        assert!(!said.contains("building") && !sandbox.path("m.plan").exists(), "{said}");
+        assert_says!(
+            sandbox.run(&format!("trt doctor --device {device}")).exits(4).stdout,
+            phrases[0]
+        );
+    }
+    Ok(())
+}
+
+fn a_missing_driver_is_an_error() -> Outcome {
+    need::no_gpu()?;
+    assert_eq!(trt::Device::new(0).unwrap_err().kind(), trt::ErrorKind::Unavailable);
+    let sandbox = Sandbox::new();
+    sandbox.run("yolo-infer detect --device 0").fails(4);
+    assert!(!sandbox.path("runs").exists());
+    for program in ["trt", "yolo-infer"] {
+        let report = sandbox.run(&format!("{program} doctor --json")).exits(4).json();
+        assert_eq!(
+            [&report["checks"][0]["status"], &report["checks"][0]["error"]["kind"]],
+            ["failed", "unavailable"]
+        );
+    }
+    Ok(())
+}
+
+/// `TRT_TEST_LEAN` lists folders of the real lean libraries, separated by colons.
+fn the_lean_runtimes_load_log_and_refuse() -> Outcome {
+    need::path("TRT_TEST_LEAN", "lean", "folders of the lean runtimes")?;
+    for folder in env::split_paths(&env::var_os("TRT_TEST_LEAN").unwrap()) {
+        let mut sandbox = Sandbox::new();
+        sandbox
+            .set("TRT_LIBRARY", folder)
+            .write("foreign.plan", crate::gate::plan(b"vtrt", [1, 6, 1], ""));
+        print!("{}", sandbox.child("use_the_lean_runtime").exits(0).stdout);
+        let said = sandbox.run("yolo-infer detect --weights foreign.plan").fails(3);
+        assert_says!(said, "built with: TensorRT-RTX 1.6.1", "installed:  TensorRT 1");
+        let said = sandbox
+            .link("m.onnx", demo_model())
+            .run("yolo-infer build --weights m.onnx --portable")
+            .fails(4);
+        assert_says!(said, "is the lean runtime");
+    }
+    Ok(())
+}
+
+fn use_the_lean_runtime() -> Outcome {
+    static LOG: Mutex<String> = Mutex::new(String::new());
+    trt_sys::set_logger(|severity, text| {
+        *LOG.lock().unwrap() += &format!("{severity:?}: {text}\n")
+    });
+    let library = Library::get().unwrap();
+    let runtime = ffi::create_runtime(library.api());
+    if need::gpu().is_err() {
+        // They need a driver even for this, and say so through the logger.
+        assert_says!(runtime.err().unwrap(), "createInferRuntime failed");
+        assert_says!(LOG.lock().unwrap(), "Error: ", "CUDA initialization failure");
+        return Ok(());
+    }
+    let foreign = crate::gate::plan(b"ptrt", [8, 5, 3], &" ".repeat(999));
+    // SAFETY: TensorRT reads a plan's header first, and stops at this one's magic.
+    assert!(unsafe { runtime.unwrap().pin_mut().deserialize(&foreign) }.is_err());
+    assert_says!(LOG.lock().unwrap(), "Error: ", "deserializeCudaEngine");
+    println!("{} made a runtime, which says: {}", library.release(), LOG.lock().unwrap());
+    Ok(())
+}
