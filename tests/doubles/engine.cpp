@@ -194,6 +194,7 @@ struct Runtime : apiv::VRuntime, Part {
 #endif
     Plan const plan{std::string(static_cast<char const*>(blob), size)};
     if (!ATTEMPT(size)) return nullptr;
+    if (setting("DOUBLE_NO_DRIVER").empty()) logger->log(ILogger::Severity::kINFO, "Loaded engine size: 0 MiB");
     if (plan.has("reject=")) return logger->log(ILogger::Severity::kERROR, plan.get("reject").c_str()), nullptr;
     // The worst case: from another thread.
     if (!RTX && plan.has("gpu=") && plan.get("gpu") != gpu())

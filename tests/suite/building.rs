@@ -47,6 +47,11 @@ fn the_command_writes_a_plain_plan_and_its_record() -> Outcome {
         sandbox.run("yolo-infer build --weights m.onnx -o m.onnx").fails(1),
         "a model's name"
     );
+    sandbox.write("best.pt", "PK\x03\x04");
+    assert_says!(
+        sandbox.run("yolo-infer build --weights m.onnx -o best.pt").fails(1),
+        "is not a plan"
+    );
     let mut bytes = fs::read(sandbox.path("m.plan")).unwrap();
     bytes[400_000] ^= 1;
     sandbox.write("m.plan", bytes);

@@ -10,9 +10,9 @@ use crate::{Flavor, Release, library::ALLOW_UNCHECKED, release::checked, search:
 pub enum LoadError {
     /// No library was found.
     #[error(
-        "TensorRT was not found\n  looked in: {}\nhelp: {}, or set {OVERRIDE} to its folder",
+        "TensorRT was not found\n  looked in: {}\nhelp: {}",
         searched.join("\n             "),
-        install_command()
+        not_found_help()
     )]
     #[non_exhaustive]
     NotFound {
@@ -58,6 +58,16 @@ pub enum LoadError {
         /// The loader's words.
         reason: String,
     },
+}
+
+fn not_found_help() -> String {
+    match crate::search::chosen_place() {
+        Some(_) => format!(
+            "correct or unset {OVERRIDE}; if there is none elsewhere, {}",
+            install_command()
+        ),
+        None => format!("{}, or set {OVERRIDE} to its folder", install_command()),
+    }
 }
 
 fn install_command() -> &'static str {

@@ -61,7 +61,9 @@ impl FileKind {
 
     pub(crate) fn help_for_plan(self) -> &'static str {
         match self {
-            Self::Onnx => "give it a name that ends in .onnx, and build a plan from it",
+            Self::Onnx => {
+                "build a plan from it first; the commands take it for a model only if its name ends in .onnx"
+            }
             Self::Unknown => "check the path; a plan comes from a TensorRT build of an ONNX model",
             _ => self.help(),
         }
@@ -70,7 +72,9 @@ impl FileKind {
     /// What to do when a model was wanted and this was found.
     pub(crate) fn help(self) -> &'static str {
         match self {
-            Self::Plan => "give it a name that ends in .plan, and load it as one",
+            Self::Plan => {
+                "use the model that it was built from; to run the plan itself, its name must not end in .onnx"
+            }
             Self::PyTorch => {
                 "export it to ONNX first; for YOLOv5, `python export.py --weights MODEL.pt --include onnx`"
             }

@@ -19,7 +19,9 @@
 //! # Safety
 //!
 //! Given a plan that TensorRT built, no safe program can make TensorRT or CUDA touch memory that it
-//! should not. Only launching a kernel and loading a plugin are `unsafe`.
+//! should not. Only launching a kernel and loading a plugin are `unsafe`. The one exception is TensorRT's
+//! own: it leaves Gather and Scatter undefined for some indices that are out of range or repeated,
+//! so check indices that come from strangers.
 //!
 //! A plan is executable code, and so is the cache. Checksums find damage, not malice: load plans
 //! and ONNX models only from sources that you trust.
@@ -57,7 +59,7 @@ pub use plugin::load_plugin;
 pub use tensor::{DataType, DeviceTensor, Element, Input, ShapeRange, TensorInfo};
 pub use tensorrt::release;
 pub use trt_sys::{Flavor, LoadError, Release};
-pub use {half, ndarray};
+pub use {bytemuck, cudarc, half, ndarray};
 
 /// Locks a mutex whose contents stay valid if a holder panics, as all of this crate's do.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

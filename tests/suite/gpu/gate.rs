@@ -26,7 +26,7 @@ fn an_h100_plan_is_refused_on_an_h200() -> Outcome {
         "built for another GPU",
         "H200",
         "--allow-other-device",
-        "build --weights h100.onnx"
+        "build --weights MODEL.onnx"
     );
     assert!(
         labels::agreement_on_photos(&sandbox, "--weights h100.plan --allow-other-device")? >= 0.97

@@ -1,10 +1,6 @@
 //! `trt inspect`.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
 
 use super::{
     GateArgs, PluginArgs,
@@ -46,7 +42,25 @@ pub unsafe fn run(args: &Args) -> ExitCode {
     report.both("file", "File", args.file.to_string_lossy());
     // SAFETY: the caller's word.
     let load_plugins = || unsafe { args.plugins.load() };
-    let outcome = if is_onnx(&args.file) {
+    let named_onnx = args.file.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"));
+    // By its content, or else by its name, which says what the user expected.
+    let is_onnx = match FileKind::of_file(&args.file) {
+        Ok(kind @ (FileKind::Onnx | FileKind::Plan)) => kind == FileKind::Onnx,
+        _ => named_onnx,
+    };
+    if is_onnx != named_onnx {
+        let (is, end) = if is_onnx {
+            ("an ONNX model, not a plan", ".onnx")
+        } else {
+            ("a plan, not an ONNX model", ".plan")
+        };
+        report.both(
+            "note",
+            "Note",
+            format!("it is {is}; give it a name that ends in {end} before using it"),
+        );
+    }
+    let outcome = if is_onnx {
         onnx(args, &mut report, load_plugins)
     } else {
         plan(args, &mut report, load_plugins)
@@ -62,16 +76,7 @@ pub unsafe fn run(args: &Args) -> ExitCode {
     report.row("Loads here", verdict);
     report.value("loads", loads);
     report.value("error", outcome.err().as_ref().map(error_json));
-    report.print(args.json);
-    code.into()
-}
-
-/// By its content, or else by its name, which says what the user expected.
-fn is_onnx(path: &Path) -> bool {
-    match FileKind::of_file(path) {
-        Ok(kind @ (FileKind::Onnx | FileKind::Plan)) => kind == FileKind::Onnx,
-        _ => path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")),
-    }
+    report.print(args.json, code)
 }
 
 fn onnx(args: &Args, report: &mut Report, load_plugins: impl Fn() -> Result<()>) -> Result<String> {
@@ -90,6 +95,7 @@ fn onnx(args: &Args, report: &mut Report, load_plugins: impl Fn() -> Result<()>)
     if device.is_err() && release.flavor == Flavor::Rtx {
         // It parses without a GPU, so a model that never could load is still found out.
         Builder::portable().check(&model)?;
+        report.row("Parsed by", release);
     }
     Builder::new(&device?).check(&model)?;
     Ok(format!("{release} parses it"))
@@ -109,7 +115,10 @@ fn plan(args: &Args, report: &mut Report, load_plugins: impl Fn() -> Result<()>)
     });
     let (record, engine) = (plan.record(), loaded.as_ref().ok());
     let target = plan.target().or(engine.and_then(Engine::target));
-    report.row("Built for", target.map_or("unknown: it has no record".into(), ToString::to_string));
+    report.row(
+        "Built for",
+        target.map_or("unknown: it has no usable record".into(), ToString::to_string),
+    );
     report.value("target", target);
     report.value("has_record", record.is_some());
     if let Some(record) = record {

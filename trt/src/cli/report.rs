@@ -3,6 +3,7 @@
 use std::{
     fmt::{Display, Write as _},
     io::{self, Write},
+    process::ExitCode,
 };
 
 use serde::Serialize;
@@ -37,13 +38,17 @@ impl Report {
         self.value(key, value);
     }
 
-    pub(super) fn print(self, as_json: bool) {
+    /// Returns `code`, or 1 if the report could not be written.
+    pub(super) fn print(self, as_json: bool, code: u8) -> ExitCode {
         let text = if as_json { format!("{:#}\n", Value::from(self.json)) } else { self.text };
         match io::stdout().write_all(text.as_bytes()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                tracing::error!("cannot write the report: {error}");
+                tracing::error!(
+                    "cannot write the report: {error}\nhelp: check where standard output goes"
+                );
+                code.max(1).into()
             }
-            _ => {}
+            _ => code.into(),
         }
     }
 }

@@ -41,7 +41,7 @@ impl Device {
         static OPEN: Mutex<Vec<&State>> = Mutex::new(Vec::new());
         let mut open = lock(&OPEN);
         if let Some(state) = open.iter().find(|state| state.index == index) {
-            return Ok(Self(state));
+            return Self(state).healthy().map(|()| Self(state));
         }
         let state = Box::leak(Box::new(State::open(index)?));
         open.push(state);
@@ -89,13 +89,16 @@ impl Device {
 
     /// Makes the device current on this thread, unless it is poisoned.
     pub(crate) fn enter(&self) -> Result<Current> {
+        // In the default mode, someone else's graph capture would make our calls fail, and our calls
+        // would spoil that capture.
+        self.enter_with(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)
+    }
+
+    pub(super) fn enter_with(&self, mut mode: CUstreamCaptureMode) -> Result<Current> {
         self.healthy()?;
         // SAFETY: the primary context is retained for the life of the process.
         unsafe { cu!(self, cuCtxPushCurrent_v2(self.0.context.0)) }?;
         let mut current = Current { driver: self.0.driver, mode: None, _thread: PhantomData };
-        // In the default mode, a graph capture in any other thread would make our calls fail, and
-        // our calls would spoil that capture.
-        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the pointer is to a local, which receives one of the three modes.
         unsafe { cu!(self, cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
         current.mode = Some(mode);

@@ -30,7 +30,7 @@ pub enum PlanProblem {
     #[error(
         "was built with another TensorRT\n  built with: {built}\n  installed:  {}\nhelp: {}",
         installed.map_or("none".into(), |release| release.to_string()),
-        release_help(*built)
+        release_help(*built, *installed)
     )]
     #[non_exhaustive]
     OtherRelease { built: Release, installed: Option<Release> },
@@ -63,7 +63,7 @@ pub enum PlanProblem {
 
     /// Nothing tells what it was built for, and the options demand to know.
     #[error(
-        "does not say which GPU it was built for, and TensorRT-RTX cannot tell\n\
+        "does not say which GPU it was built for, and this TensorRT cannot tell\n\
          help: build it with trt, or drop --require-verified (`LoadOptions::require_verified`)"
     )]
     Unverified,
@@ -83,9 +83,12 @@ pub enum PlanProblem {
     Rejected { message: String },
 }
 
-fn release_help(built: Release) -> String {
+fn release_help(built: Release, installed: Option<Release>) -> String {
     if built.flavor == Flavor::Standard && built.major < 8 {
-        format!("TensorRT 8 or later is needed (on a Jetson, JetPack 4.6 or later); then {REBUILD}")
+        let get = if installed.is_some() { "" } else { "install one, and " };
+        format!(
+            "trt needs TensorRT 8 or later (on a Jetson, JetPack 4.6 or later), so {get}{REBUILD}"
+        )
     } else {
         format!("{REBUILD}, or point TRT_LIBRARY at the TensorRT that built it")
     }

@@ -49,7 +49,8 @@ pub enum Verification {
     Verified,
     /// It was not, and [`LoadOptions::allow_other_device`] let it through.
     OtherDevice,
-    /// Nothing can tell. This is a TensorRT-RTX plan that trt did not build.
+    /// Nothing can tell. This is a TensorRT-RTX plan that trt did not build, or any such
+    /// plan if other code in the process has taken TensorRT's log.
     Unverified,
 }
 
@@ -116,7 +117,10 @@ impl Gate<'_> {
             None if log.find(&["different models of devices"]).is_some() => {
                 self.other_device(None)?
             }
-            None if self.plan.release().flavor != Flavor::Rtx => Verification::Verified,
+            // Every load logs something, so silence counts only if that was heard.
+            None if self.plan.release().flavor != Flavor::Rtx && tensorrt::log::is_ours() => {
+                Verification::Verified
+            }
             None if self.options.require_verified => {
                 return Err(self.plan.refuse(PlanProblem::Unverified));
             }

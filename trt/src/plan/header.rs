@@ -23,17 +23,24 @@ pub(crate) fn prefix_len(bytes: &[u8]) -> Option<usize> {
     Some(4 + u32::from_le_bytes([a, b, c, 0]) as usize)
 }
 
-/// Removes Ultralytics' prefix, and returns its entries. One that is not text stays JSON.
-pub(super) fn take_prefix(bytes: &mut Vec<u8>) -> Result<BTreeMap<String, String>, PlanProblem> {
-    let Some(end) = prefix_len(bytes) else { return Ok(BTreeMap::new()) };
+/// Ultralytics' prefix, or nothing.
+#[derive(Default)]
+pub(super) struct Prefix {
+    pub bytes: Vec<u8>,
+    /// One that is not text stays JSON.
+    pub entries: BTreeMap<String, String>,
+}
+
+pub(super) fn take_prefix(bytes: &mut Vec<u8>) -> Result<Prefix, PlanProblem> {
+    let Some(end) = prefix_len(bytes) else { return Ok(Prefix::default()) };
     if bytes.len() < end + 4 {
         return Err(PlanProblem::Truncated { expected: None, actual: bytes.len() as u64 });
     }
     let entries: BTreeMap<String, Value> = serde_json::from_slice(&bytes[4..end])
         .map_err(|error| damaged(format!("its Ultralytics metadata is not JSON ({error})")))?;
-    bytes.drain(..end);
     let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-    Ok(entries.into_iter().map(|(key, value)| (key, text(value))).collect())
+    let entries = entries.into_iter().map(|(key, value)| (key, text(value))).collect();
+    Ok(Prefix { bytes: bytes.drain(..end).collect(), entries })
 }
 
 /// Reads the header, and checks the plan's length against it.

@@ -17,7 +17,7 @@ use std::{
 };
 
 pub use gate::{LoadOptions, Verification};
-use header::Header;
+use header::{Header, Prefix};
 use record::Record;
 pub use target::Target;
 
@@ -32,7 +32,7 @@ pub struct Plan {
     name: String,
     header: Header,
     record: Option<Record>,
-    prefix: BTreeMap<String, String>,
+    prefix: Prefix,
     sha256: OnceLock<String>,
 }
 
@@ -66,13 +66,15 @@ impl Plan {
                 .judge(&bytes, sha256.get_or_init(|| files::sha256(&bytes)))
                 .map_err(refuse)?
         {
-            tracing::warn!("ignoring the record beside {name}: it describes another plan");
+            tracing::warn!(
+                "ignoring the record beside {name}: it does not match. Copy the plan again, or delete the record"
+            );
             record = None;
         }
         Ok(Self { bytes, name, header, record, prefix, sha256 })
     }
 
-    /// Writes the plan, as a plain TensorRT plan, and its record as `PATH.trt.json`.
+    /// Writes the plan, and its record as `PATH.trt.json`. An Ultralytics prefix is kept.
     ///
     /// If this fails or the process dies, `path` holds the old plan or the new one, whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
@@ -81,19 +83,28 @@ impl Plan {
             return Err(Error::io("write", path)(io::ErrorKind::IsADirectory.into()));
         }
         let record_path = Record::path_for(path);
-        let plan = files::stage(path, &[&self.bytes])?;
+        let plan = files::stage(path, &[&self.prefix.bytes, &self.bytes])?;
         let stage_record =
             |record: &Record| files::stage(&record_path, &[record.to_json().as_bytes()]);
         let record = self.record.as_ref().map(stage_record).transpose()?;
 
         // At no point is a plan beside another's record.
         let _alone = files::lock_folder(path, File::try_lock);
-        match fs::remove_file(&record_path) {
+        let aside = plan.path().with_extension("old.tmp");
+        match fs::rename(&record_path, &aside) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 return Err(Error::io("replace", &record_path)(error));
             }
-            _ => files::commit(plan, path)?,
+            _ => {}
         }
+        let committed = files::commit(plan, path);
+        // Either fails only if there was no old record.
+        let _ = if committed.is_ok() {
+            fs::remove_file(&aside)
+        } else {
+            fs::rename(&aside, &record_path)
+        };
+        committed?;
         record.map_or(Ok(()), |record| files::commit(record, &record_path))
     }
 
@@ -116,7 +127,7 @@ impl Plan {
     /// The source model's notes, from the record or an Ultralytics prefix. YOLO models keep their
     /// class names under `names`.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
-        self.record.as_ref().map_or(&self.prefix, |record| &record.metadata)
+        self.record.as_ref().map_or(&self.prefix.entries, |record| &record.metadata)
     }
 
     pub(crate) fn record(&self) -> Option<&Record> {

@@ -78,7 +78,14 @@ impl Record {
                 Err(error) => Err(error.to_string()),
                 Ok(_) => Self::parse(&bytes),
             };
-        record.map_err(|reason| tracing::warn!("ignoring {}: {reason}", path.display())).ok()
+        record
+            .map_err(|reason| {
+                tracing::warn!(
+                    "ignoring the record {}: {reason}; copy it again, or rebuild the plan",
+                    path.display()
+                )
+            })
+            .ok()
     }
 
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, String> {
@@ -108,7 +115,7 @@ impl Checksum {
     /// Whether `plan` is the one recorded (true), another plan (false), or a broken copy of it.
     ///
     /// Another build differs in length or throughout. A broken copy whose header still gives its
-    /// length has holes of zeros, or differs in a place or two.
+    /// length has holes of zeros, or differs in a few places.
     pub(super) fn judge(&self, plan: &[u8], sha256: &str) -> Result<bool, PlanProblem> {
         if sha256 == self.sha256 {
             return Ok(true);
@@ -122,7 +129,7 @@ impl Checksum {
                 different += 1;
             }
         }
-        if actual == self.bytes && same > 0 && different <= 2 {
+        if actual == self.bytes && same > 0 && different <= BLOCKS / 8 {
             Err(PlanProblem::Damaged {
                 reason:
                     "it does not match the checksum in its record (if you replaced the plan on \

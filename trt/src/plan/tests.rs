@@ -68,6 +68,9 @@ fn reads_past_an_ultralytics_prefix() {
     let file = [&(json.len() as u32).to_le_bytes(), json.as_bytes(), &plan].concat();
     let read = Plan::from_bytes(&*file).unwrap();
     assert_eq!(read.as_bytes(), plan);
+    let copy = tempfile::NamedTempFile::new().unwrap();
+    read.save(&copy).unwrap();
+    assert_eq!(fs::read(&copy).unwrap(), file);
     assert_eq!([&read.metadata()["task"], &read.metadata()["names"]], ["detect", r#"{"0":"猫"}"#]);
     for len in 6..file.len() {
         assert!(matches!(problem(Plan::from_bytes(&file[..len])), PlanProblem::Truncated { .. }));
@@ -100,7 +103,9 @@ fn a_record_tells_a_broken_copy_from_another_plan() {
         assert!(beside(bytes.clone()).unwrap().target().is_some());
 
         let (mut flipped, mut holed) = (bytes.clone(), bytes.clone());
-        flipped[rng.random_range(4..len)] ^= 1 << rng.random_range(0..8);
+        for _ in 0..rng.random_range(1..12) {
+            flipped[rng.random_range(4..len)] ^= 1 << rng.random_range(0..8);
+        }
         holed[rng.random_range(100..len / 2)..rng.random_range(len / 2 + 9..len)].fill(0);
         for broken in [flipped, holed] {
             assert!(matches!(
@@ -111,7 +116,7 @@ fn a_record_tells_a_broken_copy_from_another_plan() {
 
         // The same layers with other weights, a longer plan, and a shorter one that starts alike.
         let mut retrained = bytes.clone();
-        rng.fill(&mut retrained[len - len / 20..]);
+        rng.fill(&mut retrained[len - len / 5..]);
         let others = [len + 8, len - 8].map(|len| plan_bytes(b"ftrt", [10, 3, 0], len, seed));
         for other in others.into_iter().chain([retrained]) {
             assert_eq!(beside(other).unwrap().target(), None);

@@ -5,7 +5,7 @@ use std::{
     collections::VecDeque,
     sync::{
         Mutex,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
 };
 
@@ -29,7 +29,15 @@ thread_local! {
 static STRAYS: Mutex<VecDeque<(Severity, String)>> = Mutex::new(VecDeque::new());
 static STRAY_COUNT: AtomicUsize = AtomicUsize::new(0);
 
+static HEARD: AtomicBool = AtomicBool::new(false);
+
+/// Whether TensorRT's log has ever reached us. Other code in the process may have taken it first.
+pub(crate) fn is_ours() -> bool {
+    HEARD.load(Ordering::Relaxed)
+}
+
 pub(super) fn receive(severity: Severity, text: &str) {
+    HEARD.store(true, Ordering::Relaxed);
     let text = text.trim_end();
     if matches!(severity, Severity::Error | Severity::Warning) {
         keep(severity, text);

@@ -1,8 +1,8 @@
 //! `yolo-infer build`.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path};
+use std::path::Path;
 
-use trt::{Builder, Device, Error, Flavor, GpuError, Onnx};
+use trt::{Builder, Device, Error, FileKind, Flavor, GpuError, Onnx};
 
 use crate::{
     args::BuildArgs,
@@ -12,7 +12,7 @@ use crate::{
 pub fn run(args: &BuildArgs) -> Result<(), Failure> {
     let model = Onnx::read(&args.weights)?;
     let output = args.output.clone().unwrap_or_else(|| args.weights.with_extension("plan"));
-    check_output(&output, &args.weights)?;
+    check_output(&output)?;
     crate::load_plugins(&args.plugins)?;
 
     let plan = yolo_infer::build_plan(builder(args)?, &model)?;
@@ -24,18 +24,24 @@ pub fn run(args: &BuildArgs) -> Result<(), Failure> {
 }
 
 /// A build can take many minutes, so a place that cannot take its result is refused first.
-fn check_output(output: &Path, model: &Path) -> Result<(), Failure> {
-    let identity = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+fn check_output(output: &Path) -> Result<(), Failure> {
     let refuse = |why: &dyn std::fmt::Display| {
         Failure::new(
             format!("cannot write {}: {why}", output.display()),
             "name another file with --output",
         )
     };
-    let is_onnx =
-        output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
-    if is_onnx || identity(output) == identity(model) {
+    let is_named = |ends: &[&str]| {
+        output.extension().is_some_and(|end| ends.iter().any(|e| end.eq_ignore_ascii_case(e)))
+    };
+    let holds = output.is_file().then(|| FileKind::of_file(output).ok()).flatten();
+    if is_named(&["onnx"]) || holds == Some(FileKind::Onnx) {
         return Err(refuse(&"that is a model's name, not a plan's"));
+    }
+    if !is_named(&["plan", "engine", "trt"])
+        && !matches!(holds, None | Some(FileKind::Plan | FileKind::Empty))
+    {
+        return Err(refuse(&"it exists, and is not a plan"));
     }
     if output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/") {
         return Err(refuse(&"it is a folder"));

@@ -17,6 +17,9 @@ pub fn run(args: &DetectArgs) -> Result<(), Failure> {
     let pictures =
         args.source.as_deref().map_or_else(|| Ok(vec![Picture::demo()]), source::list)?;
     Results::check(args, &pictures)?;
+    if args.save_conf && !args.save_txt {
+        tracing::warn!("--save-conf does nothing without --save-txt");
+    }
     let mut detector = open(args)?;
     announce(&detector);
 
@@ -75,7 +78,8 @@ fn open(args: &DetectArgs) -> Result<Detector, Failure> {
                     ..
                 })
             );
-            let model = quote(&weights.with_extension("onnx"));
+            let model = Some(weights.with_extension("onnx")).filter(|model| model.exists());
+            let model = model.map_or("MODEL.onnx".into(), |model| quote(&model));
             let failure = Failure::from(error);
             if rebuild {
                 failure.suggest(format!("{} build --weights {model}", program()))

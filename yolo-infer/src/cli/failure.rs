@@ -17,8 +17,7 @@ impl Failure {
     /// For `map_err`, when results cannot be written.
     pub fn writing<E: Display>(path: &Path) -> impl Fn(E) -> Self {
         move |error| {
-            let help =
-                "check the folder's permissions and free space, or choose another with --project";
+            let help = "choose a folder that can be written, and has room, with --project";
             Self::new(format_args!("cannot write {}: {error}", path.display()), help)
         }
     }

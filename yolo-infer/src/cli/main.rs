@@ -4,6 +4,7 @@
 
 mod args;
 mod build;
+mod decode;
 mod demo;
 mod detect;
 mod failure;

@@ -1,19 +1,16 @@
-//! Finding and decoding the pictures to look at.
+//! Finding the pictures to look at.
 
 use std::{
     fs::{self, File},
-    io::{BufRead, BufReader, Cursor, Seek},
+    io::{BufReader, Cursor},
     path::{Path, PathBuf},
 };
 
-use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, Limits, RgbImage};
+use image::RgbImage;
 
-use crate::{demo, failure::Failure};
+use crate::{decode, demo, failure::Failure};
 
 const EXTENSIONS: [&str; 9] = ["bmp", "jfif", "jpeg", "jpg", "mpo", "png", "tif", "tiff", "webp"];
-
-/// A larger picture is refused before memory is allocated for it.
-const MAX_PIXELS: u64 = 250_000_000;
 
 #[derive(Debug)]
 pub struct Picture {
@@ -32,7 +29,17 @@ pub fn list(source: &Path) -> Result<Vec<Picture>, Failure> {
         let entries =
             fs::read_dir(source).and_then(|entries| entries.map(|e| Ok(e?.path())).collect());
         paths = entries.map_err(unreadable)?;
-        paths.retain(|path| has_picture_name(path) && !path.is_dir());
+        // A broken link stays, to be reported. A pipe would block for ever.
+        paths.retain(|path| !is_hidden(path) && (path.is_file() || !path.exists()));
+        let files = paths.len();
+        paths.retain(|path| has_picture_name(path));
+        if paths.len() < files {
+            tracing::info!(
+                "Leaving out {} files not named as {}",
+                files - paths.len(),
+                EXTENSIONS.join(", ")
+            );
+        }
         paths.sort();
     }
     if paths.is_empty() {
@@ -42,12 +49,14 @@ pub fn list(source: &Path) -> Result<Vec<Picture>, Failure> {
     Ok(paths.into_iter().map(|path| Picture { path, is_demo: false }).collect())
 }
 
-/// Hidden files, such as the `._photo.jpg` that macOS leaves, are not pictures.
+/// Such as the `._photo.jpg` that macOS leaves.
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
 fn has_picture_name(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
-        && path
-            .extension()
-            .is_some_and(|ours| EXTENSIONS.iter().any(|known| ours.eq_ignore_ascii_case(known)))
+    path.extension()
+        .is_some_and(|ours| EXTENSIONS.iter().any(|known| ours.eq_ignore_ascii_case(known)))
 }
 
 impl Picture {
@@ -58,30 +67,8 @@ impl Picture {
     /// The upright picture. Its format is told by its content, not its name.
     pub fn decode(&self) -> Result<RgbImage, String> {
         if self.is_demo {
-            return decode(Cursor::new(demo::PICTURE));
+            return decode::from(Cursor::new(demo::PICTURE));
         }
-        decode(BufReader::new(File::open(&self.path).map_err(|error| error.to_string())?))
+        decode::from(BufReader::new(File::open(&self.path).map_err(|error| error.to_string())?))
     }
-}
-
-fn decode(file: impl BufRead + Seek) -> Result<RgbImage, String> {
-    let mut reader =
-        ImageReader::new(file).with_guessed_format().map_err(|error| error.to_string())?;
-    if reader.format().is_none_or(|format| !format.reading_enabled()) {
-        return Err("it is not a JPEG, PNG, BMP, TIFF or WebP image".into());
-    }
-    let mut limits = Limits::default();
-    limits.max_alloc = Some(MAX_PIXELS * 8);
-    reader.limits(limits);
-    let damaged =
-        |error: ImageError| format!("it cannot be decoded: {}", error.to_string().trim_end());
-    let mut decoder = reader.into_decoder().map_err(damaged)?;
-    let (width, height) = decoder.dimensions();
-    if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
-        return Err(format!("it is {width}x{height}, and the limit is {MAX_PIXELS} pixels"));
-    }
-    let orientation = decoder.orientation().map_err(damaged)?;
-    let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
-    image.apply_orientation(orientation);
-    Ok(image.into_rgb8())
 }

@@ -6,6 +6,7 @@ mod trial;
 use std::{path::PathBuf, process::ExitCode};
 
 use serde_json::{Value, json};
+use tracing::subscriber::NoSubscriber;
 
 use super::{
     GateArgs, PluginArgs,
@@ -49,8 +50,7 @@ pub unsafe fn run(args: &Args) -> ExitCode {
     let mut report = Report::default();
     if args.which {
         survey::which(&mut report);
-        report.print(true);
-        return ExitCode::SUCCESS;
+        return report.print(true, 0);
     }
     survey::machine(&mut report);
     survey::tensorrts(&mut report);
@@ -70,7 +70,14 @@ pub unsafe fn run(args: &Args) -> ExitCode {
 
     match library {
         Some(library) if device.is_some() || library.release().flavor == Flavor::Rtx => {
-            checks.add("trial", "Trial", trial::run(library, device.as_ref()), Clone::clone);
+            let run = || trial::run(library, device.as_ref());
+            let verbose = tracing::enabled!(tracing::Level::DEBUG);
+            let tried = if verbose {
+                run()
+            } else {
+                tracing::subscriber::with_default(NoSubscriber::new(), run)
+            };
+            checks.add("trial", "Trial", tried, Clone::clone);
         }
         _ => checks.skip("trial", "Trial", "a build and a run need a GPU and TensorRT"),
     }
@@ -95,7 +102,7 @@ pub unsafe fn run(args: &Args) -> ExitCode {
             None => checks.skip(
                 "plan",
                 "Plan",
-                "it is whole and suits this TensorRT, but loading needs a GPU",
+                "no fault shows in the file, but loading it needs a GPU",
             ),
         }
     }
@@ -173,7 +180,6 @@ impl Checks {
     fn finish(mut self, as_json: bool) -> ExitCode {
         self.report.value("checks", self.results);
         self.report.value("ok", self.code == 0);
-        self.report.print(as_json);
-        self.code.into()
+        self.report.print(as_json, self.code)
     }
 }

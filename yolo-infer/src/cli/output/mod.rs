@@ -24,10 +24,11 @@ pub struct Results<'a> {
     label_names: Vec<OsString>,
     folder: Option<PathBuf>,
     labels_saved: usize,
+    labels_removed: usize,
 }
 
 impl<'a> Results<'a> {
-    /// Refuses to save pictures over their originals.
+    /// Refuses to save pictures over their originals, or labels over a dataset's own.
     pub fn check(args: &DetectArgs, pictures: &[Picture]) -> Result<(), Failure> {
         let Ok(folder) = args.project.join(&args.name).canonicalize() else { return Ok(()) };
         let holds = |path: io::Result<PathBuf>| path.is_ok_and(|path| path == folder);
@@ -37,19 +38,25 @@ impl<'a> Results<'a> {
                 && (holds(picture.path.with_file_name(".").canonicalize())
                     || holds(picture.path.canonicalize().map(|file| file.with_file_name(""))))
         };
-        if args.exist_ok && !args.nosave && pictures.iter().any(is_inside) {
-            let problem =
-                format!("the results would replace the source images in {}", folder.display());
-            return Err(Failure::new(
-                problem,
-                "choose another --project or --name, or pass --nosave",
-            ));
+        if args.exist_ok && (args.save_txt || !args.nosave) && pictures.iter().any(is_inside) {
+            let problem = format!(
+                "the results would replace the source images, or their labels, in {}",
+                folder.display()
+            );
+            return Err(Failure::new(problem, "choose another --project or --name"));
         }
         Ok(())
     }
 
     pub fn new(args: &'a DetectArgs, pictures: &'a [Picture]) -> Self {
-        Self { args, pictures, label_names: label_names(pictures), folder: None, labels_saved: 0 }
+        Self {
+            args,
+            pictures,
+            label_names: label_names(pictures),
+            folder: None,
+            labels_saved: 0,
+            labels_removed: 0,
+        }
     }
 
     pub fn save(
@@ -71,7 +78,7 @@ impl<'a> Results<'a> {
             let text = labels::format(detections, image.dimensions(), self.args.save_conf);
             let written = match text.as_str() {
                 // An earlier run's boxes must not pass for this one's.
-                "" if path.exists() => fs::remove_file(&path),
+                "" if path.exists() => fs::remove_file(&path).map(|()| self.labels_removed += 1),
                 "" => Ok(()),
                 text => replace(&path, text.as_bytes()),
             };
@@ -80,8 +87,13 @@ impl<'a> Results<'a> {
         }
         if !self.args.nosave {
             draw::boxes(&mut image, detections, names);
-            let path = folder.join(self.pictures[index].path.file_name().unwrap_or_default());
-            let bytes = encode(&image, &path).map_err(Failure::writing(&path))?;
+            let mut path = folder.join(self.pictures[index].path.file_name().unwrap_or_default());
+            // Not every format takes every size, but PNG does.
+            let bytes = encode(&image, &path).or_else(|_| {
+                path.add_extension("png");
+                encode(&image, &path)
+            });
+            let bytes = bytes.map_err(Failure::writing(&path))?;
             replace(&path, &bytes).map_err(Failure::writing(&path))?;
         }
         Ok(())
@@ -90,6 +102,12 @@ impl<'a> Results<'a> {
     pub fn summarize(&self) {
         let Some(folder) = &self.folder else { return };
         tracing::info!("Results saved to {}", folder.display());
+        if self.labels_removed > 0 {
+            tracing::warn!(
+                "{} label files were removed, as their images now have no boxes",
+                self.labels_removed
+            );
+        }
         if self.args.save_txt {
             tracing::info!(
                 "{} labels saved to {}",
