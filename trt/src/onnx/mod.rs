@@ -1,5 +1,6 @@
 //! An ONNX model, and what can be told about it without TensorRT.
 
+mod precision;
 mod proto;
 
 use std::{

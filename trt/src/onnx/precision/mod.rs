@@ -1,0 +1,68 @@
+//! Which nodes of a model can run in fp16, and a copy of the model in which they do.
+
+mod convert;
+mod graph;
+mod indices;
+mod operators;
+mod pattern;
+mod range;
+mod tensor;
+#[cfg(test)]
+mod tests;
+mod types;
+mod wire;
+
+use self::{graph::Graph, types::Types};
+use super::Onnx;
+use crate::{Error, FileKind, Result};
+
+impl Onnx {
+    /// The name and outputs of each node that must stay in fp32 when the rest runs in fp16. Each
+    /// of `pinned` adds the nodes whose name or operator it matches.
+    ///
+    /// Nodes that handle only integers or only shapes are never listed, nor those of subgraphs.
+    #[allow(dead_code)]
+    pub(crate) fn fp32_nodes(&self, pinned: &[String]) -> Result<Vec<(String, Vec<String>)>> {
+        let (graph, types, kept) = self.analyse(pinned)?;
+        let text = |name: &[u8]| String::from_utf8_lossy(name).into_owned();
+        let nodes =
+            graph.nodes.iter().zip(kept).filter(|(node, kept)| *kept && types.in_fp32(node));
+        Ok(nodes.map(|(node, _)| (text(node.name), node.results().map(text).collect())).collect())
+    }
+
+    /// The same model, computing in fp16 except at [`Self::fp32_nodes`] and at operators that trt
+    /// cannot convert. Its inputs and outputs keep their types.
+    #[allow(dead_code)]
+    pub(crate) fn to_fp16(&self, pinned: &[String]) -> Result<Onnx> {
+        let (graph, types, mut kept) = self.analyse(pinned)?;
+        convert::keep_quantized(&graph, &mut kept);
+        Self::new(convert::model(&self.bytes, &graph, &types, &kept), self.path.clone())
+    }
+
+    /// Whether it has QuantizeLinear or DequantizeLinear nodes, in any domain and at any depth.
+    #[allow(dead_code)]
+    pub(crate) fn is_quantized(&self) -> bool {
+        let functions = wire::all(&self.bytes, wire::model::FUNCTION);
+        let graphs = wire::all(&self.bytes, wire::model::GRAPH);
+        let mut nodes = graphs
+            .flat_map(|graph| wire::all(graph, wire::graph::NODE))
+            .chain(functions.flat_map(|function| wire::all(function, wire::function::NODE)))
+            .flat_map(graph::with_nested);
+        nodes.any(|node| operators::quantizes(wire::last(node, wire::node::OPERATOR)))
+    }
+
+    /// The graph, its types, and for each node whether it stays in fp32.
+    fn analyse(&self, pinned: &[String]) -> Result<(Graph<'_>, Types<'_>, Vec<bool>)> {
+        let graph = Graph::of(&self.bytes).map_err(|reason| Error::NotOnnx {
+            name: self.name(),
+            reason: reason.into(),
+            help: FileKind::Onnx.help(),
+        })?;
+        let types = Types::infer(&graph);
+        let mut kept = pattern::select(&graph, pinned, &self.name())?;
+        let origins = indices::keep(&graph, &types, &mut kept);
+        range::keep(&graph, &types, &origins, self.path(), &mut kept)?;
+        indices::keep_constants(&graph, &origins, &mut kept);
+        Ok((graph, types, kept))
+    }
+}
