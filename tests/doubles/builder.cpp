@@ -11,7 +11,22 @@ namespace {
 struct Input : apiv::VTensor {
   char const* getName() const override { return NOTE(), "x"; }
   Dims getDimensions() const override { return ATTEMPT() ? dims({setting("DOUBLE_PLAN") == "fixed" ? 1 : -1, 3}) : Dims{-1, {}}; }
+  DataType getType() const override { return NOTE(), DataType::kFLOAT; }
   bool isShapeTensor() const override { return NOTE(), false; }
+};
+
+struct OnlyLayer : ILayer {
+  struct Inner : apiv::VLayer {
+    char const* getName() const override { return NOTE(), "make_y"; }
+    int32_t getNbOutputs() const override { return NOTE(), 1; }
+    ITensor* getOutput(int32_t i) const override { return ATTEMPT(i) ? &output : nullptr; }
+#if !SINCE(11, 0)
+    void setPrecision(DataType type) override { NOTE(type == DataType::kFLOAT ? "f32" : "?"); }
+    void setOutputType(int32_t i, DataType type) override { NOTE(i, type == DataType::kFLOAT ? "f32" : "?"); }
+#endif
+    mutable Object<ITensor, Input> output;
+  } it;
+  OnlyLayer() { mLayer = &it; }
 };
 
 struct Network : apiv::VNetworkDefinition, Part {
@@ -19,11 +34,26 @@ struct Network : apiv::VNetworkDefinition, Part {
   void setName(char const* given) override { NOTE(given), name = given; }
   int32_t getNbInputs() const override { return NOTE(), 1; }
   ITensor* getInput(int32_t i) const override { return ATTEMPT(i) ? &input : nullptr; }
+  int32_t getNbLayers() const override { return NOTE(), 1; }
+  ILayer* getLayer(int32_t i) const override { return ATTEMPT(i) ? &layer : nullptr; }
+  mutable OnlyLayer layer;
   mutable Object<ITensor, Input> input;
   std::string name;
 };
 
+struct Timings : apiv::VTimingCache, Part {
+  Timings() : Part("timings", nullptr) {}
+  IHostMemory* serialize() const override { return ATTEMPT() ? new Object<IHostMemory, Memory>("timings") : nullptr; }
+};
+
 struct Profile : apiv::VOptimizationProfile {
+#if SINCE(10, 11)
+  bool setShapeValuesV2(char const* name, OptProfileSelector which, int64_t const* values, int32_t count) override {
+#else
+  bool setShapeValues(char const* name, OptProfileSelector which, int32_t const* values, int32_t count) override {
+#endif
+    return attempt("values", name, which, values[count - 1], count);
+  }
 #if SINCE(10, 0)
   bool setDimensions(char const* name, OptProfileSelector which, Dims const& shape) override { return ATTEMPT(name, which, shape); }
 #else
@@ -35,24 +65,87 @@ struct Config : apiv::VBuilderConfig, Part {
   explicit Config(Part* builder) : Part("config", builder) {}
   int32_t addOptimizationProfile(IOptimizationProfile const* profile) override { return inner<Profile>(*profile), ATTEMPT() ? 0 : -1; }
   // Every source is on at first.
-  TacticSources getTacticSources() const override { return NOTE(), 0x1f; }
+  TacticSources sources = 0x1f;
+  TacticSources getTacticSources() const override { return sources; }
+  bool setTacticSources(TacticSources given) override {
+    std::string name = "?";
+#define SOURCE(it) if ((given ^ sources) == 1U << int(TacticSource::it)) name = #it;
+#if !SINCE(11, 0)
+    SOURCE(kCUBLAS) SOURCE(kCUBLAS_LT) SOURCE(kCUDNN)
+#endif
+#if SINCE(8, 4)
+    SOURCE(kEDGE_MASK_CONVOLUTIONS)
+#endif
+#if SINCE(8, 5)
+    SOURCE(kJIT_CONVOLUTIONS)
+#endif
+    return attempt(given > sources ? "on" : "off", name) && (sources = given, true);
+  }
+  ITimingCache* createTimingCache(void const* blob, size_t size) const override {
+    std::string const bytes = size ? std::string(static_cast<char const*>(blob), size) : "";
+    return ATTEMPT(bytes) && (!size || bytes == "timings") ? new Object<ITimingCache, Timings> : nullptr;
+  }
+  bool setTimingCache(ITimingCache const& cache, bool ignore_mismatch) override { return inner<Timings>(cache), ATTEMPT(ignore_mismatch); }
+#if SINCE(8, 2)
+  void setProfilingVerbosity(ProfilingVerbosity how) override { NOTE(how == ProfilingVerbosity::kDETAILED ? "detailed" : "?"); }
+#endif
+#if SINCE(8, 6)
+  void setBuilderOptimizationLevel(int32_t level) override { NOTE(level); }
+  void setHardwareCompatibilityLevel(HardwareCompatibilityLevel level) override {
+    NOTE(level == HardwareCompatibilityLevel::kAMPERE_PLUS ? "ampere" : "?");
+  }
+#endif
+#if SINCE(10, 0)
+  IProgressMonitor* monitor = nullptr;
+  void setProgressMonitor(IProgressMonitor* given) override { NOTE(), monitor = given; }
+#endif
 #if SINCE(8, 4)
   void setMemoryPoolLimit(MemoryPoolType pool, size_t size) override { note("workspace", pool == MemoryPoolType::kWORKSPACE ? size : 0); }
 #else
   void setMaxWorkspaceSize(size_t size) override { note("workspace", size); }
 #endif
 #if !SINCE(11, 0)
-  void setFlag(BuilderFlag flag) override { NOTE(flag == BuilderFlag::kFP16 ? "fp16" : "?"); }
-  bool setTacticSources(TacticSources sources) override {
-    auto const bit = [](TacticSource source) { return 1U << int(source); };
-    auto const vendors = bit(TacticSource::kCUBLAS) | bit(TacticSource::kCUBLAS_LT) | bit(TacticSource::kCUDNN);
-    return ATTEMPT(sources == 0x1f ? "all" : sources == (0x1f & ~vendors) ? "own" : "?");
+  void setFlag(BuilderFlag flag) override {
+#if SINCE(8, 2)
+    bool const is_pin = flag == BuilderFlag::kPREFER_PRECISION_CONSTRAINTS;
+#else
+    bool const is_pin = flag == BuilderFlag::kSTRICT_TYPES;
+#endif
+    NOTE(flag == BuilderFlag::kFP16 ? "fp16" : flag == BuilderFlag::kINT8 ? "int8" : is_pin ? "pin" : "?");
   }
+  IInt8Calibrator* calibrator = nullptr;
+  void setInt8Calibrator(IInt8Calibrator* given) override { NOTE(), calibrator = given; }
+  bool setCalibrationProfile(IOptimizationProfile const* profile) override { return inner<Profile>(*profile), ATTEMPT(); }
 #endif
 #if RTX
   bool setNbComputeCapabilities(int32_t count) override { return ATTEMPT(count); }
   bool setComputeCapability(ComputeCapability which, int32_t i) override { return ATTEMPT(which == ComputeCapability::kSM75 ? "sm75" : "?", i); }
 #endif
+
+  // Calls back as a build does. False if it is cancelled.
+  bool call_back() {
+#if !SINCE(11, 0)
+    if (calibrator) {
+      check_version(static_cast<IInt8EntropyCalibrator2*>(calibrator));
+      size_t cached = 9;
+      bool const no_cache = !calibrator->readCalibrationCache(cached) && !cached;
+      note("calibrate", calibrator->getAlgorithm() == CalibrationAlgoType::kENTROPY_CALIBRATION_2, calibrator->getBatchSize(), no_cache);
+      void* address = nullptr;
+      for (char const* name = "x"; calibrator->getBatch(&address, &name, 1);) note("batch", address);
+      calibrator->writeCalibrationCache("scales", 6);
+    }
+#endif
+#if SINCE(10, 0)
+    if (monitor) {
+      check_version(monitor);
+      monitor->phaseStart("phase", nullptr, 3);
+      bool const goes_on = monitor->stepComplete("phase", 1);
+      monitor->phaseFinish("phase");
+      return goes_on;
+    }
+#endif
+    return true;
+  }
 };
 
 // A plan's real header, as far as trt reads it.
@@ -77,7 +170,7 @@ struct Builder : apiv::VBuilder, Part {
   IBuilderConfig* createBuilderConfig() override { return ATTEMPT() ? new Object<IBuilderConfig, Config>(this) : nullptr; }
   IOptimizationProfile* createOptimizationProfile() override { return ATTEMPT() ? &profiles.emplace_back() : nullptr; }
   IHostMemory* buildSerializedNetwork(INetworkDefinition& network, IBuilderConfig& config) override {
-    inner<Config>(config);
+    if (!inner<Config>(config).call_back()) return nullptr;
     std::string const body = "\nname=" + inner<Network>(network).name + "\ngpu=" + gpu() + "\n" + setting("DOUBLE_PLAN");
     return ATTEMPT() ? new Object<IHostMemory, Memory>(with_header(body)) : nullptr;
   }

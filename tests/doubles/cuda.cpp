@@ -160,6 +160,14 @@ int cuStreamQuery(Stream*) { return inside(__func__); }
 int cuStreamSynchronize(Stream* stream) { INSIDE; return stream->capture ? 900 : 0; }
 int cuStreamDestroy_v2(Stream* stream) { return destroy(__func__, stream); }
 
+int cuStreamWaitEvent(Stream*, int*, unsigned) { return inside(__func__); }
+
+int cuEventCreate(int** event, unsigned) { INSIDE; return *event = make<int>(), 0; }
+int cuEventRecord(int* event, Stream*) { INSIDE; return std::memset(event, 0, sizeof *event), 0; }
+int cuEventSynchronize(int*) { return inside(__func__); }
+int cuEventElapsedTime(float* milliseconds, int*, int*) { INSIDE; return *milliseconds = 0.25f, 0; }
+int cuEventDestroy_v2(int* event) { return destroy(__func__, event); }
+
 int cuStreamBeginCapture_v2(Stream* stream, int) { INSIDE; return stream->capture = make<Work>(), 0; }
 int cuStreamEndCapture(Stream* stream, Work** graph) {
   *graph = std::exchange(stream->capture, nullptr);

@@ -1,5 +1,6 @@
 // TensorRT's double: runtime, engine and context.
 
+#include <cstring>
 #include <thread>
 
 #include "tensorrt.h"
@@ -38,8 +39,20 @@ struct RuntimeConfig : apiv::VRuntimeConfig, Part {
   RuntimeConfig() : Part("runtime_config", nullptr) {}
   IRuntimeCache* createRuntimeCache() const override { return ATTEMPT() ? new Object<IRuntimeCache, Cache> : nullptr; }
   bool setRuntimeCache(IRuntimeCache const& cache) override { return inner<Cache>(cache), ATTEMPT(); }
+  void setExecutionContextAllocationStrategy(ExecutionContextAllocationStrategy how) override {
+    note("allocation", how == ExecutionContextAllocationStrategy::kUSER_MANAGED ? "user" : "?");
+  }
   void setDynamicShapesKernelSpecializationStrategy(DynamicShapesKernelSpecializationStrategy how) override {
     note("specialize", how == DynamicShapesKernelSpecializationStrategy::kEAGER ? "eager" : "?");
+  }
+};
+#endif
+
+#if SINCE(8, 2)
+struct Inspector : apiv::VEngineInspector, Part {
+  explicit Inspector(Part* engine) : Part("inspector", engine) {}
+  char const* getEngineInformation(LayerInformationFormat format) const override {
+    return ATTEMPT(format == LayerInformationFormat::kJSON ? "json" : "?") ? "{\"Layers\": [\"twice\"]}" : nullptr;
   }
 };
 #endif
@@ -86,9 +99,15 @@ struct Engine : apiv::VCudaEngine, Part {
   char const* getName() const override { return ATTEMPT() ? name.c_str() : nullptr; }
   int32_t getNbOptimizationProfiles() const override { return NOTE(), profiles; }
 #if SINCE(10, 1)
-  int64_t getDeviceMemorySizeV2() const override { return NOTE(), 5'000'000'000; }
+  int64_t getDeviceMemorySizeV2() const override { return NOTE(), std::stoll(setting("DOUBLE_SCRATCH", "64")); }
 #else
-  size_t getDeviceMemorySize() const override { return NOTE(), 5'000'000'000; }
+  size_t getDeviceMemorySize() const override { return NOTE(), std::stoll(setting("DOUBLE_SCRATCH", "64")); }
+#endif
+
+#if SINCE(8, 2)
+  IEngineInspector* createEngineInspector() const override {
+    return ATTEMPT() ? new Object<IEngineInspector, Inspector>(const_cast<Engine*>(this)) : nullptr;
+  }
 #endif
 
 #if !SINCE(10, 0)
@@ -96,7 +115,11 @@ struct Engine : apiv::VCudaEngine, Part {
   int32_t getNbBindings() const override { return NOTE(), tensors.size() * profiles; }
   char const* getBindingName(int32_t i) const override { return ATTEMPT(i) ? at(i).name.c_str() : nullptr; }
   bool bindingIsInput(int32_t i) const override { return NOTE(i), at(i).is_input; }
-  Dims getBindingDimensions(int32_t i) const override { return ATTEMPT(i) ? shape() : Dims{-1, {}}; }
+  Dims getBindingDimensions(int32_t i) const override {
+    // Each profile fixes the "shape" tensor at its own size.
+    return !ATTEMPT(i) ? Dims{-1, {}} : at(i).name == "shape" ? dims({i, 3}) : shape();
+  }
+  bool isExecutionBinding(int32_t i) const override { return NOTE(i), false; }
   DataType getBindingDataType(int32_t i) const override { return NOTE(i), at(i).type; }
   TensorLocation getLocation(int32_t i) const override { return NOTE(i), location(at(i)); }
   TensorFormat getBindingFormat(int32_t i) const override { return NOTE(i), format(at(i), i / tensors.size()); }
@@ -106,7 +129,7 @@ struct Engine : apiv::VCudaEngine, Part {
   }
   bool hasImplicitBatchDimension() const override { return NOTE(), plan.has("implicit"); }
   int32_t getMaxBatchSize() const override { return NOTE(), 4; }
-  IExecutionContext* createExecutionContext() override { return ATTEMPT() ? context() : nullptr; }
+  IExecutionContext* createExecutionContextWithoutDeviceMemory() override { return ATTEMPT() ? context() : nullptr; }
 #else
   Tensor const& at(char const* wanted) const {
     for (Tensor const& tensor : tensors)
@@ -125,7 +148,7 @@ struct Engine : apiv::VCudaEngine, Part {
     return ATTEMPT(n, profile, which) ? range(profile, which) : Dims{-1, {}};
   }
   IExecutionContext* createExecutionContext(ExecutionContextAllocationStrategy how) override {
-    return ATTEMPT(how == ExecutionContextAllocationStrategy::kSTATIC ? "static" : "?") ? context() : nullptr;
+    return ATTEMPT(how == ExecutionContextAllocationStrategy::kUSER_MANAGED ? "user" : "?") ? context() : nullptr;
   }
 #endif
 #if SINCE(10, 15)
@@ -147,24 +170,46 @@ struct Context : apiv::VExecutionContext, Part {
   int profile = 0;
   Dims shape = engine.shape();
 
+  void* scratch = nullptr;
+  IProfiler* profiler = nullptr;
+
+  Dims shape_of(bool is_input) const { return is_input || !engine.plan.has("counted") ? shape : dims({-1, 3}); }
+
   bool run(void const* x, void* y, int rows, cudaStream_t stream) {
+    if (profiler) check_version(profiler), profiler->reportLayerTime("twice", 0.5f);
     if (!setting("DOUBLE_NO_DRIVER").empty()) return note("run", x, y), true;
     need_context();
-    if (rows < 0 || (size_t(x) | size_t(y)) % 256) violation("an enqueue had no shape, or a misaligned address");
-    // Reading `this` makes a replay after the context's end a use after free.
-    submit(stream, [=] {
+    if (rows < 0 || !scratch || (size_t(x) | size_t(y)) % 256) violation("an enqueue lacked a shape or aligned memory");
+    // A graph is void once its context has changed, or ended.
+    submit(stream, [=, changes = changes] {
+      if (changes != this->changes) violation("a graph was replayed after its context had changed");
       std::vector<float> values(3 * rows);
-      __builtin_memcpy(values.data(), x, 12 * rows);
-      for (float& value : values) value *= 2 + 0 * static_cast<int volatile&>(profile);
-      __builtin_memcpy(y, values.data(), 12 * rows);
+      std::memset(scratch, 0, 64);
+      std::memcpy(values.data(), x, 12 * rows);
+      for (float& value : values) value *= 2;
+      std::memcpy(y, values.data(), 12 * rows);
     });
     return true;
   }
+  int changes = 0;
+  bool reshape(Dims const& given) { return shape = given, ++changes; }
 
   bool setOptimizationProfileAsync(int32_t index, cudaStream_t stream) override { return ATTEMPT(index, stream) && (profile = index, true); }
+  void setProfiler(IProfiler* given) override { NOTE(), profiler = given; }
+#if SINCE(8, 2)
+  void setEnqueueEmitsProfile(bool on) override { NOTE(on); }
+#endif
+#if SINCE(10, 1)
+  void setDeviceMemoryV2(void* memory, int64_t size) override { NOTE(memory, size), scratch = memory; }
+#else
+  void setDeviceMemory(void* memory) override { NOTE(memory), scratch = memory; }
+#endif
+
 #if !SINCE(10, 0)
-  bool setBindingDimensions(int32_t i, Dims given) override { return ATTEMPT(i, given) && (shape = given, true); }
-  Dims getBindingDimensions(int32_t i) const override { return ATTEMPT(i) ? shape : Dims{-1, {}}; }
+  bool setBindingDimensions(int32_t i, Dims given) override { return ATTEMPT(i, given) && reshape(given); }
+  Dims getBindingDimensions(int32_t i) const override { return ATTEMPT(i) ? shape_of(i % 2) : Dims{-1, {}}; }
+  bool setInputShapeBinding(int32_t i, int32_t const* values) override { return ATTEMPT(i, values); }
+  bool getShapeBinding(int32_t i, int32_t* values) const override { return ATTEMPT(i, values); }
   bool enqueueV2(void* const* all, cudaStream_t stream, cudaEvent_t* event) override {
     return ATTEMPT(stream, !event) && run(all[2 * profile + 1], all[2 * profile], shape.d[0], stream);
   }
@@ -172,11 +217,32 @@ struct Context : apiv::VExecutionContext, Part {
     return ATTEMPT(batch, stream, !event) && run(all[1], all[0], batch, stream);
   }
 #else
+  bool setInputShape(char const* n, Dims const& given) override { return ATTEMPT(n, given) && reshape(given); }
+  Dims getTensorShape(char const* n) const override { return ATTEMPT(n) ? shape_of(*n == 'x') : Dims{-1, {}}; }
+#endif
+
+#if SINCE(8, 5)
   void* addresses[2] = {};
-  bool setInputShape(char const* n, Dims const& given) override { return ATTEMPT(n, given) && (shape = given, true); }
-  Dims getTensorShape(char const* n) const override { return ATTEMPT(n) ? shape : Dims{-1, {}}; }
+  IOutputAllocator* allocator = nullptr;
   bool setTensorAddress(char const* n, void* address) override { return ATTEMPT(n) && (addresses[*n == 'x'] = address, true); }
-  bool enqueueV3(cudaStream_t stream) override { return ATTEMPT(stream) && run(addresses[1], addresses[0], shape.d[0], stream); }
+  bool setOutputAllocator(char const* n, IOutputAllocator* given) override { return ATTEMPT(n) && (allocator = given, true); }
+  bool enqueueV3(cudaStream_t stream) override {
+    if (!ATTEMPT(stream)) return false;
+    if (!allocator) return run(addresses[1], addresses[0], shape.d[0], stream);
+    check_version(allocator);
+#if !SINCE(10, 0)
+    if (allocator->getInterfaceVersion() != 1) violation("the allocator has the wrong version");
+#endif
+    void* y = nullptr;
+#if !RTX
+    if (!(y = allocator->reallocateOutput("y", nullptr, 12, 256))) return false;
+#endif
+#if SINCE(10, 0)
+    if (!(y = allocator->reallocateOutputAsync("y", y, 24, 256, stream))) return false;
+#endif
+    allocator->notifyShape("y", dims({1, 3}));
+    return run(addresses[1], y, 1, stream);
+  }
 #endif
 };
 
@@ -185,6 +251,9 @@ IExecutionContext* Engine::context() { return new Object<IExecutionContext, Cont
 struct Runtime : apiv::VRuntime, Part {
   Runtime() : Part("runtime", nullptr) { need_context(); }
   ~Runtime() { need_context(); }
+#if SINCE(8, 6)
+  void setEngineHostCodeAllowed(bool allowed) override { NOTE(allowed); }
+#endif
 
 #if SINCE(10, 0)
   ICudaEngine* deserializeCudaEngine(void const* blob, size_t size) override {

@@ -18,6 +18,9 @@ std::string trace;
 struct Registry : IPluginRegistry {
   void setErrorRecorder(IErrorRecorder* const given) override { NOTE(), recorder = given; }
   IErrorRecorder* getErrorRecorder() const override { return NOTE(), recorder; }
+#if SINCE(8, 6)
+  PluginLibraryHandle loadLibrary(char const* path) override { return NOTE(path), this; }
+#endif
   IErrorRecorder* recorder = nullptr;
 } registry;
 
@@ -72,11 +75,7 @@ void double_call_back() {
   for (S severity : {S::kINTERNAL_ERROR, S::kERROR, S::kWARNING, S::kINFO, S::kVERBOSE}) logger->log(severity, "caf\xe9");
   struct Other : ILogger {};
   note("is_other", dynamic_cast<Other*>(logger) != nullptr);
-#if SINCE(11, 0)
-  InterfaceInfo const info = logger->getInterfaceInfo(), real = Other().getInterfaceInfo();
-  note("version", info.kind == std::string(real.kind) && info.major == real.major && info.minor == real.minor,
-       logger->getAPILanguage() == APILanguage::kCPP);
-#endif
+  check_version(logger);
   if (IErrorRecorder* const it = registry.recorder) {
     it->clear();
     note("recorder", it->getNbErrors(), int(it->getErrorCode(0)), it->getErrorDesc(0), it->hasOverflowed(),

@@ -8,6 +8,7 @@
 // Its engine computes y = 2x on rows of three floats. A plan is a real header and then lines:
 //   name=...      the engine's name         gpu=...   the GPU that built it
 //   implicit      an implicit batch         fixed     no dynamic shape
+//   counted       y has only the first row, which is known only at run time
 //   odd           a tensor of every type and of every awkward kind
 //   reject=...    log this error and fail
 #pragma once
@@ -101,6 +102,16 @@ inline Dims dims(std::vector<int> const& extents) {
   for (int extent : extents) out.d[out.nbDims++] = extent;
   return out;
 }
+
+// Aborts unless an object of the shim gives the version that its interface's header gives.
+template <class Interface> auto check_version(Interface* it, int) -> decltype(it->getAPILanguage(), void()) {
+  auto const given = it->getInterfaceInfo(), real = it->Interface::getInterfaceInfo();
+  if (given.kind != std::string(real.kind) || given.major != real.major || given.minor != real.minor ||
+      int(it->getAPILanguage()) != int(decltype(it->getAPILanguage())::kCPP))
+    violation("an interface has the wrong version");
+}
+template <class Interface> void check_version(Interface*, ...) {}
+template <class Interface> void check_version(Interface* it) { check_version(it, 0); }
 
 // Checks what an entry point was given.
 void enter(char const* name, void* its_logger, int version, int expected);

@@ -263,19 +263,21 @@ fn a_fault_or_a_lack_of_memory_has_its_own_message() -> Outcome {
     assert_eq!(said.matches("error: ").count(), 1);
 
     sandbox
-        .set("DOUBLE_FAIL_AT", "createExecutionContext")
-        .set("DOUBLE_FAIL_WITH", "1")
-        .set("DOUBLE_PLAN", "fixed");
-    let report = sandbox
-        .set("DOUBLE_LOG", "Error Code 1: Cuda Runtime (out of memory)")
-        .run("trt doctor")
-        .exits(1)
-        .stdout;
+        .set("DOUBLE_FAIL_AT", "")
+        .set("DOUBLE_PLAN", "fixed")
+        .set("DOUBLE_SCRATCH", "5000000000");
+    let report = sandbox.run("trt doctor").exits(1).stdout;
     assert_says!(
         report,
-        "out of memory for creating an execution context",
+        "out of memory for a context's scratch",
         "(5000000000 bytes)",
         "free:  1.0 GiB"
     );
+    sandbox.set("DOUBLE_FAIL_AT", "deserializeCudaEngine").set("DOUBLE_FAIL_WITH", "1");
+    let said = sandbox
+        .set("DOUBLE_LOG", "Cuda Runtime (out of memory)")
+        .run("yolo-infer detect --weights p.plan")
+        .fails(1);
+    assert_says!(said, "out of memory for loading the plan", "free:  1.0 GiB");
     Ok(())
 }

@@ -61,6 +61,8 @@ fn every_failure_is_a_typed_error_and_leaks_nothing() -> Outcome {
                 runs += 1;
                 // Running out of memory differs only for an allocation, and only TensorRT throws.
                 let done = match with {
+                    // The calls that only make the device current are most of all, and never fault.
+                    "1" => name.starts_with("cuCtx") || name.starts_with("cuThread"),
                     "719" => name.starts_with("cu") && !name.contains("Alloc"),
                     "2" => name.starts_with("cu"),
                     _ => false,
@@ -79,7 +81,8 @@ fn every_failure_is_a_typed_error_and_leaks_nothing() -> Outcome {
 /// Calls whose failure the program rightly goes on from, with the right results.
 fn can_be_borne(call: &str) -> bool {
     let freeing = ["Free", "Destroy", "Unload", "Pop", "CaptureMode", "Query", "cuMemGetInfo"];
-    // A failed capture leaves plain launches; the kernel cache and the engine's name are optional.
+    // A failed capture leaves plain launches, a failed extra context fewer graphs, and a failed
+    // sleep spinning; the kernel cache and the engine's name are optional.
     let optional = [
         "Capture",
         "Instantiate",
@@ -87,6 +90,9 @@ fn can_be_borne(call: &str) -> bool {
         "enqueue",
         "setTensorAddress",
         "cuLaunchKernel",
+        "cuEvent",
+        "Context",
+        "Profile",
         "serialize",
         "getName",
     ];

@@ -13,22 +13,37 @@
 
 #include "../shim/types.h"
 
-// Not every release has these. Declared, they can be asked about.
-namespace nvinfer1 {
-class IRuntimeConfig;
-class IRuntimeCache;
-enum class APILanguage : int32_t;
-enum class ComputeCapability : int32_t;
-enum class DynamicShapesKernelSpecializationStrategy : int32_t;
-enum class ExecutionContextAllocationStrategy : int32_t;
-enum class MemoryPoolType : int32_t;
-enum class TensorIOMode : int32_t;
+// Not every release has these. Where one is missing its stand-in is found, which has no members.
+namespace absent {
+class IEngineInspector;
+class IInt8EntropyCalibrator2;
 class InterfaceInfo;
+class IOutputAllocator;
+class IProgressMonitor;
+class IRuntimeCache;
+class IRuntimeConfig;
 class IVersionedInterface;
+class APILanguage;
+class CalibrationAlgoType;
+class ComputeCapability;
+class DynamicShapesKernelSpecializationStrategy;
+class ExecutionContextAllocationStrategy;
+class HardwareCompatibilityLevel;
+class LayerInformationFormat;
+class MemoryPoolType;
+class TensorIOMode;
 namespace apiv {
-class VRuntimeConfig;
+class VEngineInspector;
 class VRuntimeCache;
+class VRuntimeConfig;
 } // namespace apiv
+} // namespace absent
+
+namespace nvinfer1 {
+using namespace absent;
+namespace apiv {
+using namespace absent::apiv;
+}
 } // namespace nvinfer1
 
 namespace nv {
@@ -169,13 +184,6 @@ template <class Interface> auto info_of() -> decltype(std::declval<Interface&>()
 }
 #define VERSION(name, field) ASK(name, info_of<T>(), info_of<T>().field)
 
-Fact extent_bytes() { return sizeof(Extent); }
-Fact logger_slots() { return SLOT_COUNT(ILogger); }
-Fact logger_major() { return VERSION(ILogger, major); }
-Fact logger_minor() { return VERSION(ILogger, minor); }
-Fact recorder_slots() { return SLOT_COUNT(IErrorRecorder); }
-Fact parser_version() { return NV_ONNX_PARSER_VERSION; }
-
 int main() {
 #ifdef TRT_MAJOR_RTX
   char const* flavor = "tensorrt-rtx";
@@ -194,6 +202,6 @@ int main() {
         ASK(owner, SLOT(method, __VA_ARGS__), SLOT(method, __VA_ARGS__)));
 #define TRT_ENUM(id, owner, name)                                                                  \
   print(TRT_ENUM_KEY(owner, name), ASK(owner, MEMBER(name), static_cast<long>(MEMBER(name))));
-#define TRT_VALUE(id, key) print(key, id());
+#define TRT_VALUE(id, key, ...) print(key, __VA_ARGS__);
 #include "../shim/calls.def"
 }

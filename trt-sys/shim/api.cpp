@@ -10,7 +10,7 @@ Str const keys[] = {
 #define TRT_CLASS(name) TRT_DELETE_KEY(name), TRT_IMPL_KEY(name),
 #define TRT_CALL(id, ...) TRT_CALL_KEY(__VA_ARGS__),
 #define TRT_ENUM(id, ...) TRT_ENUM_KEY(__VA_ARGS__),
-#define TRT_VALUE(id, key) key,
+#define TRT_VALUE(id, key, ...) key,
 #include "calls.def"
 };
 
@@ -50,6 +50,13 @@ bool Api::supports(Feature feature) const noexcept {
   switch (feature) {
   case Feature::Builder: return create_builder_ != 0;
   case Feature::Fp16Flag: return has(Fact::flag_fp16);
+  case Feature::Calibration: return has(Fact::set_calibrator);
+  case Feature::HardwareCompatibility: return has(Fact::set_compatibility);
+  case Feature::Inspector: return has(Fact::create_inspector);
+  case Feature::LayerTimes: return has(Fact::profile_enqueues);
+  case Feature::OptimizationLevel: return has(Fact::set_level);
+  case Feature::Progress: return has(Fact::set_monitor);
+  case Feature::RegistryLibraries: return has(Fact::load_library);
   case Feature::KernelCache: return has(Fact::create_cache);
   case Feature::SharedProfiles: return !has(Fact::binding_count);
   default: return false;
@@ -71,6 +78,14 @@ void Api::watch_registry(Size get_registry) const {
   if (!found) return;
   Ref const registry(*this, found);
   if (!registry.call<Fact::registry_recorder>()) registry.call<Fact::set_registry_recorder>(recorder_.get());
+}
+
+void Api::load_library(Size get_registry, rust::Slice<std::uint8_t const> path) const {
+  Ptr const registry = reinterpret_cast<Ptr (*)()>(get_registry)();
+  if (!succeeded(registry)) throw std::runtime_error("getPluginRegistry failed");
+  // Its handle is opaque, and need not be an address.
+  if (!Ref(*this, registry).call<Fact::load_library>(std::string(path.begin(), path.end()).c_str()))
+    throw std::runtime_error("loadLibrary failed");
 }
 
 bool Api::init_plugins(Size entry) const {

@@ -65,6 +65,7 @@ public:
   Ptr create_runtime() const;
   Ptr create_builder() const;
   void watch_registry(Size get_registry) const;
+  void load_library(Size get_registry, rust::Slice<std::uint8_t const> path) const;
   bool init_plugins(Size entry) const;
 
   // Calls `body` with a value of this release's Dims type.
@@ -166,6 +167,9 @@ private:
 };
 
 // ---- Conversions ----
+
+enum class DataType : std::uint8_t;
+DataType to_data_type(Api const& api, I32 value);
 
 inline rust::String to_text(Str text) { return rust::String::lossy(text ? text : ""); }
 

@@ -16,16 +16,17 @@ Ptr new_parser(Api const& api, Size entry, Ptr network) {
 
 } // namespace
 
-std::unique_ptr<Build> create_build(Api const& api, Size create_parser) {
-  return std::make_unique<Build>(api, create_parser);
+std::unique_ptr<Build> create_build(Api const& api, Size create_parser, rust::Box<Hooks> hooks) {
+  return std::make_unique<Build>(api, create_parser, std::move(hooks));
 }
 
-Build::Build(Api const& api, Size create_parser)
-    : builder_(api, api.create_builder()),
+Build::~Build() = default;
+
+Build::Build(Api const& api, Size create_parser, rust::Box<Hooks> hooks)
+    : hooks_(std::move(hooks)), builder_(api, api.create_builder()),
       network_(api, builder_.must<Fact::create_network>(bit(api, Fact::explicit_batch))),
       config_(api, builder_.must<Fact::create_config>()),
-      parser_(api, new_parser(api, create_parser, network_.self())),
-      default_tactics_(config_.call<Fact::tactic_sources>()) {}
+      parser_(api, new_parser(api, create_parser, network_.self())) {}
 
 bool Build::parse(rust::Slice<std::uint8_t const> model, rust::Slice<std::uint8_t const> path) {
   std::string const file(path.begin(), path.end());
@@ -50,6 +51,7 @@ rust::Vec<NetworkInput> Build::inputs() const {
     input.name = to_text(tensor.call<Fact::input_name>());
     input.shape = api.with_dims(
         [&](auto dims) { return to_shape(tensor.call<Fact::input_shape, decltype(dims)>()); });
+    input.data_type = to_data_type(api, tensor.call<Fact::input_type>());
     input.is_shape = tensor.call<Fact::input_is_shape>();
     all.push_back(std::move(input));
   }
@@ -58,7 +60,34 @@ rust::Vec<NetworkInput> Build::inputs() const {
 
 void Build::set_name(rust::Str name) { network_.call<Fact::set_network_name>(std::string(name).c_str()); }
 
-void Build::allow_fp16() { config_.call<Fact::set_flag>(config_.api().get(Fact::flag_fp16)); }
+void Build::allow_fp16() { set_flag(Fact::flag_fp16); }
+
+void Build::allow_int8() { set_flag(Fact::flag_int8); }
+
+rust::Vec<Layer> Build::layers() const {
+  Api const& api = network_.api();
+  rust::Vec<Layer> all;
+  for (I32 index = 0, count = network_.call<Fact::layer_count>(); index < count; ++index) {
+    Ref const it = layer(index);
+    Layer out{to_text(it.call<Fact::layer_name>()), {}, true};
+    for (I32 i = 0, outputs = it.call<Fact::layer_output_count>(); i < outputs; ++i) {
+      Ref const tensor(api, it.must<Fact::layer_output>(i), Fact::impl_ITensor);
+      out.outputs.push_back(to_text(tensor.call<Fact::input_name>()));
+      out.is_f32 &= api.is(Fact::type_f32, tensor.call<Fact::input_type>());
+    }
+    all.push_back(std::move(out));
+  }
+  return all;
+}
+
+void Build::keep_fp32(I32 index) {
+  Api const& api = network_.api();
+  set_flag(api.has(Fact::flag_prefer_precision) ? Fact::flag_prefer_precision : Fact::flag_strict_types);
+  Ref const it = layer(index);
+  it.call<Fact::set_precision>(api.get(Fact::type_f32));
+  for (I32 i = 0, outputs = it.call<Fact::layer_output_count>(); i < outputs; ++i)
+    it.call<Fact::set_output_type>(i, api.get(Fact::type_f32));
+}
 
 void Build::set_workspace(Size bytes) {
   Api const& api = config_.api();
@@ -73,13 +102,43 @@ void Build::target_turing() {
   config_.must<Fact::set_target>(api.get(Fact::target_turing), 0);
 }
 
-bool Build::use_vendor_libraries(bool use) {
-  Api const& api = config_.api();
-  U32 const vendor =
-      bit(api, Fact::tactic_cublas) | bit(api, Fact::tactic_cublas_lt) | bit(api, Fact::tactic_cudnn);
-  if (!(default_tactics_ & vendor)) return false;
-  config_.must<Fact::set_tactic_sources>(use ? default_tactics_ : default_tactics_ & ~vendor);
+void Build::set_level(I32 level) { config_.call<Fact::set_level>(level); }
+
+void Build::target_ampere_on() { config_.call<Fact::set_compatibility>(config_.api().get(Fact::ampere_plus)); }
+
+void Build::keep_layer_details() { config_.call<Fact::set_verbosity>(config_.api().get(Fact::detailed)); }
+
+bool Build::set_tactic_source(TacticSource source, bool on) {
+  Fact const facts[] = {Fact::tactic_cublas, Fact::tactic_cublas_lt, Fact::tactic_cudnn, Fact::tactic_edge_mask,
+                        Fact::tactic_jit};
+  U32 const mask = Size(source) < 5 ? bit(config_.api(), facts[Size(source)]) : 0;
+  if (!mask) return false;
+  U32 const before = config_.call<Fact::tactic_sources>(), after = on ? before | mask : before & ~mask;
+  if (after != before) config_.must<Fact::set_tactic_sources>(after);
   return true;
+}
+
+bool Build::use_timings(rust::Slice<std::uint8_t const> bytes) {
+  if (timings_) throw std::logic_error("the build has a timing cache already");
+  Ptr const cache = config_.call<Fact::create_timings>(bytes.empty() ? nullptr : bytes.data(), bytes.size());
+  if (!succeeded(cache)) return false;
+  timings_ = std::make_unique<TRT_OWNED(ITimingCache)>(config_.api(), cache);
+  return config_.call<Fact::set_timings>(cache, false);
+}
+
+std::unique_ptr<HostMemory> Build::save_timings() const {
+  return timings_ ? std::make_unique<HostMemory>(config_.api(), timings_->must<Fact::save_timings>()) : nullptr;
+}
+
+void Build::report_progress() {
+  if (!monitor_) monitor_ = std::make_unique<Monitor>(config_.api(), *hooks_);
+  config_.call<Fact::set_monitor>(monitor_.get());
+}
+
+void Build::calibrate() {
+  if (!calibrator_) calibrator_ = std::make_unique<Calibrator>(config_.api(), *hooks_);
+  config_.call<Fact::set_calibrator>(calibrator_.get());
+  if (first_profile_) config_.must<Fact::set_calibration_profile>(first_profile_);
 }
 
 void Build::add_profile(rust::Slice<InputRange const> ranges) {
@@ -88,7 +147,13 @@ void Build::add_profile(rust::Slice<InputRange const> ranges) {
   for (InputRange const& input : ranges) {
     std::string const name(input.name);
     auto set = [&](Fact selector, rust::Vec<I64> const& shape) {
-      api.with_dims([&](auto dims) {
+      if (input.of_values) {
+        std::vector<I32> const narrow(shape.begin(), shape.end());
+        I32 const select = api.get(selector), count = I32(shape.size());
+        return api.has(Fact::set_values_v2) ? profile.must<Fact::set_values_v2>(name.c_str(), select, shape.data(), count)
+                                            : profile.must<Fact::set_values>(name.c_str(), select, narrow.data(), count);
+      }
+      return api.with_dims([&](auto dims) {
         using Dims = decltype(dims);
         fill_dims(dims, shape);
         return api.has(Fact::set_range)
@@ -102,6 +167,7 @@ void Build::add_profile(rust::Slice<InputRange const> ranges) {
   }
   if (config_.call<Fact::add_profile>(profile.self()) < 0)
     throw std::runtime_error("addOptimizationProfile failed");
+  if (!first_profile_) first_profile_ = profile.self();
 }
 
 std::unique_ptr<HostMemory> Build::serialize() {

@@ -8,20 +8,21 @@
 
 namespace trt {
 
+struct Hooks;
+
 class Callback {
 public:
   Callback(Callback const&) = delete;
   Callback& operator=(Callback const&) = delete;
 
 protected:
-  // Slots that are not filled, the destructors' among them, do nothing.
-  Callback(Api const& api, Fact slot_count);
+  // `slots` is the first of an interface's three facts. Slots that are not filled, the destructors'
+  // among them, do nothing.
+  Callback(Api const& api, Str kind, Fact slots);
 
   template <class Function> void put(Fact slot, Function* function) {
     entries_.at(prefix + api_.get(slot)) = reinterpret_cast<Ptr>(function);
   }
-  // Fills the slots of IVersionedInterface.
-  void put_version(Str kind, Fact major, Fact minor);
 
   Api const& api() const noexcept { return api_; }
 
@@ -44,6 +45,40 @@ public:
 class Recorder : public Callback {
 public:
   explicit Recorder(Api const& api);
+};
+
+// The rest hand their calls to `hooks`, which outlives them.
+
+class Allocator : public Callback {
+public:
+  Allocator(Api const& api, Hooks const& hooks);
+
+private:
+  Hooks const& hooks_;
+};
+
+class Profiler : public Callback {
+public:
+  Profiler(Api const& api, Hooks const& hooks);
+
+private:
+  Hooks const& hooks_;
+};
+
+class Monitor : public Callback {
+public:
+  Monitor(Api const& api, Hooks const& hooks);
+
+private:
+  Hooks const& hooks_;
+};
+
+class Calibrator : public Callback {
+public:
+  Calibrator(Api const& api, Hooks const& hooks);
+
+private:
+  Hooks const& hooks_;
 };
 
 } // namespace trt

@@ -5,7 +5,6 @@
 #include "trt-sys/src/ffi.rs.h"
 
 namespace trt {
-namespace {
 
 DataType to_data_type(Api const& api, I32 value) {
   static std::pair<Fact, DataType> const types[] = {
@@ -21,11 +20,14 @@ DataType to_data_type(Api const& api, I32 value) {
   return DataType::Unknown;
 }
 
-Ptr to_pointer(std::uint64_t address) { return reinterpret_cast<Ptr>(address); }
-
-} // namespace
+static Ptr to_pointer(std::uint64_t address) { return reinterpret_cast<Ptr>(address); }
 
 // ---- Runtime ----
+
+Runtime::Runtime(Api const& api) : runtime_(api, api.create_runtime()) {
+  // A version-compatible plan, or one with its plugins inside, holds code for the host as well.
+  if (api.has(Fact::allow_host_code)) runtime_.call<Fact::allow_host_code>(true);
+}
 
 std::unique_ptr<Runtime> create_runtime(Api const& api) { return std::make_unique<Runtime>(api); }
 
@@ -52,6 +54,7 @@ Engine::Engine(Api const& api, Ptr self) : engine_(api, self) {
   if (api.has(Fact::create_cache)) {
     config_ = std::make_unique<TRT_OWNED(IRuntimeConfig)>(api, engine_.must<Fact::create_runtime_config>());
     cache_ = std::make_unique<TRT_OWNED(IRuntimeCache)>(api, config_->must<Fact::create_cache>());
+    config_->call<Fact::set_allocation>(api.get(Fact::user_managed));
     config_->must<Fact::set_cache>(cache_->self());
     // The default swaps in faster kernels from a background thread, after a graph has been
     // captured with the slow ones.
@@ -78,13 +81,20 @@ Tensor Engine::describe_binding(Size tensor) const {
   Tensor out{};
   out.is_input = engine_.call<Fact::binding_is_input>(index);
   out.data_type = to_data_type(api, engine_.call<Fact::binding_type>(index));
-  out.shape = api.with_dims(
-      [&](auto dims) { return to_shape(engine_.call<Fact::binding_shape, decltype(dims)>(index)); });
   out.on_device = api.is(Fact::on_device, engine_.call<Fact::binding_location>(index));
   out.is_shape = engine_.call<Fact::binding_is_shape>(index);
+  if (out.is_shape) out.on_device &= engine_.call<Fact::binding_is_executed>(index);
   out.is_linear = true;
-  for (I32 profile = 0; profile < profiles_; ++profile)
-    out.is_linear &= api.is(Fact::linear, engine_.call<Fact::binding_format>(binding(tensor, profile)));
+  for (I32 profile = 0; profile < profiles_; ++profile) {
+    I32 const at = binding(tensor, profile);
+    out.is_linear &= api.is(Fact::linear, engine_.call<Fact::binding_format>(at));
+    // Each profile has its own shape, fixed wherever it allows only one extent.
+    auto const shape =
+        api.with_dims([&](auto dims) { return to_shape(engine_.call<Fact::binding_shape, decltype(dims)>(at)); });
+    if (profile == 0) out.shape = shape;
+    for (Size axis = 0; axis < out.shape.size(); ++axis)
+      if (shape.at(axis) != out.shape[axis]) out.shape[axis] = -1;
+  }
   return out;
 }
 
@@ -129,6 +139,12 @@ ShapeRange Engine::range(Size tensor, I32 profile) const {
   return {shape(Fact::select_min), shape(Fact::select_opt), shape(Fact::select_max)};
 }
 
+rust::String Engine::inspect() const {
+  Api const& api = engine_.api();
+  TRT_OWNED(IEngineInspector) const inspector(api, engine_.must<Fact::create_inspector>());
+  return to_text(inspector.must<Fact::inspect>(api.get(Fact::as_json)));
+}
+
 bool Engine::restore_kernels(rust::Slice<std::uint8_t const> bytes) const {
   return cache_ && cache_->call<Fact::restore_cache>(bytes.data(), bytes.size());
 }
@@ -138,20 +154,43 @@ std::unique_ptr<HostMemory> Engine::save_kernels() const {
   return std::make_unique<HostMemory>(engine_.api(), cache_->must<Fact::save_cache>());
 }
 
-std::unique_ptr<Context> Engine::create_context() const {
+std::unique_ptr<Context> Engine::create_context(rust::Box<Hooks> hooks) const {
   Api const& api = engine_.api();
-  Ptr context = config_ ? engine_.must<Fact::create_context_with_config>(config_->self())
-                : api.has(Fact::create_context)
-                    ? engine_.must<Fact::create_context>()
-                    : engine_.must<Fact::create_context_with_strategy>(api.get(Fact::allocate_static));
-  return std::make_unique<Context>(*this, context);
+  Ptr context = config_      ? engine_.must<Fact::create_context_with_config>(config_->self())
+                : by_index() ? engine_.must<Fact::create_context>()
+                             : engine_.must<Fact::create_context_with_strategy>(api.get(Fact::user_managed));
+  return std::make_unique<Context>(*this, context, std::move(hooks));
 }
 
 // ---- Context ----
 
-Context::Context(Engine const& engine, Ptr self)
-    : engine_(engine), context_(engine.engine_.api(), self),
+Context::Context(Engine const& engine, Ptr self, rust::Box<Hooks> hooks)
+    : engine_(engine), hooks_(std::move(hooks)), context_(engine.engine_.api(), self),
       bindings_(engine.names_.size() * engine.profiles_) {}
+
+Context::~Context() = default;
+
+void Context::set_scratch(std::uint64_t address, std::uint64_t size) {
+  if (context_.api().has(Fact::set_scratch_v2)) context_.call<Fact::set_scratch_v2>(to_pointer(address), size);
+  else context_.call<Fact::set_scratch>(to_pointer(address));
+}
+
+void Context::time_layers() {
+  if (profiler_) return;
+  context_.call<Fact::profile_enqueues>(true);
+  profiler_ = std::make_unique<Profiler>(context_.api(), *hooks_);
+  context_.call<Fact::set_profiler>(profiler_.get());
+}
+
+void Context::set_shape_values(Size tensor, Size address) {
+  I32 const index = engine_.binding(tensor, profile_);
+  if (engine_.by_index()) context_.must<Fact::set_shape_binding>(index, to_pointer(address));
+  else context_.must<Fact::set_tensor_address>(engine_.names_[tensor].c_str(), to_pointer(address));
+}
+
+void Context::read_shape_values(Size tensor, Size address) const {
+  if (engine_.by_index()) context_.must<Fact::shape_binding>(engine_.binding(tensor, profile_), to_pointer(address));
+}
 
 void Context::set_profile(I32 profile, Size stream) {
   context_.must<Fact::set_profile>(profile, to_pointer(stream));
@@ -183,9 +222,17 @@ rust::Vec<I64> Context::shape(Size tensor) const {
 void Context::enqueue(rust::Slice<std::uint64_t const> addresses, I32 batch, Size stream) {
   auto const& names = engine_.names_;
   if (addresses.size() != names.size()) throw std::invalid_argument("one address per tensor is needed");
-  if (!engine_.by_index()) {
-    for (Size tensor = 0; tensor < names.size(); ++tensor)
-      context_.must<Fact::set_tensor_address>(names[tensor].c_str(), to_pointer(addresses[tensor]));
+  // Only the calls by name can have an output allocated.
+  if (!engine_.by_index() || std::count(addresses.begin(), addresses.end(), 0)) {
+    for (Size tensor = 0; tensor < names.size(); ++tensor) {
+      Str const name = names[tensor].c_str();
+      if (addresses[tensor]) {
+        context_.must<Fact::set_tensor_address>(name, to_pointer(addresses[tensor]));
+        continue;
+      }
+      if (!allocator_) allocator_ = std::make_unique<Allocator>(context_.api(), *hooks_);
+      context_.must<Fact::set_allocator>(name, allocator_.get());
+    }
     context_.must<Fact::enqueue_tensors>(to_pointer(stream));
     return;
   }

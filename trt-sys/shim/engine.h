@@ -1,7 +1,7 @@
 // Runtime, engine and execution context, with one interface for bindings and named tensors.
 #pragma once
 
-#include "api.h"
+#include "callbacks.h"
 
 namespace trt {
 
@@ -18,11 +18,12 @@ public:
   I32 max_batch() const noexcept { return max_batch_; }
   std::uint64_t scratch_size() const;
   rust::Vec<Tensor> tensors() const;
+  rust::String inspect() const;
   ShapeRange range(Size tensor, I32 profile) const;
 
   bool restore_kernels(rust::Slice<std::uint8_t const> bytes) const;
   std::unique_ptr<HostMemory> save_kernels() const;
-  std::unique_ptr<Context> create_context() const;
+  std::unique_ptr<Context> create_context(rust::Box<Hooks> hooks) const;
 
 private:
   friend class Context;
@@ -43,15 +44,24 @@ private:
 
 class Context {
 public:
-  Context(Engine const& engine, Ptr self);
+  Context(Engine const& engine, Ptr self, rust::Box<Hooks> hooks);
+  ~Context();
 
+  void set_scratch(std::uint64_t address, std::uint64_t size);
   void set_profile(I32 profile, Size stream);
+  void time_layers();
   void set_input_shape(Size tensor, rust::Slice<I64 const> shape);
+  void set_shape_values(Size tensor, Size address);
+  void read_shape_values(Size tensor, Size address) const;
   rust::Vec<I64> shape(Size tensor) const;
   void enqueue(rust::Slice<std::uint64_t const> addresses, I32 batch, Size stream);
 
 private:
   Engine const& engine_;
+  // These outlive the context, which points to them.
+  rust::Box<Hooks> hooks_;
+  std::unique_ptr<Allocator> allocator_;
+  std::unique_ptr<Profiler> profiler_;
   TRT_OWNED(IExecutionContext) context_;
   I32 profile_ = 0;
   std::vector<Ptr> bindings_;
@@ -59,7 +69,7 @@ private:
 
 class Runtime {
 public:
-  explicit Runtime(Api const& api) : runtime_(api, api.create_runtime()) {}
+  explicit Runtime(Api const& api);
   std::unique_ptr<Engine> deserialize(rust::Slice<std::uint8_t const> plan);
 
 private:

@@ -7,7 +7,7 @@
 // cxx drops the `# Safety` sections below from the functions that it generates for clippy to see.
 #![allow(clippy::missing_safety_doc)]
 
-use crate::log::on_log;
+use crate::{Hooks, log::on_log};
 pub use bridge::*;
 
 #[cxx::bridge(namespace = "trt")]
@@ -34,8 +34,33 @@ mod bridge {
         Fp16Flag,
         /// It compiles kernels when a context is created, and can save them.
         KernelCache,
+        /// INT8 calibration.
+        Calibration,
+        /// Plans for every GPU from Ampere on.
+        HardwareCompatibility,
+        /// The engine inspector.
+        Inspector,
+        /// Timing layers during an enqueue.
+        LayerTimes,
+        /// Optimisation levels.
+        OptimizationLevel,
+        /// Reporting a build's progress.
+        Progress,
+        /// Plugin libraries that list their creators for the registry to load.
+        RegistryLibraries,
         /// Contexts of a dynamic engine may share an optimisation profile.
         SharedProfiles,
+    }
+
+    /// Where the builder may take kernels from. The shim relies on this order.
+    #[derive(Debug)]
+    #[allow(missing_docs)]
+    enum TacticSource {
+        Cublas,
+        CublasLt,
+        Cudnn,
+        EdgeMaskConvolutions,
+        JitConvolutions,
     }
 
     /// The type of a tensor's elements.
@@ -96,6 +121,8 @@ mod bridge {
         name: String,
         /// Its shapes.
         range: ShapeRange,
+        /// Whether the range is of a shape tensor's values instead. Each fits 32 bits.
+        of_values: bool,
     }
 
     /// An input of a parsed network.
@@ -103,10 +130,23 @@ mod bridge {
     struct NetworkInput {
         /// Its name.
         name: String,
+        /// The type of its elements.
+        data_type: DataType,
         /// Its shape, with -1 for a dynamic dimension.
         shape: Vec<i64>,
         /// Whether its values take part in shape calculations.
         is_shape: bool,
+    }
+
+    /// A layer of a parsed network.
+    #[derive(Debug, Clone, PartialEq)]
+    struct Layer {
+        /// Its name, which is usually its node's.
+        name: String,
+        /// The names of its outputs.
+        outputs: Vec<String>,
+        /// Whether they are all fp32.
+        is_f32: bool,
     }
 
     /// One complaint of the ONNX parser.
@@ -120,6 +160,16 @@ mod bridge {
 
     extern "Rust" {
         fn on_log(severity: Severity, text: &[u8]);
+
+        type Hooks;
+        fn allocate_output(self: &Hooks, name: &[u8], bytes: usize, alignment: usize) -> u64;
+        fn output_shape(self: &Hooks, name: &[u8], shape: &[i64]);
+        fn layer_time(self: &Hooks, name: &[u8], milliseconds: f32);
+        fn phase_start(self: &Hooks, name: &[u8], steps: i32);
+        fn phase_step(self: &Hooks, name: &[u8], step: i32) -> bool;
+        fn phase_finish(self: &Hooks, name: &[u8]);
+        fn next_batch(self: &Hooks) -> bool;
+        fn batch_address(self: &Hooks, name: &[u8]) -> u64;
     }
 
     unsafe extern "C++" {
@@ -146,6 +196,11 @@ mod bridge {
         /// # Safety
         /// `get_registry` is the address of `getPluginRegistry`, and `self` is never dropped.
         unsafe fn watch_registry(self: &Api, get_registry: usize) -> Result<()>;
+        /// Has the registry load a plugin library. Needs [`Feature::RegistryLibraries`].
+        ///
+        /// # Safety
+        /// `get_registry` is the address of `getPluginRegistry`, and the library is safe to run.
+        unsafe fn load_library(self: &Api, get_registry: usize, path: &[u8]) -> Result<()>;
         /// Calls `initLibNvInferPlugins`. Needs no CUDA context.
         ///
         /// # Safety
@@ -175,10 +230,12 @@ mod bridge {
         fn profile_count(self: &Engine) -> i32;
         /// The largest implicit batch, or zero if the batch is part of the shapes.
         fn max_batch(self: &Engine) -> i32;
-        /// The bytes of device memory that a context allocates.
+        /// The bytes of device memory that a context needs.
         fn scratch_size(self: &Engine) -> Result<u64>;
         /// Its inputs and outputs.
         fn tensors(self: &Engine) -> Result<Vec<Tensor>>;
+        /// Its layers, as JSON. Needs [`Feature::Inspector`].
+        fn inspect(self: &Engine) -> Result<String>;
         /// The shapes that `profile` allows for a dynamic input.
         fn range(self: &Engine, tensor: usize, profile: i32) -> Result<ShapeRange>;
         /// Restores compiled kernels, and returns whether TensorRT took them.
@@ -188,14 +245,37 @@ mod bridge {
         unsafe fn restore_kernels(self: &Engine, bytes: &[u8]) -> Result<bool>;
         /// The kernels compiled so far; null without [`Feature::KernelCache`].
         fn save_kernels(self: &Engine) -> Result<UniquePtr<HostMemory>>;
-        /// Creates a context.
+        /// Creates a context, with no scratch memory yet.
         ///
         /// # Safety
         /// This engine outlives the context.
-        unsafe fn create_context(self: &Engine) -> Result<UniquePtr<Context>>;
+        unsafe fn create_context(self: &Engine, hooks: Box<Hooks>) -> Result<UniquePtr<Context>>;
 
         /// An `IExecutionContext`.
         type Context;
+        /// Gives the context its scratch memory.
+        ///
+        /// # Safety
+        /// It is an allocation of [`Engine::scratch_size`] bytes or more, which counts as part of
+        /// the context for [`Context::enqueue`].
+        unsafe fn set_scratch(self: Pin<&mut Context>, address: u64, size: u64) -> Result<()>;
+        /// Reports layers' times to the hooks from now on. Needs [`Feature::LayerTimes`].
+        fn time_layers(self: Pin<&mut Context>) -> Result<()>;
+        /// Sets the values of an input shape tensor.
+        ///
+        /// # Safety
+        /// `address` is host memory that holds them, and does whenever this context is asked for a
+        /// shape or enqueued, until they are set again.
+        unsafe fn set_shape_values(
+            self: Pin<&mut Context>,
+            tensor: usize,
+            address: usize,
+        ) -> Result<()>;
+        /// Writes the values of an output on the host, where an enqueue does not.
+        ///
+        /// # Safety
+        /// `address` is host memory with room for them.
+        unsafe fn read_shape_values(self: &Context, tensor: usize, address: usize) -> Result<()>;
         /// Selects an optimisation profile.
         ///
         /// # Safety
@@ -206,7 +286,8 @@ mod bridge {
         fn set_input_shape(self: Pin<&mut Context>, tensor: usize, shape: &[i64]) -> Result<()>;
         /// A tensor's shape for the current input shapes; -1 where it depends on the data.
         fn shape(self: &Context, tensor: usize) -> Result<Vec<i64>>;
-        /// Enqueues one inference. `batch` counts only for an implicit-batch engine.
+        /// Enqueues one inference. `batch` counts only for an implicit-batch engine. An output
+        /// whose address is zero is allocated by the hooks.
         ///
         /// # Safety
         /// `stream` is a live `CUstream`. There is one 256-byte aligned address per tensor, of
@@ -225,8 +306,11 @@ mod bridge {
         ///
         /// # Safety
         /// `create_parser` is [`Library::parser`](crate::Library::parser) of the same library.
-        unsafe fn create_build(api: &'static Api, create_parser: usize)
-        -> Result<UniquePtr<Build>>;
+        unsafe fn create_build(
+            api: &'static Api,
+            create_parser: usize,
+            hooks: Box<Hooks>,
+        ) -> Result<UniquePtr<Build>>;
         /// Parses an ONNX model. `path`, which may be empty, locates external weights.
         ///
         /// # Safety
@@ -244,8 +328,33 @@ mod bridge {
         fn set_workspace(self: Pin<&mut Build>, bytes: usize) -> Result<()>;
         /// Makes TensorRT-RTX build for sm_75, which its default leaves out. Others ignore it.
         fn target_turing(self: Pin<&mut Build>) -> Result<()>;
-        /// Turns cuBLAS and cuDNN off, or on again. False if this release never uses them.
-        fn use_vendor_libraries(self: Pin<&mut Build>, on: bool) -> Result<bool>;
+        /// Lets layers run in INT8. Needs [`Feature::Fp16Flag`].
+        fn allow_int8(self: Pin<&mut Build>) -> Result<()>;
+        /// The network's layers.
+        fn layers(self: &Build) -> Result<Vec<Layer>>;
+        /// Keeps one of [`Build::layers`] in fp32. Needs [`Feature::Fp16Flag`].
+        fn keep_fp32(self: Pin<&mut Build>, layer: i32) -> Result<()>;
+        /// Needs [`Feature::OptimizationLevel`].
+        fn set_level(self: Pin<&mut Build>, level: i32) -> Result<()>;
+        /// Builds for every GPU from Ampere on. Needs [`Feature::HardwareCompatibility`].
+        fn target_ampere_on(self: Pin<&mut Build>) -> Result<()>;
+        /// Keeps each layer's details for the inspector. Needs [`Feature::Inspector`].
+        fn keep_layer_details(self: Pin<&mut Build>) -> Result<()>;
+        /// Turns a source on or off. False if this release does not have it.
+        fn set_tactic_source(self: Pin<&mut Build>, source: TacticSource, on: bool)
+        -> Result<bool>;
+        /// Starts from a timing cache, or from none if `bytes` is empty. False if it is refused.
+        ///
+        /// # Safety
+        /// `bytes` is empty, or TensorRT wrote it.
+        unsafe fn use_timings(self: Pin<&mut Build>, bytes: &[u8]) -> Result<bool>;
+        /// The timing cache after a build; null if there is none.
+        fn save_timings(self: &Build) -> Result<UniquePtr<HostMemory>>;
+        /// Reports progress to the hooks. Needs [`Feature::Progress`].
+        fn report_progress(self: Pin<&mut Build>) -> Result<()>;
+        /// Calibrates on the hooks' batches, at the first profile's usual shapes. Call it after
+        /// [`Build::add_profile`]. Needs [`Feature::Calibration`].
+        fn calibrate(self: Pin<&mut Build>) -> Result<()>;
         /// Adds an optimisation profile.
         fn add_profile(self: Pin<&mut Build>, ranges: &[InputRange]) -> Result<()>;
         /// Builds the plan.

@@ -7,6 +7,7 @@
 
 mod error;
 pub mod ffi;
+mod hooks;
 mod library;
 mod log;
 mod release;
@@ -14,6 +15,7 @@ mod search;
 
 pub use cxx::{Exception, UniquePtr, memory::UniquePtrTarget};
 pub use error::LoadError;
+pub use hooks::{Callbacks, Hooks};
 pub use library::Library;
 pub use log::set_logger;
 pub use release::{Flavor, Release};

@@ -23,6 +23,7 @@ pub struct Library {
     path: PathBuf,
     release: Release,
     api: &'static ffi::Api,
+    registry: Option<usize>,
     parser: OnceLock<Result<usize, LoadError>>,
 }
 
@@ -80,6 +81,11 @@ impl Library {
                 open(&path).ok().and_then(|handle| address(&handle, c"initLibNvInferPlugins"));
             entry.is_some_and(|entry| self.api.init_plugins(entry).unwrap_or(false))
         }
+    }
+
+    /// The address of `getPluginRegistry`.
+    pub fn registry(&self) -> Option<usize> {
+        self.registry
     }
 
     fn stock_plugins(&self) -> PathBuf {
@@ -193,6 +199,7 @@ impl Opened {
         let entry = |name| address(&self.handle, name).unwrap_or(0);
         let runtime = entry(c"createInferRuntime_INTERNAL");
         let builder = entry(c"createInferBuilder_INTERNAL");
+        let registry = address(&self.handle, c"getPluginRegistry");
         let fail = |error: cxx::Exception| LoadError::Broken {
             path: self.path.clone(),
             reason: error.what().into(),
@@ -202,11 +209,16 @@ impl Opened {
         let api = unsafe {
             let api =
                 &*ffi::open_api(table, self.number, runtime, builder).map_err(fail)?.into_raw();
-            let registry = address(&self.handle, c"getPluginRegistry");
             registry.map_or(Ok(()), |registry| api.watch_registry(registry)).map_err(fail)?;
             api
         };
-        Ok(Library { path: self.path, release: self.release, api, parser: OnceLock::new() })
+        Ok(Library {
+            path: self.path,
+            release: self.release,
+            api,
+            registry,
+            parser: OnceLock::new(),
+        })
     }
 }
 

@@ -1,8 +1,8 @@
 //! Where TensorRT's log goes.
 
-use std::{panic, sync::OnceLock};
+use std::sync::OnceLock;
 
-use crate::ffi::Severity;
+use crate::{ffi::Severity, hooks::contain};
 
 static LOGGER: OnceLock<fn(Severity, &str)> = OnceLock::new();
 
@@ -15,10 +15,5 @@ pub fn set_logger(logger: fn(Severity, &str)) {
 
 pub(crate) fn on_log(severity: Severity, text: &[u8]) {
     let Some(logger) = LOGGER.get() else { return };
-    if let Err(payload) = panic::catch_unwind(|| logger(severity, &String::from_utf8_lossy(text))) {
-        // Dropping a payload can panic in turn. `panic!` makes only these two harmless kinds.
-        if !payload.is::<String>() && !payload.is::<&str>() {
-            std::mem::forget(payload);
-        }
-    }
+    contain(|| logger(severity, &String::from_utf8_lossy(text)));
 }

@@ -19,7 +19,8 @@
 //! # Safety
 //!
 //! Given a plan that TensorRT built, no safe program can make TensorRT or CUDA touch memory that it
-//! should not. Only launching a kernel and loading a plugin are `unsafe`. The one exception is TensorRT's
+//! should not. Only launching a kernel, loading a plugin and wrapping a raw
+//! address are `unsafe`. The one exception is TensorRT's
 //! own: it leaves Gather and Scatter undefined for some indices that are out of range or repeated,
 //! so check indices that come from strangers.
 //!
@@ -41,14 +42,17 @@ mod host;
 mod onnx;
 mod plan;
 mod plugin;
+mod task;
 mod tensor;
 mod tensorrt;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use builder::Builder;
+pub use builder::{Builder, Progress, TacticSource};
 pub use cache::Cache;
-pub use context::{BoundContext, Context, Outputs};
+pub use context::{
+    BoundContext, Context, ContextOptions, DeviceOutputs, LayerTime, Outputs, Timing,
+};
 pub use cuda::Device;
 pub use engine::Engine;
 pub use error::{Error, ErrorKind, GpuError, PlanProblem, Result};
@@ -56,7 +60,10 @@ pub use files::FileKind;
 pub use onnx::Onnx;
 pub use plan::{LoadOptions, Plan, Target, Verification};
 pub use plugin::load_plugin;
-pub use tensor::{DataType, DeviceTensor, Element, Input, ShapeRange, TensorInfo};
+pub use task::{Finished, Pending, Pool, Pooled};
+pub use tensor::{
+    DataType, DeviceTensor, Element, Input, Output, OwnedInput, RawTensor, ShapeRange, TensorInfo,
+};
 pub use tensorrt::release;
 pub use trt_sys::{Flavor, LoadError, Release};
 pub use {bytemuck, cudarc, half, ndarray};

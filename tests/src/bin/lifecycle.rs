@@ -22,11 +22,14 @@ fn lifecycle(device: &Device) -> Result<()> {
     drop(engine);
     let rows =
         |count, start| Array2::from_shape_fn((count, 3), |(i, j)| (start + 3 * i + j) as f32);
-    for x in [rows(1, 0), rows(1, 1), rows(1, 2), rows(4, 3)] {
+    for x in [rows(1, 0), rows(1, 1), rows(1, 2), rows(4, 3), rows(1, 4)] {
         assert_eq!(context.run([("x", &x)])?.view::<f32, Ix2>("y")?, &x * 2.0);
     }
 
     let x = rows(2, 4);
+    let (context, finished) = context.submit([("x", x.clone())]).wait();
+    assert_eq!(finished?.view::<f32, Ix2>("y")?, &x * 2.0);
+
     let bound = context.bind([("x", &DeviceTensor::from_array(device, &x)?)])?;
     let y = bound.output("y")?;
     let kernel = Module::from_ptx(device, ".version 6.5")?.kernel("any")?;

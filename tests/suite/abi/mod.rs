@@ -31,6 +31,7 @@ fn drive(double: &Double, table: &str) -> Run {
     double
         .sandbox()
         .set("DOUBLE_NO_DRIVER", "1")
+        .set("DOUBLE_SCRATCH", "5000000000")
         .set("TABLE", table)
         .set("RUST_BACKTRACE", "0")
         .child("drive_the_shim")
@@ -84,31 +85,32 @@ fn a_wrong_number_anywhere_is_caught() -> Outcome {
 /// Rows that a release has but the shim does not use there.
 fn is_unused(double: &Double, key: &str) -> bool {
     let mut unused = vec!["delete ITensor", "delete IOptimizationProfile"];
-    match (double.release.flavor, double.release.major) {
-        (Flavor::Rtx, _) => unused.extend(["createExecutionContext ", "kSTATIC"]),
-        (_, 8) => unused.extend([
-            "(Str)",
-            "(Str, ",
+    let major = if double.release.flavor == Flavor::Rtx { 11 } else { double.release.major };
+    if major == 8 {
+        unused.extend([
+            "VCudaEngine::getTensor",
+            "isShapeInferenceIO",
+            "getProfileShape",
             "IOTensor",
             "TensorIOMode",
-            "enqueueV3",
-            "setMaxWorkspaceSize",
-        ]),
-        (_, major) => {
-            unused.extend(["RuntimeConfig", "hasImplicit", "getDeviceMemorySize "]);
-            unused.extend(if major == 10 {
-                &["IVersionedInterface", "APILanguage"][..]
-            } else {
-                &[]
-            });
-        }
+        ]);
+        unused.extend(["setInputShape ", "getTensorShape", "setMaxWorkspaceSize", "kSTRICT_TYPES"]);
+    } else {
+        unused.extend([
+            "IErrorRecorder",
+            "ErrorRecorder ",
+            "hasImplicit",
+            "getDeviceMemorySize ",
+            "setDeviceMemory ",
+        ]);
+        unused.extend(["WithoutDeviceMemory", "setShapeValues "]);
     }
-    if double.release.major != 8 {
-        unused.extend(["IPluginRegistry", "IErrorRecorder"]);
+    if major == 11 {
+        unused.push("setFlag");
     }
-    if double.release.flavor == Flavor::Rtx || double.release.major > 10 {
-        unused.extend(["setFlag", "setTacticSources"]);
+    match double.release.flavor {
+        Flavor::Rtx => unused.push("createExecutionContext "),
+        _ => unused.push("RuntimeConfig"),
     }
-    let still_used = key.contains("setDimensions") || key.contains("setName");
-    !still_used && unused.iter().any(|part| key.contains(part))
+    unused.iter().any(|part| key.contains(part))
 }

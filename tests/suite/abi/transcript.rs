@@ -5,17 +5,71 @@ use std::{
     env,
     ffi::{CStr, c_char},
     path::Path,
-    sync::Mutex,
+    sync::{Arc, Mutex},
 };
 
 use trt_sys::{
-    Flavor, Library,
-    ffi::{self, Feature, InputRange, NetworkInput, ParseError, ShapeRange},
+    Callbacks, Flavor, Hooks, Library,
+    ffi::{self, Feature, InputRange, Layer, NetworkInput, ParseError, ShapeRange, TacticSource},
 };
 
 use crate::support::Outcome;
 
 static LOG: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+/// Notes what TensorRT calls back, in `LOG`.
+struct Listener;
+
+fn heard(call: String) {
+    LOG.lock().unwrap().push(call);
+}
+
+fn take_log() -> String {
+    std::mem::take(&mut *LOG.lock().unwrap()).join("; ")
+}
+
+fn hooks() -> Box<Hooks> {
+    Hooks::new(Arc::new(Listener))
+}
+
+// SAFETY: the double never follows an address here.
+unsafe impl Callbacks for Listener {
+    fn allocate_output(&self, name: &str, bytes: usize, alignment: usize) -> u64 {
+        heard(format!("allocate {name} {bytes} {alignment}"));
+        0x500
+    }
+
+    fn output_shape(&self, name: &str, shape: &[i64]) {
+        heard(format!("shape {name} {shape:?}"));
+    }
+
+    fn layer_time(&self, name: &str, milliseconds: f32) {
+        heard(format!("layer {name} {milliseconds}"));
+        std::panic::resume_unwind(Box::new("a panic in a hook goes no further"));
+    }
+
+    fn phase_start(&self, name: &str, steps: i32) {
+        heard(format!("start {name} {steps}"));
+    }
+
+    fn phase_step(&self, name: &str, step: i32) -> bool {
+        heard(format!("step {name} {step}"));
+        true
+    }
+
+    fn phase_finish(&self, name: &str) {
+        heard(format!("finish {name}"));
+    }
+
+    fn next_batch(&self) -> bool {
+        LOG.lock().unwrap().is_empty()
+    }
+
+    fn batch_address(&self, name: &str) -> u64 {
+        heard(format!("batch {name}"));
+        0x600
+    }
+}
 
 struct Subject {
     library: Library,
@@ -79,7 +133,13 @@ impl Subject {
         assert_eq!(self.library.api().supports(Feature::SharedProfiles), self.since(10, 0));
         let mut runtime = ffi::create_runtime(self.library.api()).unwrap();
         assert!(self.library.register_stock_plugins());
-        self.reached("createInferRuntime() initLibNvInferPlugins(1,)");
+        let host_code = if self.since(8, 6) { " setEngineHostCodeAllowed(1)" } else { "" };
+        self.reached(&format!("createInferRuntime(){host_code} initLibNvInferPlugins(1,)"));
+        // SAFETY: the double loads nothing.
+        let listed =
+            unsafe { self.library.api().load_library(self.library.registry().unwrap(), b"lib.so") };
+        assert_eq!(listed.is_ok(), self.since(8, 6));
+        self.reached(if self.since(8, 6) { "loadLibrary(lib.so)" } else { "" });
         // SAFETY: the runtime outlives each engine; the rest is as in `drive_the_shim`.
         unsafe {
             self.callbacks();
@@ -93,7 +153,7 @@ impl Subject {
             if !self.since(10, 0) {
                 let engine = runtime.pin_mut().deserialize(b"\nimplicit").unwrap();
                 assert_eq!(engine.max_batch(), 4);
-                let mut context = engine.create_context().unwrap();
+                let mut context = engine.create_context(hooks()).unwrap();
                 self.trace();
                 context.pin_mut().enqueue(&[0x100, 0x200], 3, 0x30).unwrap();
                 self.reached("enqueue(3,0x30,1) run(0x200,0x100)");
@@ -111,14 +171,12 @@ impl Subject {
             .map(|level| format!("{level} caf\u{fffd}"))
             .to_vec();
         log.extend((!self.since(10, 0)).then(|| "Error reported".into()));
-        assert_eq!(*LOG.lock().unwrap(), log);
-        let later = if self.since(11, 0) { "is_other(0) version(1,1)" } else { "is_other(0)" };
-        self.reached_either("is_other(0) recorder(0,0,none,0,0,2,1)", later);
+        assert_eq!(take_log(), log.join("; "));
+        self.reached_either("is_other(0) recorder(0,0,none,0,0,2,1)", "is_other(0)");
     }
 
     fn engine(&self, engine: &ffi::Engine) {
-        let caching =
-            " createRuntimeConfig() createRuntimeCache() setRuntimeCache() specialize(eager)";
+        let caching = " createRuntimeConfig() createRuntimeCache() allocation(user) setRuntimeCache() specialize(eager)";
         self.reached_either(
             "deserializeCudaEngine(9) getNbOptimizationProfiles() hasImplicitBatchDimension() getNbBindings() \
              getBindingName(0) getBindingName(1)",
@@ -151,8 +209,8 @@ impl Subject {
         assert_eq!(engine.tensors().unwrap(), [tensor("y", false), tensor("x", true)]);
         let by_index = |i: usize| {
             format!(
-                "bindingIsInput({i}) getBindingDataType({i}) getBindingDimensions({i}) getLocation({i}) \
-                 isShapeBinding({i}) getBindingFormat({i}) getBindingFormat({})",
+                "bindingIsInput({i}) getBindingDataType({i}) getLocation({i}) isShapeBinding({i}) \
+                 getBindingFormat({i}) getBindingDimensions({i}) getBindingFormat({0}) getBindingDimensions({0})",
                 i + 2
             )
         };
@@ -177,6 +235,16 @@ impl Subject {
         self.reached_either(&ranges("getProfileDimensions(3"), &ranges("getProfileShape(x"));
         assert!(engine.range(2, 0).is_err() && engine.range(0, 2).is_err());
 
+        assert_eq!(
+            engine.inspect().ok(),
+            self.since(8, 2).then(|| r#"{"Layers": ["twice"]}"#.into())
+        );
+        self.reached(if self.since(8, 2) {
+            "createEngineInspector() getEngineInformation(json) ~inspector"
+        } else {
+            ""
+        });
+
         // SAFETY: the double takes any bytes.
         assert_eq!(unsafe { engine.restore_kernels(b"old") }.unwrap(), self.is_rtx());
         let saved = engine.save_kernels().unwrap().as_ref().map(|memory| memory.bytes().to_vec());
@@ -191,13 +259,19 @@ impl Subject {
     unsafe fn context(&self, engine: &ffi::Engine) {
         // SAFETY: the engine outlives the context; the rest is as in `drive_the_shim`.
         unsafe {
-            let mut context = engine.create_context().unwrap();
+            let mut context = engine.create_context(hooks()).unwrap();
             let later = if self.is_rtx() {
                 "createExecutionContextWithRuntimeConfig()"
             } else {
-                "createExecutionContext(static)"
+                "createExecutionContext(user)"
             };
-            self.reached_either("createExecutionContext()", later);
+            self.reached_either("createExecutionContextWithoutDeviceMemory()", later);
+            context.pin_mut().set_scratch(0x400, 5_000_000_000).unwrap();
+            self.reached(if self.since(10, 1) {
+                "setDeviceMemoryV2(0x400,5000000000)"
+            } else {
+                "setDeviceMemory(0x400)"
+            });
             context.pin_mut().set_profile(1, 0x30).unwrap();
             context.pin_mut().set_input_shape(1, &[7, 3]).unwrap();
             assert_eq!(context.shape(0).unwrap(), [7, 3]);
@@ -208,22 +282,54 @@ impl Subject {
                 "setOptimizationProfileAsync(1,0x30) setInputShape(x,7x3) getTensorShape(y) setTensorAddress(y) \
                  setTensorAddress(x) enqueueV3(0x30) run(0x200,0x100)",
             );
+            context.pin_mut().set_shape_values(1, 0x700).unwrap();
+            context.read_shape_values(0, 0x800).unwrap();
+            self.reached_either(
+                "setInputShapeBinding(3,0x700) getShapeBinding(2,0x800)",
+                "setTensorAddress(x)",
+            );
+            self.hooks_of_a_run(context.pin_mut());
             assert!(context.pin_mut().set_input_shape(1, &[1; 9]).is_err());
             assert_eq!(context.pin_mut().set_input_shape(1, &[1 << 40]).is_ok(), self.since(10, 0));
         }
         self.reached_either("~context", "setInputShape(x,1099511627776) ~context");
     }
 
+    unsafe fn hooks_of_a_run(&self, mut context: std::pin::Pin<&mut ffi::Context>) {
+        assert_eq!(context.as_mut().time_layers().is_ok(), self.since(8, 2));
+        self.reached(if self.since(8, 2) { "setEnqueueEmitsProfile(1) setProfiler()" } else { "" });
+        // SAFETY: as in `drive_the_shim`.
+        unsafe {
+            context.as_mut().enqueue(&[0x100, 0x200], 0, 0x30).unwrap();
+            assert_eq!(take_log(), if self.since(8, 2) { "layer twice 0.5" } else { "" });
+            self.trace();
+            assert_eq!(context.enqueue(&[0, 0x200], 0, 0x30).is_ok(), self.since(8, 5));
+        }
+        if self.since(8, 5) {
+            self.reached(
+                "setOutputAllocator(y) setTensorAddress(x) enqueueV3(0x30) run(0x200,0x500)",
+            );
+            let old = if self.is_rtx() { "" } else { "allocate y 12 256; " };
+            let new = if self.since(10, 0) { "allocate y 24 256; " } else { "" };
+            assert_eq!(take_log(), format!("{old}{new}shape y [1, 3]; layer twice 0.5"));
+        }
+    }
+
     /// Each is named after its type, or after what is odd about it.
     fn odd_tensors(&self, engine: &ffi::Engine) {
         for tensor in &engine.tensors().unwrap()[2..] {
             let is = |name| tensor.name == name;
-            let odd =
-                [is("host"), is("shape"), is("vectorised"), is("alias") && self.since(10, 15)];
+            let odd = [
+                is("host") || (is("shape") && !self.since(10, 0)),
+                is("shape"),
+                is("vectorised"),
+                is("alias") && self.since(10, 15),
+            ];
             assert_eq!(
                 [!tensor.on_device, tensor.is_shape, !tensor.is_linear, tensor.is_alias],
                 odd
             );
+            assert_eq!(tensor.shape, [-1, 3]);
             let is_typed = tensor.name.starts_with(char::is_uppercase);
             assert_eq!(
                 format!("{:?}", tensor.data_type),
@@ -236,13 +342,14 @@ impl Subject {
         let (api, weakly_typed) = (self.library.api(), !self.since(11, 0));
         // SAFETY: the parser is this library's, and the model is static.
         let mut build = unsafe {
-            let mut build = ffi::create_build(api, self.library.parser().unwrap()).unwrap();
+            let mut build =
+                ffi::create_build(api, self.library.parser().unwrap(), hooks()).unwrap();
             assert!(build.pin_mut().parse(b"\x08model", b"a/b.onnx").unwrap());
             build
         };
         self.reached(
             "createInferBuilder() createNetworkV2(explicit) createBuilderConfig() createNvOnnxParser() \
-             getTacticSources() parse(8,6,a/b.onnx)",
+             parse(8,6,a/b.onnx)",
         );
         assert_eq!(
             build.parse_errors().unwrap(),
@@ -250,37 +357,115 @@ impl Subject {
         );
         assert_eq!(
             build.inputs().unwrap(),
-            [NetworkInput { name: "x".into(), shape: vec![-1, 3], is_shape: false }]
+            [NetworkInput {
+                name: "x".into(),
+                data_type: ffi::DataType::F32,
+                shape: vec![-1, 3],
+                is_shape: false
+            }]
         );
-        self.reached("getNbErrors() getError(0) desc() node() getNbInputs() getInput(0) getName() getDimensions() isShapeTensor()");
+        self.reached("getNbErrors() getError(0) desc() node() getNbInputs() getInput(0) getName() getDimensions() getType() isShapeTensor()");
 
-        assert_eq!(api.supports(Feature::Fp16Flag), weakly_typed);
-        assert_eq!(build.pin_mut().allow_fp16().is_ok(), weakly_typed);
-        for on in [false, true] {
-            assert_eq!(build.pin_mut().use_vendor_libraries(on).unwrap(), weakly_typed);
-        }
-        self.reached(if weakly_typed {
-            "setFlag(fp16) setTacticSources(own) setTacticSources(all)"
-        } else {
-            ""
+        assert_eq!(
+            build.layers().unwrap(),
+            [Layer { name: "make_y".into(), outputs: vec!["x".into()], is_f32: true }]
+        );
+        self.reached(
+            "getNbLayers() getLayer(0) getName() getNbOutputs() getOutput(0) getName() getType()",
+        );
+
+        let range = ShapeRange { min: vec![1, 3], opt: vec![2, 4], max: vec![4, 5] };
+        let ranges = [false, true].map(|of_values| InputRange {
+            name: "x".into(),
+            range: range.clone(),
+            of_values,
         });
-        build.pin_mut().target_turing().unwrap();
-        self.reached(if self.is_rtx() {
+        build.pin_mut().add_profile(&ranges).unwrap();
+        self.reached(
+            "createOptimizationProfile() setDimensions(x,min,1x3) setDimensions(x,opt,2x4) setDimensions(x,max,4x5) \
+             values(x,min,3,2) values(x,opt,4,2) values(x,max,5,2) addOptimizationProfile()",
+        );
+        self.options(&mut build);
+
+        assert!(build.pin_mut().serialize().unwrap().bytes()[48..].starts_with(b"\nname=net\n"));
+        let (calibrated, batch) =
+            if weakly_typed { ("calibrate(1,1,1) batch(0x600) ", "batch x") } else { ("", "") };
+        self.reached(&format!("{calibrated}buildSerializedNetwork() size() data() ~memory"));
+        let progress =
+            if self.since(10, 0) { "start phase 3; step phase 1; finish phase" } else { "" };
+        assert_eq!(take_log(), format!("{batch}; {progress}").trim_matches([';', ' ']));
+        assert_eq!(build.save_timings().unwrap().bytes(), b"timings");
+        drop(build);
+        self.reached(
+            "serialize() size() data() ~memory ~parser ~config ~network ~timings ~builder",
+        );
+    }
+
+    fn options(&self, build: &mut trt_sys::UniquePtr<ffi::Build>) {
+        let (api, weakly_typed) = (self.library.api(), !self.since(11, 0));
+        let features = [
+            (Feature::Fp16Flag, weakly_typed),
+            (Feature::Calibration, weakly_typed),
+            (Feature::Inspector, self.since(8, 2)),
+            (Feature::LayerTimes, self.since(8, 2)),
+            (Feature::OptimizationLevel, self.since(8, 6)),
+            (Feature::HardwareCompatibility, self.since(8, 6)),
+            (Feature::RegistryLibraries, self.since(8, 6)),
+            (Feature::Progress, self.since(10, 0)),
+        ];
+        features
+            .into_iter()
+            .for_each(|(feature, has)| assert_eq!(api.supports(feature), has, "{feature:?}"));
+
+        let check = |result: Result<(), trt_sys::Exception>, has: bool, calls: &str| {
+            assert_eq!(result.is_ok(), has, "{calls}");
+            self.reached(if has { calls } else { "" });
+        };
+        check(build.pin_mut().set_name("net"), true, "setName(net)");
+        check(build.pin_mut().set_workspace(5_000_000_000), true, "workspace(5000000000)");
+        check(build.pin_mut().allow_fp16(), weakly_typed, "setFlag(fp16)");
+        check(build.pin_mut().allow_int8(), weakly_typed, "setFlag(int8)");
+        let pinning =
+            "setFlag(pin) getLayer(0) setPrecision(f32) getNbOutputs() setOutputType(0,f32)";
+        check(build.pin_mut().keep_fp32(0), weakly_typed, pinning);
+        check(
+            build.pin_mut().calibrate(),
+            weakly_typed,
+            "setInt8Calibrator() setCalibrationProfile()",
+        );
+        check(
+            build.pin_mut().keep_layer_details(),
+            self.since(8, 2),
+            "setProfilingVerbosity(detailed)",
+        );
+        check(build.pin_mut().set_level(4), self.since(8, 6), "setBuilderOptimizationLevel(4)");
+        check(
+            build.pin_mut().target_ampere_on(),
+            self.since(8, 6),
+            "setHardwareCompatibilityLevel(ampere)",
+        );
+        check(build.pin_mut().report_progress(), self.since(10, 0), "setProgressMonitor()");
+        let turing = if self.is_rtx() {
             "setNbComputeCapabilities(1) setComputeCapability(sm75,0)"
         } else {
             ""
-        });
+        };
+        check(build.pin_mut().target_turing(), true, turing);
+        // SAFETY: these are the bytes that the double writes.
+        assert!(unsafe { build.pin_mut().use_timings(b"timings") }.unwrap());
+        self.reached("createTimingCache(timings) setTimingCache(0)");
 
-        let range = ShapeRange { min: vec![1, 3], opt: vec![2, 3], max: vec![4, 3] };
-        build.pin_mut().set_name("net").unwrap();
-        build.pin_mut().set_workspace(5_000_000_000).unwrap();
-        build.pin_mut().add_profile(&[InputRange { name: "x".into(), range }]).unwrap();
-        assert!(build.pin_mut().serialize().unwrap().bytes()[48..].starts_with(b"\nname=net\n"));
-        drop(build);
-        self.reached(
-            "setName(net) workspace(5000000000) createOptimizationProfile() setDimensions(x,min,1x3) \
-             setDimensions(x,opt,2x3) setDimensions(x,max,4x3) addOptimizationProfile() buildSerializedNetwork() \
-             size() data() ~memory ~parser ~config ~network ~builder",
-        );
+        for (source, name, has) in [
+            (TacticSource::Cublas, "kCUBLAS", weakly_typed),
+            (TacticSource::CublasLt, "kCUBLAS_LT", weakly_typed),
+            (TacticSource::Cudnn, "kCUDNN", weakly_typed),
+            (TacticSource::EdgeMaskConvolutions, "kEDGE_MASK_CONVOLUTIONS", self.since(8, 4)),
+            (TacticSource::JitConvolutions, "kJIT_CONVOLUTIONS", self.since(8, 5)),
+        ] {
+            for on in [true, false, true] {
+                assert_eq!(build.pin_mut().set_tactic_source(source, on).unwrap(), has);
+            }
+            self.reached(&if has { format!("off({name}) on({name})") } else { String::new() });
+        }
     }
 }

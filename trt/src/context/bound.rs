@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::RawContext;
 use crate::{
-    DeviceTensor, Result,
+    DeviceTensor, Error, Result,
     cuda::{Queue, lease::Access},
     tensor,
 };
@@ -22,6 +22,11 @@ impl BoundContext {
     /// `inputs` are checked, and in the engine's order.
     pub(super) fn new(mut raw: RawContext, inputs: &[&DeviceTensor]) -> Result<Self> {
         raw.set_shapes(inputs.iter().map(|tensor| tensor.shape()))?;
+        if !raw.can_be_replayed() {
+            let what =
+                "binding an engine with an output that is a shape tensor or depends on the data";
+            return Err(Error::unsupported(what, "use `Context::run`"));
+        }
         let engine = raw.engine();
         let mut tensors = Vec::new();
         for (index, info) in engine.tensors().iter().enumerate() {
@@ -34,7 +39,7 @@ impl BoundContext {
                 None => DeviceTensor::allocate(
                     engine.device(),
                     info.data_type,
-                    raw.shape(index),
+                    raw.shape(index).unwrap_or_default(),
                     &what,
                 )?,
             });

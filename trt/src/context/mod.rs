@@ -1,71 +1,105 @@
 //! Running an engine.
 
+mod arguments;
 mod bound;
-mod outputs;
+mod execute;
+mod lanes;
+mod options;
+pub(crate) mod outputs;
 mod raw;
+mod reports;
+mod slot;
 
 use std::fmt;
 
 pub use bound::BoundContext;
-pub use outputs::Outputs;
+use cudarc::driver::CudaStream;
+use lanes::Lanes;
+pub use options::ContextOptions;
+pub use outputs::{DeviceOutputs, LayerTime, Outputs, Timing};
 use raw::RawContext;
+use slot::Slot;
+use trt_sys::ffi::Feature;
 
 use crate::{
-    DeviceTensor, Engine, Error, Input, Result, TensorInfo,
-    cuda::{Device, DeviceBuffer, PinnedBuffer, Queue, Stream, capture::GraphExec},
+    DeviceTensor, Engine, Input, Output, Result, ShapeRange,
+    cuda::{Stream, event::Event},
+    task::Workers,
+    tensor, tensorrt,
 };
 
-/// The state for running an [`Engine`], one inference at a time. Make one per thread.
+/// The state for running an [`Engine`], one inference at a time.
 ///
-/// It stages data in pinned memory, and once it sees the same shapes twice in a row it replays a
-/// CUDA graph.
+/// It stages host data in pinned memory, and replays a CUDA graph for shapes that it has seen before.
+///
+/// It can move between threads, but two cannot run it at once. Give each its own, or use a
+/// [`Pool`](crate::Pool):
+///
+/// ```compile_fail,E0499
+/// # fn f(mut context: trt::Context, x: trt::ndarray::Array1<f32>) {
+/// std::thread::scope(|threads| {
+///     threads.spawn(|| context.run([("x", &x)]).map(drop));
+///     threads.spawn(|| context.run([("x", &x)]).map(drop));
+/// });
+/// # }
+/// ```
 pub struct Context {
-    // Dropped first, since it refers to the other fields.
-    replay: Replay,
-    raw: RawContext,
+    // Dropped first, since its graphs refer to the slots.
+    lanes: Lanes,
     stream: Stream,
     /// The inputs, then the outputs.
     slots: Vec<Slot>,
+    /// The latest run's, kept for their capacity.
+    addresses: Vec<u64>,
+    key: Vec<u64>,
+    /// The points before and after each stage, if runs are timed.
+    marks: Option<[Event; 4]>,
+    timing: Option<Timing>,
+    /// The thread for [`Self::submit`], once that has been called.
+    pub(crate) worker: Option<Workers>,
 }
 
-/// How the next run is launched, if shapes and addresses stay as they are.
-enum Replay {
-    /// TensorRT needs one plain run before a capture.
-    Cold,
-    Warm,
-    Graph(GraphExec),
-    Uncapturable,
-}
-
-/// A tensor's memory on both sides, of which the first `len` bytes are in use.
-struct Slot {
-    host: PinnedBuffer<u8>,
-    device: DeviceBuffer<u8>,
-    len: usize,
-}
-
-impl Slot {
-    fn new(device: &Device, tensor: &TensorInfo, len: usize) -> Result<Self> {
-        let what = format!("tensor {:?}", tensor.name);
-        let on_device = DeviceBuffer::allocate(device, len, &what)?;
-        Ok(Self { host: PinnedBuffer::allocate(device, len, &what)?, device: on_device, len })
-    }
-}
+const NO_TARGETS: [(&str, Output); 0] = [];
 
 impl Context {
-    pub(crate) fn new(engine: &Engine) -> Result<Self> {
-        let mut stream = Stream::new(engine.device())?;
-        let raw = RawContext::new(engine, &mut stream)?;
-        let slots = engine.tensors().iter().map(|tensor| Slot::new(engine.device(), tensor, 0));
-        Ok(Self { replay: Replay::Cold, slots: slots.collect::<Result<_>>()?, raw, stream })
+    pub(crate) fn new(engine: &Engine, options: &ContextOptions) -> Result<Self> {
+        let device = engine.device();
+        let mut stream = Stream::new(device)?;
+        let mut raw = RawContext::new(engine, options.profile, &mut stream)?;
+        if options.layer_times {
+            tensorrt::require(Feature::LayerTimes, "timing layers", (8, 2))?;
+            raw.time_layers()?;
+        }
+        let mark = || Event::timed(device);
+        Ok(Self {
+            lanes: Lanes::new(raw, if options.layer_times { 0 } else { options.graphs }),
+            slots: engine.tensors().iter().map(|_| Slot::new(device)).collect::<Result<_>>()?,
+            marks: if options.timing { Some([mark()?, mark()?, mark()?, mark()?]) } else { None },
+            stream,
+            addresses: Vec::new(),
+            key: Vec::new(),
+            timing: None,
+            worker: None,
+        })
     }
 
     /// The engine that it runs.
     pub fn engine(&self) -> &Engine {
-        self.raw.engine()
+        self.lanes.current().raw.engine()
     }
 
-    /// Runs the engine on host arrays, given by name, and waits for the outputs.
+    /// The shapes that an input may have in this context's optimisation profile.
+    pub fn input_range(&self, name: &str) -> Result<&ShapeRange> {
+        let index = tensor::find(self.engine().inputs(), "input", name)?;
+        Ok(&self.lanes.current().raw.profile().ranges()[index])
+    }
+
+    /// Whether the latest run was a CUDA graph.
+    pub fn is_replaying(&self) -> bool {
+        self.lanes.current().is_replaying()
+    }
+
+    /// Runs the engine on inputs given by name, and waits for the outputs to reach the host.
     ///
     /// A wrong name, type or shape is an error, after which the context can be used again.
     ///
@@ -82,38 +116,52 @@ impl Context {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
     ) -> Result<Outputs<'_>> {
-        let named = inputs.into_iter().map(|(name, input)| (name, input.into()));
-        let inputs = self.raw.order_inputs(named, |input| (input.data_type(), input.shape()))?;
-        let shapes = inputs.iter().map(Input::shape);
-        if !self.raw.has_shapes(shapes.clone()) {
-            self.replay = Replay::Cold;
-            self.raw.set_shapes(shapes)?;
-        }
-        self.fit_slots()?;
-        for (input, slot) in inputs.iter().zip(&mut self.slots) {
-            input.copy_to(&mut slot.host[..slot.len]);
-        }
+        self.run_named(inputs, NO_TARGETS, true)?;
+        Ok(Outputs(self))
+    }
 
-        let Self { replay, raw, stream, slots } = self;
-        let addresses: Vec<_> = slots.iter().map(|slot| slot.device.address()).collect();
-        let (input_slots, output_slots) = slots.split_at_mut(inputs.len());
-        stream.scope(|queue| {
-            for slot in &*input_slots {
-                queue.upload(&slot.host[..slot.len], &slot.device)?;
-            }
-            // SAFETY: the slots fit the current shapes, and nothing outside `self` can reach them.
-            // A change of shape or address has reset `replay`. `self` is borrowed past the scope.
-            unsafe { replay.enqueue(raw, &addresses, queue) }?;
-            for Slot { host, device, len } in output_slots {
-                queue.download(device, &mut host[..*len])?;
-            }
-            Ok(())
-        })?;
+    /// Like [`Self::run`], but leaves the outputs on the device. With inputs there too, a run copies
+    /// nothing, and once it is a graph allocates nothing.
+    ///
+    /// ```no_run
+    /// # fn f(encoder: &mut trt::Context, decoder: &mut trt::Context, x: trt::ndarray::Array1<f32>) -> trt::Result<()> {
+    /// let encoded = encoder.run_on_device([("x", &x)])?;
+    /// let decoded = decoder.run([("features", encoded.get("y")?)])?;
+    /// # Ok(()) }
+    /// ```
+    pub fn run_on_device<'a>(
+        &mut self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
+    ) -> Result<DeviceOutputs<'_>> {
+        self.run_into(inputs, NO_TARGETS)
+    }
 
-        for (slot, output) in slots[inputs.len()..].iter_mut().zip(raw.engine().outputs()) {
-            output.data_type.normalize(&mut slot.host[..slot.len]);
-        }
-        Ok(Outputs::new(self))
+    /// Like [`Self::run_on_device`], but writes some or all outputs to memory of yours, which must
+    /// have their exact shapes.
+    pub fn run_into<'a, 'b>(
+        &mut self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
+        outputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Output<'b>>)>,
+    ) -> Result<DeviceOutputs<'_>> {
+        self.run_named(inputs, outputs, false)?;
+        Ok(DeviceOutputs(self))
+    }
+
+    fn run_named<'a, 'b>(
+        &mut self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
+        outputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Output<'b>>)>,
+        download: bool,
+    ) -> Result<()> {
+        let inputs = arguments::inputs(self.lanes.current().raw.profile(), inputs)?;
+        let targets = arguments::targets(self.engine(), &inputs, outputs)?;
+        self.execute(&inputs, &targets, download)
+    }
+
+    /// Makes the next run wait, on the GPU, for what has been queued on a cudarc stream so far.
+    /// A [`RawTensor`](crate::RawTensor) may need this; a `CudaSlice` does not.
+    pub fn wait_for(&mut self, stream: &CudaStream) -> Result<()> {
+        self.stream.wait_for(stream)
     }
 
     /// Ties the context to inputs on the device and allocates its outputs there, to make it a step
@@ -122,57 +170,19 @@ impl Context {
         self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, &'a DeviceTensor)>,
     ) -> Result<BoundContext> {
-        let Self { replay, raw, .. } = self;
-        drop(replay);
-        let inputs = raw.order_inputs(inputs, |tensor| (tensor.data_type(), tensor.shape()))?;
-        BoundContext::new(raw, &inputs)
+        let named: Vec<_> = inputs.into_iter().collect();
+        let raw = self.lanes.into_raw();
+        arguments::inputs(raw.profile(), named.iter().map(|(name, tensor)| (name, *tensor)))?;
+        let given =
+            |input: &crate::TensorInfo| named.iter().find(|(name, _)| name.as_ref() == input.name);
+        let ordered: Vec<_> =
+            raw.engine().inputs().iter().filter_map(given).map(|(_, tensor)| *tensor).collect();
+        BoundContext::new(raw, &ordered)
     }
 
-    /// Makes every slot as large as its tensor now is.
-    fn fit_slots(&mut self) -> Result<()> {
-        let engine = self.raw.engine();
-        for (index, (slot, tensor)) in self.slots.iter_mut().zip(engine.tensors()).enumerate() {
-            let len = tensor.data_type.bytes(self.raw.shape(index)).ok_or_else(|| {
-                Error::unsupported(format!("the size of {tensor}"), "use smaller inputs")
-            })?;
-            if len > slot.device.len() {
-                self.replay = Replay::Cold;
-                // The old memory goes first, so that the two need not fit side by side.
-                *slot = Slot::new(engine.device(), tensor, 0)?;
-                *slot = Slot::new(engine.device(), tensor, len)?;
-            }
-            slot.len = len;
-        }
-        Ok(())
-    }
-}
-
-impl Replay {
-    /// # Safety
-    /// As for [`RawContext::enqueue`]. Unless `self` is cold, the shapes and addresses are those of
-    /// the last call.
-    unsafe fn enqueue(
-        &mut self,
-        raw: &mut RawContext,
-        addresses: &[u64],
-        queue: &Queue,
-    ) -> Result<()> {
-        if let Self::Warm = self {
-            // SAFETY: the caller's word.
-            let graph = GraphExec::capture(queue, || unsafe { raw.enqueue(addresses, queue) })?;
-            *self = graph.map_or(Self::Uncapturable, Self::Graph);
-        }
-        // SAFETY: the caller's word; a graph recorded these very shapes and addresses.
-        unsafe {
-            match self {
-                Self::Graph(graph) => graph.launch(queue)?,
-                _ => raw.enqueue(addresses, queue)?,
-            }
-        }
-        if let Self::Cold = self {
-            *self = Self::Warm;
-        }
-        Ok(())
+    /// Whether runs wait asleep, which costs some microseconds, rather than spinning.
+    pub(crate) fn set_sleeping(&mut self, sleeping: bool) -> Result<()> {
+        self.stream.set_sleeping(sleeping)
     }
 }
 

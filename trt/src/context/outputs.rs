@@ -1,31 +1,139 @@
-//! The results of a run, on the host.
+//! The results of a run.
 
-use ndarray::{ArrayView, Dimension, IxDyn};
+use std::time::Duration;
 
-use super::Context;
-use crate::{Element, Error, Result, tensor};
+use ndarray::{ArrayD, ArrayView, Dimension, IxDyn};
+
+use super::{Context, slot::Slot};
+use crate::{
+    Element, Error, Input, Result, TensorInfo,
+    tensor::{self, Placed},
+};
 
 /// The outputs of [`Context::run`], which stay in the context's pinned memory.
 #[derive(Debug, Clone, Copy)]
-pub struct Outputs<'a>(&'a Context);
+pub struct Outputs<'a>(pub(super) &'a Context);
+
+/// The outputs of [`Context::run_on_device`], which stay in the context's device memory.
+#[derive(Debug, Clone, Copy)]
+pub struct DeviceOutputs<'a>(pub(super) &'a Context);
+
+/// Where a run's time went; see [`ContextOptions::timing`](crate::ContextOptions::timing).
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Timing {
+    /// Copying the inputs, by the GPU's clock.
+    pub upload: Duration,
+    /// Launching the engine, by the host's clock. It overlaps `compute`.
+    pub enqueue: Duration,
+    /// Running the engine, by the GPU's clock.
+    pub compute: Duration,
+    /// Copying the outputs, by the GPU's clock.
+    pub download: Duration,
+}
+
+/// How long one layer took; see [`ContextOptions::layer_times`](crate::ContextOptions::layer_times).
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct LayerTime {
+    /// TensorRT's name for it, which may join several nodes' names.
+    pub name: String,
+    /// Its time on the GPU.
+    pub time: Duration,
+}
+
+impl Context {
+    fn output(&self, name: &str) -> Result<(&TensorInfo, &Slot)> {
+        let engine = self.engine();
+        let index = engine.inputs().len() + tensor::find(engine.outputs(), "output", name)?;
+        Ok((&engine.tensors()[index], &self.slots[index]))
+    }
+}
+
+/// Views aligned, valid elements.
+pub(crate) fn view<'a, T: Element, D: Dimension>(
+    tensor: &TensorInfo,
+    shape: &[usize],
+    bytes: &'a [u8],
+) -> Result<ArrayView<'a, T, D>> {
+    tensor.expect_type(T::TYPE)?;
+    let view = ArrayView::from_shape(IxDyn(shape), bytemuck::checked::cast_slice(bytes));
+    view.and_then(ArrayView::into_dimensionality).map_err(|_| Error::WrongRank {
+        tensor: tensor.name.clone(),
+        shape: shape.into(),
+        asked: D::NDIM.unwrap_or(shape.len()),
+    })
+}
 
 impl<'a> Outputs<'a> {
-    pub(super) fn new(context: &'a Context) -> Self {
-        Self(context)
-    }
-
     /// The output with this name. Ask for an `ArrayViewD` to take any number of dimensions.
     pub fn view<T: Element, D: Dimension>(&self, name: &str) -> Result<ArrayView<'a, T, D>> {
+        let (tensor, slot) = self.0.output(name)?;
+        view(tensor, &slot.shape, slot.bytes())
+    }
+
+    /// An output's shape.
+    pub fn shape(&self, name: &str) -> Result<&'a [usize]> {
+        Ok(&self.0.output(name)?.1.shape)
+    }
+
+    /// An output's row-major bytes. This is the way to read a type that Rust lacks.
+    pub fn bytes(&self, name: &str) -> Result<&'a [u8]> {
+        Ok(self.0.output(name)?.1.bytes())
+    }
+
+    /// Where the time went, if the context measures that.
+    pub fn timing(&self) -> Option<Timing> {
+        self.0.timing
+    }
+
+    /// Each layer's time, in order, if the context measures that.
+    pub fn layer_times(&self) -> Vec<LayerTime> {
+        self.0.lanes.current().raw.reports().layers()
+    }
+}
+
+impl<'a> DeviceOutputs<'a> {
+    /// An output, as an input for another engine. Nothing is copied.
+    pub fn get(&self, name: &str) -> Result<Input<'a>> {
+        let (tensor, slot) = self.0.output(name)?;
         let engine = self.0.engine();
-        let index = engine.inputs().len() + tensor::find(engine.outputs(), "output", name)?;
-        engine.tensors()[index].expect_type(T::TYPE)?;
-        let (slot, shape) = (&self.0.slots[index], self.0.raw.shape(index));
-        let values = bytemuck::checked::cast_slice(&slot.host[..slot.len]);
-        let view = ArrayView::from_shape(IxDyn(shape), values);
-        view.and_then(ArrayView::into_dimensionality).map_err(|_| Error::WrongRank {
-            tensor: name.into(),
-            shape: shape.into(),
-            asked: D::NDIM.unwrap_or(shape.len()),
-        })
+        if slot.holds_result {
+            let placed = Placed::new(
+                engine.device(),
+                slot.device.address(),
+                slot.len,
+                tensor.data_type,
+                &slot.shape,
+            );
+            return placed.map(Input::on_device);
+        }
+        let index = tensor::find(engine.tensors(), "output", name)?;
+        if engine.placement(index).on_device {
+            return Err(Error::BadMemory {
+                problem: format!("output {name:?} went to the memory that you gave"),
+            });
+        }
+        Input::bytes(tensor.data_type, &slot.shape, slot.bytes())
+    }
+
+    /// An output's shape.
+    pub fn shape(&self, name: &str) -> Result<&'a [usize]> {
+        Outputs(self.0).shape(name)
+    }
+
+    /// Copies an output to the host.
+    pub fn to_array<T: Element>(&self, name: &str) -> Result<ArrayD<T>> {
+        let (tensor, slot) = self.0.output(name)?;
+        tensor.expect_type(T::TYPE)?;
+        match self.get(name)?.placed() {
+            Some(_) => tensor::download(&slot.device, &slot.shape),
+            None => Ok(view::<T, IxDyn>(tensor, &slot.shape, slot.bytes())?.to_owned()),
+        }
+    }
+
+    /// Where the time went, if the context measures that.
+    pub fn timing(&self) -> Option<Timing> {
+        self.0.timing
     }
 }

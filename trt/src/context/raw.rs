@@ -2,22 +2,26 @@
 //!
 //! Tensors are numbered as in [`Engine::tensors`]: the inputs, then the outputs.
 
-use trt_sys::ffi;
+use std::sync::Arc;
 
+use trt_sys::{Hooks, ffi};
+
+use super::reports::Reports;
 use crate::{
-    DataType, Engine, Error, Result,
-    cuda::{Queue, Stream},
+    Engine, Error, Result, ShapeRange,
+    cuda::{DeviceBuffer, Queue, Stream},
     engine::Profile,
-    tensor,
     tensorrt::{Native, call},
 };
 
 pub(super) struct RawContext {
-    // Dropped first: the profile is free, and the engine may go, only once the context has.
+    // Dropped first: the profile is free, and the engine and scratch may go, only once it has.
     native: Native<ffi::Context>,
     profile: Profile,
-    /// Empty unless TensorRT has accepted them all.
-    shapes: Vec<Vec<usize>>,
+    scratch: DeviceBuffer<u8>,
+    reports: Arc<Reports>,
+    /// Empty unless TensorRT has accepted them all. `None` is a shape that depends on the data.
+    shapes: Vec<Option<Vec<usize>>>,
     /// In TensorRT's order.
     addresses: Vec<u64>,
     /// Whether there has been no enqueue with these shapes yet.
@@ -25,67 +29,107 @@ pub(super) struct RawContext {
 }
 
 impl RawContext {
-    pub(super) fn new(engine: &Engine, stream: &mut Stream) -> Result<Self> {
-        let (native, profile) = engine.create_context()?;
-        let addresses = vec![0; engine.tensors().len()];
-        let mut raw = Self { native, profile, shapes: Vec::new(), addresses, fresh: true };
-        if let Some(index) = raw.profile.exclusive() {
-            stream.scope(|queue| {
-                // SAFETY: the context is new, and the scope waits for the stream.
-                call(engine.device(), "selecting an optimisation profile", || unsafe {
-                    raw.native.get_mut().set_profile(index as i32, queue.raw().addr())
+    pub(super) fn new(
+        engine: &Engine,
+        profile: Option<usize>,
+        stream: &mut Stream,
+    ) -> Result<Self> {
+        let profile = Profile::take(engine, profile)?;
+        let scratch = DeviceBuffer::allocate(
+            engine.device(),
+            engine.scratch_size()?,
+            "a context's scratch memory",
+        )?;
+        Self::create(profile, scratch, Arc::new(Reports::new(engine.device())), stream)
+    }
+
+    /// Another context on the same scratch memory. The two must never run at the same time.
+    pub(super) fn sibling(&self, stream: &mut Stream) -> Result<Self> {
+        let profile = Profile::take(self.engine(), Some(self.profile.index()))?;
+        Self::create(profile, self.scratch.share(), self.reports.clone(), stream)
+    }
+
+    fn create(
+        profile: Profile,
+        scratch: DeviceBuffer<u8>,
+        reports: Arc<Reports>,
+        stream: &mut Stream,
+    ) -> Result<Self> {
+        let engine = profile.engine();
+        // SAFETY: `profile` outlives the context, here and in `Self`, and so does `scratch`, which
+        // has the engine's size. The context is new, and the scope waits for the stream.
+        let native = unsafe {
+            engine.create_context(Hooks::new(reports.clone()), |native| {
+                stream.scope(|queue| {
+                    call(engine.device(), "setting up an execution context", || {
+                        if profile.is_exclusive() || profile.index() != 0 {
+                            native
+                                .get_mut()
+                                .set_profile(profile.index() as i32, queue.raw().addr())?;
+                        }
+                        native.get_mut().set_scratch(scratch.address(), scratch.len() as u64)
+                    })
                 })
-            })?;
-        }
-        Ok(raw)
+            })
+        }?;
+        let addresses = vec![0; engine.tensors().len()];
+        Ok(Self { native, profile, scratch, reports, shapes: Vec::new(), addresses, fresh: true })
     }
 
     pub(super) fn engine(&self) -> &Engine {
         self.profile.engine()
     }
 
-    /// Checks named inputs against the engine, and puts them in its order.
-    pub(super) fn order_inputs<T>(
-        &self,
-        named: impl IntoIterator<Item = (impl AsRef<str>, T)>,
-        describe: impl Fn(&T) -> (DataType, &[usize]),
-    ) -> Result<Vec<T>> {
-        let expected = self.engine().inputs();
-        let mut ordered: Vec<_> = expected.iter().map(|_| None).collect();
-        for (name, input) in named {
-            let index = tensor::find(expected, "input", name.as_ref())?;
-            let (data_type, shape) = describe(&input);
-            expected[index].expect_type(data_type)?;
-            let (tensor, range) = (&expected[index].name, &self.profile.ranges()[index]);
-            if !range.contains(shape) {
-                let (tensor, expected) = (tensor.clone(), Box::new(range.clone()));
-                return Err(Error::WrongShape { tensor, expected, actual: shape.into() });
-            }
-            if ordered[index].replace(input).is_some() {
-                return Err(Error::RepeatedInput { name: tensor.clone() });
-            }
-        }
-        let given = ordered.into_iter().zip(expected);
-        given.map(|(input, info)| input.ok_or_else(|| Error::MissingInput(info.clone()))).collect()
+    pub(super) fn profile(&self) -> &Profile {
+        &self.profile
     }
 
-    pub(super) fn has_shapes<'a>(&self, inputs: impl Iterator<Item = &'a [usize]>) -> bool {
-        !self.shapes.is_empty() && inputs.zip(&self.shapes).all(|(new, old)| new == old)
+    pub(super) fn is_exclusive(&self) -> bool {
+        self.profile.is_exclusive()
     }
 
-    /// Sets the inputs' shapes, which `order_inputs` has checked, and works out the outputs'.
+    pub(super) fn reports(&self) -> &Reports {
+        &self.reports
+    }
+
+    pub(super) fn time_layers(&mut self) -> Result<()> {
+        call(self.profile.engine().device(), "attaching a profiler", || {
+            self.native.get_mut().time_layers()
+        })
+    }
+
+    /// # Safety
+    /// As for [`ffi::Context::set_shape_values`].
+    pub(super) unsafe fn set_shape_values(&mut self, index: usize, address: usize) -> Result<()> {
+        let engine = self.profile.engine();
+        self.shapes.clear();
+        // SAFETY: the caller's word.
+        call(engine.device(), "setting a shape tensor", || unsafe {
+            self.native.get_mut().set_shape_values(engine.native_index(index), address)
+        })
+    }
+
+    /// # Safety
+    /// As for [`ffi::Context::read_shape_values`].
+    pub(super) unsafe fn read_shape_values(&self, index: usize, address: usize) -> Result<()> {
+        // SAFETY: the caller's word.
+        call(self.engine().device(), "reading a shape tensor", || unsafe {
+            self.native.get().read_shape_values(self.engine().native_index(index), address)
+        })
+    }
+
+    /// Sets the inputs' shapes, which are within the profile, and works out the outputs'.
     pub(super) fn set_shapes<'a>(
         &mut self,
         inputs: impl Iterator<Item = &'a [usize]>,
     ) -> Result<()> {
         self.shapes.clear();
         self.fresh = true;
-        let engine = self.profile.engine();
-        let mut shapes: Vec<Vec<usize>> = inputs.map(Vec::from).collect();
+        let (engine, inputs) = (self.profile.engine(), inputs.collect::<Vec<_>>());
         let batch =
-            if engine.has_implicit_batch() { Some(common_batch(engine, &shapes)?) } else { None };
+            if engine.has_implicit_batch() { Some(common_batch(engine, &inputs)?) } else { None };
 
-        for (index, shape) in shapes.iter().enumerate() {
+        for (index, shape) in inputs.iter().enumerate() {
             if batch.is_none() && engine.tensors()[index].shape.contains(&None) {
                 let dims: Vec<_> = shape.iter().map(|&extent| extent as i64).collect();
                 call(engine.device(), "setting an input's shape", || {
@@ -93,44 +137,55 @@ impl RawContext {
                 })?;
             }
         }
-        for (index, output) in engine.tensors().iter().enumerate().skip(shapes.len()) {
-            let dims = call(engine.device(), "working out an output's shape", || {
-                self.native.get().shape(engine.native_index(index))
-            })?;
+        let mut shapes = Vec::new();
+        for (index, tensor) in engine.tensors().iter().enumerate() {
+            let dims = call(
+                engine.device(),
+                "working out shapes, which may not agree with each other",
+                || self.native.get().shape(engine.native_index(index)),
+            )?;
             let extents = dims.into_iter().map(|extent| usize::try_from(extent).ok());
             let shape: Option<Vec<_>> = batch.map(Some).into_iter().chain(extents).collect();
-            shapes.push(shape.filter(|shape| shape.len() == output.shape.len()).ok_or_else(
-                || {
-                    let what =
-                        format!("output {:?}, whose shape depends on the data,", output.name);
-                    Error::unsupported(what, "pad it to a fixed size in the model")
-                },
-            )?);
+            // Memory is sized by the caller's shapes, so TensorRT must not have others in mind.
+            if let Some(&given) = inputs.get(index).filter(|given| shape.as_deref() != Some(given))
+            {
+                return Err(wrong_shape(&tensor.name, &shape.unwrap_or_default(), given));
+            }
+            shapes.push(shape);
         }
         self.shapes = shapes;
         Ok(())
     }
 
-    /// A tensor's shape, once `set_shapes` has succeeded.
-    pub(super) fn shape(&self, index: usize) -> &[usize] {
-        &self.shapes[index]
+    /// A tensor's shape, once `set_shapes` has succeeded, unless it depends on the data.
+    pub(super) fn shape(&self, index: usize) -> Option<&[usize]> {
+        self.shapes[index].as_deref()
+    }
+
+    /// False if a run has results that TensorRT makes on the host, which a graph would leave out.
+    pub(super) fn can_be_replayed(&self) -> bool {
+        let mut outputs = self.engine().inputs().len()..self.shapes.len();
+        outputs
+            .all(|index| self.shapes[index].is_some() && self.engine().placement(index).on_device)
     }
 
     /// # Safety
-    /// `set_shapes` has succeeded. Each address is the start of an allocation on the engine's
-    /// device that fits its tensor. Until the work is done, they and `self` stay alive and no other
-    /// stream writes an input or uses an output or `self`.
+    /// `set_shapes` has succeeded. Each address is aligned memory, where the tensor's placement says,
+    /// that fits the tensor; or zero if it has no shape yet. Until the work is done, they and `self`
+    /// stay alive and no other stream writes an input or uses an output, `self` or a sibling.
     pub(super) unsafe fn enqueue(&mut self, addresses: &[u64], queue: &Queue) -> Result<()> {
         let engine = self.profile.engine();
         for (index, &address) in addresses.iter().enumerate() {
             self.addresses[engine.native_index(index)] = address;
         }
-        let batch = if engine.has_implicit_batch() { self.shapes[0][0] as i32 } else { 0 };
-        // SAFETY: the caller's word. CUDA aligns allocations to 256 bytes, and
-        // `Engine::create_context` refuses tensors that are not dense and on the device.
-        call(engine.device(), "running the engine", || unsafe {
+        let batch = self.shapes.first().and_then(|shape| shape.as_ref()?.first().copied());
+        let batch = batch.filter(|_| engine.has_implicit_batch()).unwrap_or(0) as i32;
+        self.reports.reset();
+        // SAFETY: the caller's word. `Engine::create_context` refuses tensors that are not dense.
+        let enqueued = call(engine.device(), "running the engine", || unsafe {
             self.native.get_mut().enqueue(&self.addresses, batch, queue.raw().addr())
-        })?;
+        });
+        self.reports.take_failure().map_or(enqueued, Err)?;
         if std::mem::take(&mut self.fresh) {
             engine.note_new_kernels();
         }
@@ -138,14 +193,21 @@ impl RawContext {
     }
 }
 
+pub(super) fn wrong_shape(tensor: &str, expected: &[usize], actual: &[usize]) -> Error {
+    Error::WrongShape {
+        tensor: tensor.into(),
+        expected: Box::new(ShapeRange::fixed(expected)),
+        actual: actual.into(),
+    }
+}
+
 /// The batch size of an implicit-batch engine, on which its inputs must agree.
-fn common_batch(engine: &Engine, shapes: &[Vec<usize>]) -> Result<usize> {
+fn common_batch(engine: &Engine, shapes: &[&[usize]]) -> Result<usize> {
     let batch = shapes.first().map_or(1, |shape| shape[0]);
     match shapes.iter().zip(engine.inputs()).find(|(shape, _)| shape[0] != batch) {
         None => Ok(batch),
         Some((shape, input)) => {
-            let expected = Box::new(crate::ShapeRange::fixed(&[&[batch], &shape[1..]].concat()));
-            Err(Error::WrongShape { tensor: input.name.clone(), expected, actual: shape.clone() })
+            Err(wrong_shape(&input.name, &[&[batch], &shape[1..]].concat(), shape))
         }
     }
 }

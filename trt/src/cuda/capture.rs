@@ -1,6 +1,10 @@
 //! Recording a stream's work as a CUDA graph.
 
-use std::ptr;
+use std::{
+    cell::Cell,
+    panic::{self, AssertUnwindSafe},
+    ptr,
+};
 
 use cudarc::driver::sys::{CUgraphExec_st, CUstreamCaptureMode};
 
@@ -9,6 +13,13 @@ use super::{
     driver::{Handle, cu},
 };
 use crate::{Error, Result};
+
+thread_local!(static UNDER_WAY: Cell<bool> = const { Cell::new(false) });
+
+/// Whether this thread is inside a capture of ours.
+pub(super) fn is_under_way() -> bool {
+    UNDER_WAY.get()
+}
 
 /// An executable graph. It owns nothing that it touches.
 pub(crate) struct GraphExec {
@@ -40,10 +51,14 @@ impl GraphExec {
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the stream is alive, and the capture is ended below on this thread.
         unsafe { cu!(device, cuStreamBeginCapture_v2(stream, mode)) }?;
-        let enqueued = enqueue();
+        UNDER_WAY.set(true);
+        // A panic, as in a subscriber of `tracing`, must not leave the stream capturing.
+        let enqueued = panic::catch_unwind(AssertUnwindSafe(enqueue));
+        UNDER_WAY.set(false);
         let mut graph = ptr::null_mut();
         // SAFETY: as above, and the pointer is to a local.
         let ended = unsafe { cu!(device, cuStreamEndCapture(stream, &mut graph)) };
+        let enqueued = enqueued.unwrap_or_else(|payload| panic::resume_unwind(payload));
         let result = enqueued.and(ended).and_then(|()| {
             let mut handle = ptr::null_mut();
             // SAFETY: the capture gave this graph. The error node and the log are optional.

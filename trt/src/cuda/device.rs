@@ -11,7 +11,7 @@ use std::{
 use cudarc::driver::sys::{CUctx_st, CUdevice_attribute::*, CUstream, CUstreamCaptureMode};
 
 use super::{
-    ComputeCapability, CudaError, CudaVersion, DeviceModel,
+    ComputeCapability, CudaError, CudaVersion, DeviceModel, capture,
     driver::{Driver, Handle, cu},
 };
 use crate::{Error, GpuError, Result, lock};
@@ -90,11 +90,12 @@ impl Device {
     /// Makes the device current on this thread, unless it is poisoned.
     pub(crate) fn enter(&self) -> Result<Current> {
         // In the default mode, someone else's graph capture would make our calls fail, and our calls
-        // would spoil that capture.
-        self.enter_with(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)
-    }
-
-    pub(super) fn enter_with(&self, mut mode: CUstreamCaptureMode) -> Result<Current> {
+        // would spoil that capture. During a capture of ours the mode is strict instead: a call that
+        // would run now, and not in the replays, must fail it.
+        let mut mode = match capture::is_under_way() {
+            true => CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+            false => CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
+        };
         self.healthy()?;
         // SAFETY: the primary context is retained for the life of the process.
         unsafe { cu!(self, cuCtxPushCurrent_v2(self.0.context.0)) }?;
@@ -160,6 +161,10 @@ impl Device {
 
     fn healthy(&self) -> Result<()> {
         self.0.fault.get().map_or(Ok(()), |fault| Err(Error::Fault(fault.clone())))
+    }
+
+    pub(super) fn context(&self) -> *mut CUctx_st {
+        self.0.context.0
     }
 
     pub(super) fn driver(&self) -> &'static Driver {

@@ -67,6 +67,12 @@ driver! {
     fn cuStreamQuery(CUstream);
     fn cuStreamSynchronize(CUstream);
     fn cuStreamDestroy_v2(CUstream);
+    fn cuStreamWaitEvent(CUstream, CUevent, c_uint);
+    fn cuEventCreate(*mut CUevent, c_uint);
+    fn cuEventRecord(CUevent, CUstream);
+    fn cuEventSynchronize(CUevent);
+    #[cfg(false)] fn cuEventElapsedTime(*mut f32, CUevent, CUevent);
+    fn cuEventDestroy_v2(CUevent);
     fn cuStreamBeginCapture_v2(CUstream, CUstreamCaptureMode);
     fn cuStreamEndCapture(CUstream, *mut CUgraph);
     #[cfg(false)] fn cuGraphInstantiate(*mut CUgraphExec, CUgraph, *mut CUgraphNode, *mut c_char, usize);

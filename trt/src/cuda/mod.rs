@@ -21,6 +21,8 @@ mod buffer;
 pub(crate) mod capture;
 mod device;
 mod driver;
+pub(crate) mod event;
+mod foreign;
 mod graph;
 mod kernel;
 pub(crate) mod lease;

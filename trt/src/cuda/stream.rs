@@ -8,6 +8,7 @@ use cudarc::driver::sys::{CUstream, CUstream_flags, CUstream_st};
 use super::{
     Device, DeviceBuffer, Graph, Launch,
     driver::{Handle, cu},
+    event::Event,
     lease::{Access, Lease},
 };
 use crate::{Error, Result};
@@ -18,6 +19,9 @@ pub struct Stream {
     handle: Handle<CUstream_st>,
     /// Empty between scopes; kept for its capacity.
     leases: Vec<Lease>,
+    /// What a scope waits on, if it is to wait asleep.
+    alarm: Option<Event>,
+    sleeping: bool,
 }
 
 impl Stream {
@@ -28,12 +32,30 @@ impl Stream {
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the pointer is to a local.
         unsafe { cu!(device, cuStreamCreate(&mut handle, flags)) }?;
-        Ok(Self { device: device.clone(), handle: Handle(handle), leases: Vec::new() })
+        Ok(Self {
+            device: device.clone(),
+            handle: Handle(handle),
+            leases: Vec::new(),
+            alarm: None,
+            sleeping: false,
+        })
     }
 
     /// The GPU that it is on.
     pub fn device(&self) -> &Device {
         &self.device
+    }
+
+    pub(crate) fn set_sleeping(&mut self, sleeping: bool) -> Result<()> {
+        if sleeping && self.alarm.is_none() {
+            self.alarm = Some(Event::sleeping(&self.device)?);
+        }
+        self.sleeping = sleeping;
+        Ok(())
+    }
+
+    pub(super) fn raw(&self) -> CUstream {
+        self.handle.0
     }
 
     /// Lets `work` queue operations, then waits for them, also if `work` fails or panics.
@@ -60,6 +82,7 @@ impl Stream {
             device: &self.device,
             handle: self.handle.0,
             leases: RefCell::new(&mut self.leases),
+            alarm: self.alarm.as_ref().filter(|_| self.sleeping),
             finished: false,
             _borrows: PhantomData,
         };
@@ -89,6 +112,7 @@ pub struct Queue<'env> {
     device: &'env Device,
     handle: CUstream,
     leases: RefCell<&'env mut Vec<Lease>>,
+    alarm: Option<&'env Event>,
     finished: bool,
     /// Invariant, so that `'env` cannot shrink to a borrow that ends inside the scope.
     _borrows: PhantomData<fn(&'env ()) -> &'env ()>,
@@ -169,6 +193,8 @@ impl<'env> Queue<'env> {
 
     /// Waits for the work so far.
     pub(crate) fn wait(&self) -> Result<()> {
+        // If sleeping fails, the call below still waits, and reports any fault.
+        let _ = self.alarm.map(|alarm| alarm.record(self).and_then(|()| alarm.wait()));
         // SAFETY: the stream is alive while it is borrowed.
         let waited = unsafe { cu!(self.device, cuStreamSynchronize(self.handle)) };
         // Whatever the code, the work is now in an unknown state: nothing may be reused or freed.

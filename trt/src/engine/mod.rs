@@ -13,15 +13,15 @@ use std::{
 
 use kernels::Kernels;
 pub(crate) use profile::Profile;
-use signature::Signature;
+use signature::{Placement, Signature};
 use trt_sys::{
-    Library,
+    Hooks, Library,
     ffi::{self, Feature},
 };
 
 use crate::{
-    Builder, Cache, Context, Device, Error, LoadOptions, Onnx, Plan, Result, ShapeRange, Target,
-    TensorInfo, Verification, fit, lock,
+    Builder, Cache, Context, ContextOptions, Device, Error, LoadOptions, Onnx, Plan, Result,
+    ShapeRange, Target, TensorInfo, Verification, fit, lock,
     plan::gate::Gate,
     plugin, tensor,
     tensorrt::{self, Native, call, diagnose, log},
@@ -35,6 +35,8 @@ pub struct Engine(Arc<Inner>);
 
 struct Inner {
     natives: Mutex<Natives>,
+    /// Held while a context is made or destroyed, either of which changes the engine.
+    context_lock: Arc<Mutex<()>>,
     device: Device,
     signature: Signature,
     target: Option<Target>,
@@ -92,6 +94,7 @@ impl Engine {
         Ok(Self(Arc::new(Inner {
             profiles_taken: exclusive.then(|| Mutex::new(vec![false; signature.ranges.len()])),
             natives: Mutex::new(natives),
+            context_lock: Arc::default(),
             device: device.clone(),
             metadata: plan.metadata().clone(),
             signature,
@@ -103,7 +106,12 @@ impl Engine {
 
     /// Makes a context, which runs the engine.
     pub fn context(&self) -> Result<Context> {
-        Context::new(self)
+        self.context_with(&ContextOptions::new())
+    }
+
+    /// Makes a context, with options.
+    pub fn context_with(&self, options: &ContextOptions) -> Result<Context> {
+        Context::new(self, options)
     }
 
     /// Its inputs.
@@ -118,7 +126,27 @@ impl Engine {
 
     /// The shapes that an input may have, in the first optimisation profile.
     pub fn input_range(&self, name: &str) -> Result<&ShapeRange> {
-        Ok(&self.0.signature.ranges[0][tensor::find(self.inputs(), "input", name)?])
+        self.profile_range(0, name)
+    }
+
+    /// How many optimisation profiles it has; at least one.
+    pub fn profile_count(&self) -> usize {
+        self.0.signature.ranges.len()
+    }
+
+    /// The shapes that an input may have in one optimisation profile.
+    pub fn profile_range(&self, profile: usize, name: &str) -> Result<&ShapeRange> {
+        self.check_profile(profile)?;
+        Ok(&self.0.signature.ranges[profile][tensor::find(self.inputs(), "input", name)?])
+    }
+
+    /// TensorRT's description of its layers. They are only names unless the plan was built with
+    /// [`Builder::detailed_layers`]. It needs TensorRT 8.2.
+    pub fn layers_json(&self) -> Result<String> {
+        tensorrt::require(Feature::Inspector, "the engine inspector", (8, 2))?;
+        call(self.device(), "inspecting the engine", || {
+            lock(&self.0.natives).engine.get().inspect()
+        })
     }
 
     /// The GPU that it is on.
@@ -155,26 +183,43 @@ impl Engine {
         self.0.signature.implicit_batch
     }
 
-    /// A context, and the profile that keeps this engine alive for it. Drop them in that order.
-    pub(crate) fn create_context(&self) -> Result<(Native<ffi::Context>, Profile)> {
-        let (inner, device) = (&self.0, self.device());
-        inner.signature.check_runnable()?;
-        let profile = Profile::take(self)?;
-        let natives = lock(&inner.natives);
+    pub(crate) fn placement(&self, index: usize) -> Placement {
+        self.0.signature.placements[index]
+    }
+
+    fn check_profile(&self, index: usize) -> Result<()> {
+        let count = self.profile_count();
+        if index < count { Ok(()) } else { Err(Error::NoSuchProfile { index, count }) }
+    }
+
+    pub(crate) fn scratch_size(&self) -> Result<usize> {
+        let asked = || lock(&self.0.natives).engine.get().scratch_size();
+        Ok(call(self.device(), "asking for the engine's memory needs", asked)? as usize)
+    }
+
+    /// Makes a context and lets `set_up` select its profile, with no other made in between: on
+    /// TensorRT 8 a new context takes the first profile if that is free.
+    ///
+    /// # Safety
+    /// A [`Profile`] of this engine outlives the context.
+    pub(crate) unsafe fn create_context(
+        &self,
+        hooks: Box<Hooks>,
+        set_up: impl FnOnce(&mut Native<ffi::Context>) -> Result<()>,
+    ) -> Result<Native<ffi::Context>> {
+        let (natives, device) = (lock(&self.0.natives), self.device());
+        let _one_at_a_time = lock(&self.0.context_lock);
         let engine = natives.engine.get();
-        // SAFETY: the profile holds a clone of this engine, and outlives the context.
-        let created =
-            call(device, "creating an execution context", || unsafe { engine.create_context() });
-        let context = created.map_err(|mut error| {
-            if let Error::OutOfMemory { requested: requested @ None, .. } = &mut error {
-                *requested = engine.scratch_size().ok().map(|bytes| bytes as usize);
-            }
-            error
+        // SAFETY: the profile holds a clone of this engine.
+        let created = call(device, "creating an execution context", || unsafe {
+            engine.create_context(hooks)
         })?;
-        if let Some(kernels) = &inner.kernels {
+        let mut context = Native::new(device, created);
+        set_up(&mut context)?;
+        if let Some(kernels) = &self.0.kernels {
             kernels.save(device, engine);
         }
-        Ok((Native::new(device, context), profile))
+        Ok(context.destroyed_under(self.0.context_lock.clone()))
     }
 
     /// Says that a run with new shapes may have compiled kernels.

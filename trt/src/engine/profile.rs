@@ -10,16 +10,18 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
-    /// The first profile that is free.
-    pub(super) fn take(engine: &Engine) -> Result<Self> {
-        let mut index = 0;
+    /// The profile that is `wanted`, or else the first that is free.
+    pub(crate) fn take(engine: &Engine, wanted: Option<usize>) -> Result<Self> {
+        engine.0.signature.check_runnable()?;
+        let mut index = wanted.unwrap_or(0);
+        engine.check_profile(index)?;
         if let Some(taken) = &engine.0.profiles_taken {
             let mut taken = lock(taken);
-            index = taken.iter().position(|taken| !taken).ok_or_else(|| {
-                Error::unsupported(
-                    format!("more contexts than this dynamic engine has profiles ({})", taken.len()),
-                    "drop a context, or load the plan once per context; TensorRT 10 lifts this limit",
-                )
+            let is_free =
+                |index: &usize| !taken[*index] && wanted.is_none_or(|wanted| wanted == *index);
+            index = (0..taken.len()).find(is_free).ok_or_else(|| {
+                let what = "a second context on one optimisation profile of a dynamic engine";
+                Error::needs(what, (10, 0), "drop a context, or build a profile for each")
             })?;
             taken[index] = true;
         }
@@ -30,9 +32,13 @@ impl Profile {
         &self.engine
     }
 
-    /// Its index, if the context has to select it.
-    pub(crate) fn exclusive(&self) -> Option<usize> {
-        self.engine.0.profiles_taken.as_ref().map(|_| self.index)
+    pub(crate) fn index(&self) -> usize {
+        self.index
+    }
+
+    /// Whether no other context may have it.
+    pub(crate) fn is_exclusive(&self) -> bool {
+        self.engine.0.profiles_taken.is_some()
     }
 
     /// The shapes of each input.

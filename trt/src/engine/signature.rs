@@ -9,11 +9,26 @@ pub(super) struct Signature {
     pub tensors: Vec<TensorInfo>,
     pub input_count: usize,
     pub native_indices: Vec<usize>,
+    pub placements: Vec<Placement>,
     /// By profile, then by input.
     pub ranges: Vec<Vec<ShapeRange>>,
     pub implicit_batch: bool,
     /// The first tensor that trt cannot give memory to, and the remedy.
     obstacle: Option<(String, &'static str)>,
+}
+
+/// Where TensorRT wants a tensor.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Placement {
+    pub on_device: bool,
+    /// Whether its values decide shapes, and so must be on the host, perhaps as well.
+    pub is_shape: bool,
+}
+
+impl Placement {
+    pub(crate) fn is_read_by_host(self) -> bool {
+        self.is_shape || !self.on_device
+    }
 }
 
 impl Signature {
@@ -50,6 +65,10 @@ impl Signature {
             |profile| natives[..input_count].iter().map(|input| range(profile, input)).collect();
         Ok(Self {
             tensors: natives.iter().map(|(_, tensor)| describe(tensor)).collect(),
+            placements: natives
+                .iter()
+                .map(|(_, t)| Placement { on_device: t.on_device, is_shape: t.is_shape })
+                .collect(),
             native_indices: natives.iter().map(|(index, _)| *index).collect(),
             ranges: (0..engine.profile_count()).map(profile).collect::<Result<_, Exception>>()?,
             implicit_batch: max_batch.is_some(),
@@ -61,7 +80,10 @@ impl Signature {
     /// Whether it has shapes that a profile governs.
     pub(super) fn is_dynamic(&self) -> bool {
         let inputs = &self.tensors[..self.input_count];
-        !self.implicit_batch && inputs.iter().any(|input| input.shape.contains(&None))
+        let is_open = |(input, placement): (&TensorInfo, &Placement)| {
+            input.shape.contains(&None) || placement.is_shape
+        };
+        !self.implicit_batch && inputs.iter().zip(&self.placements).any(is_open)
     }
 
     pub(super) fn check_runnable(&self) -> Result<()> {
@@ -72,8 +94,11 @@ impl Signature {
 fn obstacle(tensor: &ffi::Tensor) -> Option<(String, &'static str)> {
     let (which, help) = if DataType::from_ffi(tensor.data_type) == DataType::Unknown {
         ("has a data type that trt does not know", "update trt")
-    } else if !tensor.on_device || (tensor.is_shape && tensor.is_input) {
-        ("is a shape tensor", "make it a constant in the model")
+    } else if (tensor.is_shape || !tensor.on_device)
+        && tensor.is_input
+        && tensor.shape.contains(&-1)
+    {
+        ("is a shape tensor of no fixed size", "fix its size in the model")
     } else if !tensor.is_linear {
         ("has a vectorised format", "build the plan with linear input and output formats")
     } else if tensor.is_alias {

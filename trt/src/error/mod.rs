@@ -12,7 +12,7 @@ pub use gpu::GpuError;
 pub use plan::PlanProblem;
 
 use crate::{
-    DataType, LoadError, ShapeRange, TensorInfo,
+    DataType, Flavor, LoadError, Release, ShapeRange, TensorInfo,
     cuda::{ComputeCapability, CudaError, DeviceModel},
     tensor::Shape,
 };
@@ -137,9 +137,9 @@ pub enum Error {
     #[non_exhaustive]
     WrongType { tensor: String, expected: DataType, actual: DataType },
 
-    /// An input has a shape that the engine does not take.
+    /// A tensor has a shape that the engine does not take.
     #[error(
-        "input {tensor:?} has shape {}, but the engine takes {expected}\n\
+        "tensor {tensor:?} has shape {}, but the engine takes {expected}\n\
          help: reshape it, or build the engine for this shape",
         Shape(actual)
     )]
@@ -175,10 +175,35 @@ pub enum Error {
     )]
     InUse,
 
-    /// This TensorRT, or trt, cannot do what was asked.
+    /// Memory that was given for a tensor cannot be used.
+    #[error("this memory cannot hold the tensor: {problem}\nhelp: check its type, shape and place")]
+    #[non_exhaustive]
+    BadMemory { problem: String },
+
+    /// An engine has no such optimisation profile.
+    #[error(
+        "there is no optimisation profile {index}\nhelp: the engine has {count}, counted from 0"
+    )]
+    #[non_exhaustive]
+    NoSuchProfile { index: usize, count: usize },
+
+    /// No context of a pool came free in time.
+    #[error(
+        "no context came free within {waited:?}\nhelp: send less, or make the pool larger than {contexts}"
+    )]
+    #[non_exhaustive]
+    Timeout { waited: std::time::Duration, contexts: usize },
+
+    /// The watcher of a build's progress stopped it.
+    #[error(
+        "the build was cancelled\nhelp: start it again; a timing cache keeps only finished builds"
+    )]
+    Cancelled,
+
+    /// This TensorRT, or trt, cannot do what was asked. `needs` is the first release that can.
     #[error("{what} is not supported\nhelp: {help}")]
     #[non_exhaustive]
-    Unsupported { what: String, help: String },
+    Unsupported { what: String, needs: Option<Release>, help: String },
 
     /// A file could not be read or written.
     #[error("cannot {doing} {}: {error}\nhelp: {}", path.display(), io_help(error))]
@@ -224,7 +249,17 @@ impl Error {
     }
 
     pub(crate) fn unsupported(what: impl Into<String>, help: impl Into<String>) -> Self {
-        Self::Unsupported { what: what.into(), help: help.into() }
+        Self::Unsupported { what: what.into(), needs: None, help: help.into() }
+    }
+
+    /// For what a later TensorRT can do.
+    pub(crate) fn needs(what: &str, (major, minor): (u32, u32), otherwise: &str) -> Self {
+        let help = format!("use TensorRT {major}.{minor} or later, or {otherwise}");
+        Self::Unsupported {
+            what: what.into(),
+            needs: Some(Release::new(Flavor::Standard, major, minor, 0)),
+            help,
+        }
     }
 
     /// For `map_err`.

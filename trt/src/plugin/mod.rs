@@ -10,7 +10,7 @@ use std::{
 
 use architectures::Architectures;
 use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
-use trt_sys::Library;
+use trt_sys::{Library, ffi::Feature};
 
 use crate::{Error, Result, cuda::DeviceModel, files, host, lock, tensorrt};
 
@@ -24,7 +24,8 @@ pub(crate) struct PluginFile {
 
 static LOADED: Mutex<Vec<PluginFile>> = Mutex::new(Vec::new());
 
-/// Loads a library that registers its plugins as it loads, as `REGISTER_TENSORRT_PLUGIN` does.
+/// Loads a library that registers its plugins as it loads, as `REGISTER_TENSORRT_PLUGIN` does,
+/// or one that lists them with `getCreators`.
 ///
 /// It stays loaded. If it has no kernels for a GPU, building or loading for that GPU fails with
 /// [`Error::PluginArchitecture`].
@@ -34,7 +35,7 @@ static LOADED: Mutex<Vec<PluginFile>> = Mutex::new(Vec::new());
 /// and built for the TensorRT in use.
 pub unsafe fn load_plugin(path: impl AsRef<Path>) -> Result<()> {
     // Loaded first, so that the plugin links to this TensorRT and not another on the loader's path.
-    tensorrt::library()?;
+    let library = tensorrt::library()?;
     let file = PluginFile::read(path.as_ref())?;
     let mut loaded = lock(&LOADED);
     if loaded.iter().all(|other| other.path != file.path) {
@@ -44,7 +45,22 @@ pub unsafe fn load_plugin(path: impl AsRef<Path>) -> Result<()> {
             unsafe { Handle::open(Some(&file.path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
                 Error::Plugin { path: file.path.clone(), reason: host::loader_message(&error) }
             })?;
+        // SAFETY: the symbols are only looked for.
+        let exports = |name| unsafe { handle.get::<*const ()>(name) }.is_ok();
+        let lists_creators = exports(c"setLoggerFinder")
+            && (exports(c"getCreators") || exports(c"getPluginCreators"));
         std::mem::forget(handle);
+        if let Some(registry) = library
+            .registry()
+            .filter(|_| lists_creators && library.api().supports(Feature::RegistryLibraries))
+        {
+            // SAFETY: that is the registry's entry point, and the caller vouches for the library.
+            let listed = tensorrt::call(None, "loading a plugin library", || unsafe {
+                library.api().load_library(registry, file.path.as_os_str().as_encoded_bytes())
+            });
+            // It fails, too, if the library has also registered the same plugins by itself.
+            listed.unwrap_or_else(|error| tracing::warn!("{error}"));
+        }
         loaded.push(file);
     }
     Ok(())

@@ -8,7 +8,7 @@ use ndarray::ArrayViewD;
 use serde::{Deserialize, Serialize};
 use trt_sys::ffi;
 
-use super::input::{Input, View};
+use super::input::{Input, Source, View};
 
 /// The type of a tensor's elements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -104,7 +104,7 @@ macro_rules! elements {
 
         impl sealed::Sealed for $rust {
             fn input(view: ArrayViewD<'_, Self>) -> Input<'_> {
-                Input(View::$name(view))
+                Input(Source::Host(View::$name(view)))
             }
         }
     )*};

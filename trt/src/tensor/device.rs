@@ -25,6 +25,11 @@ impl DeviceTensor {
     /// Allocates a copy of an ndarray.
     pub fn from_array<'a>(device: &Device, array: impl Into<Input<'a>>) -> Result<Self> {
         let array = array.into();
+        if array.placed().is_some() {
+            return Err(Error::BadMemory {
+                problem: "it is on the device, where a host array is needed".into(),
+            });
+        }
         let tensor = Self::zeros(device, array.data_type(), array.shape())?;
         let mut staged = PinnedBuffer::zeros(device, tensor.bytes.len())?;
         array.copy_to(&mut staged);
@@ -38,11 +43,7 @@ impl DeviceTensor {
             let tensor = "(on the device)".into();
             return Err(Error::WrongType { tensor, expected: self.data_type, actual: T::TYPE });
         }
-        let mut bytes = self.bytes.to_vec()?;
-        self.data_type.normalize(&mut bytes);
-        let values = bytes.chunks_exact(size_of::<T>()).map(bytemuck::checked::pod_read_unaligned);
-        Ok(ArrayD::from_shape_vec(IxDyn(&self.shape), values.collect())
-            .expect("the buffer was sized for this shape"))
+        download(&self.bytes, &self.shape)
     }
 
     /// The type of its elements.
@@ -84,4 +85,17 @@ impl DeviceTensor {
     pub(crate) fn share(&self) -> Self {
         Self { data_type: self.data_type, shape: self.shape.clone(), bytes: self.bytes.share() }
     }
+}
+
+/// Copies the start of `buffer`, which has room for `shape`, to the host.
+pub(crate) fn download<T: Element>(
+    buffer: &DeviceBuffer<u8>,
+    shape: &[usize],
+) -> Result<ArrayD<T>> {
+    let mut bytes = vec![0; shape.iter().product::<usize>() * size_of::<T>()];
+    Stream::new(buffer.device())?.scope(|queue| queue.download(buffer, &mut bytes))?;
+    T::TYPE.normalize(&mut bytes);
+    let values = bytes.chunks_exact(size_of::<T>()).map(bytemuck::checked::pod_read_unaligned);
+    Ok(ArrayD::from_shape_vec(IxDyn(shape), values.collect())
+        .expect("there is a value for each place"))
 }

@@ -1,11 +1,13 @@
-//! A host array of any element type.
+//! An input of any element type, on the host or the device.
 
 use half::{bf16, f16};
 use ndarray::{ArrayBase, ArrayView, ArrayViewD, ArrayViewMut, Data, Dimension};
 
-use super::{DataType, Element};
+use super::{DataType, Element, Placed, Shape};
+use crate::{Error, Result};
 
-/// An input for [`Context::run`](crate::Context::run): a view of, or a reference to, any ndarray.
+/// An input for [`Context::run`](crate::Context::run): a view of, or a reference to, any ndarray; a
+/// reference to a [`DeviceTensor`](crate::DeviceTensor); a cudarc slice; or bytes.
 ///
 /// Name it only to mix types in one call:
 ///
@@ -15,7 +17,65 @@ use super::{DataType, Element};
 /// let inputs = [("ids", Input::from(&ids)), ("mask", Input::from(&mask))];
 /// ```
 #[derive(Debug, Clone)]
-pub struct Input<'a>(pub(super) View<'a>);
+pub struct Input<'a>(pub(super) Source<'a>);
+
+#[derive(Debug, Clone)]
+pub(super) enum Source<'a> {
+    Host(View<'a>),
+    Bytes(DataType, Vec<usize>, &'a [u8]),
+    Device(Placed<'a>),
+}
+
+impl<'a> Input<'a> {
+    /// Row-major bytes on the host. This is the way to give a type that Rust lacks.
+    pub fn bytes(data_type: DataType, shape: &[usize], bytes: &'a [u8]) -> Result<Self> {
+        if data_type.bytes(shape) != Some(bytes.len()) {
+            let problem =
+                format!("{data_type} {} does not fit its {} bytes", Shape(shape), bytes.len());
+            return Err(Error::BadMemory { problem });
+        }
+        Ok(Self(Source::Bytes(data_type, shape.into(), bytes)))
+    }
+
+    /// The type of its elements.
+    pub fn data_type(&self) -> DataType {
+        match &self.0 {
+            Source::Host(view) => view.data_type(),
+            Source::Bytes(data_type, ..) | Source::Device(Placed { data_type, .. }) => *data_type,
+        }
+    }
+
+    /// Its shape.
+    pub fn shape(&self) -> &[usize] {
+        match &self.0 {
+            Source::Host(view) => view.shape(),
+            Source::Bytes(_, shape, _) => shape,
+            Source::Device(placed) => &placed.shape,
+        }
+    }
+
+    pub(crate) fn on_device(placed: Placed<'a>) -> Self {
+        Self(Source::Device(placed))
+    }
+
+    /// Where it is, if that is on the device.
+    pub(crate) fn placed(&self) -> Option<&Placed<'a>> {
+        if let Source::Device(placed) = &self.0 { Some(placed) } else { None }
+    }
+
+    /// Writes a host input in row-major order. `bytes` has its size and alignment, and holds valid
+    /// elements.
+    pub(crate) fn copy_to(&self, bytes: &mut [u8]) {
+        match &self.0 {
+            Source::Host(view) => view.copy_to(bytes),
+            Source::Bytes(data_type, _, from) => {
+                bytes.copy_from_slice(from);
+                data_type.normalize(bytes);
+            }
+            Source::Device(_) => unreachable!("the caller has checked that it is on the host"),
+        }
+    }
+}
 
 macro_rules! views {
     ($($name:ident($rust:ty)),*) => {
@@ -24,18 +84,17 @@ macro_rules! views {
             $($name(ArrayViewD<'a, $rust>),)*
         }
 
-        impl Input<'_> {
-            pub(crate) fn data_type(&self) -> DataType {
-                match self.0 { $(View::$name(_) => DataType::$name,)* }
+        impl View<'_> {
+            fn data_type(&self) -> DataType {
+                match self { $(View::$name(_) => DataType::$name,)* }
             }
 
-            pub(crate) fn shape(&self) -> &[usize] {
-                match &self.0 { $(View::$name(view) => view.shape(),)* }
+            fn shape(&self) -> &[usize] {
+                match self { $(View::$name(view) => view.shape(),)* }
             }
 
-            /// Writes the elements in row-major order. `bytes` has their size and alignment.
-            pub(crate) fn copy_to(&self, bytes: &mut [u8]) {
-                match &self.0 { $(View::$name(view) => copy(view, bytes),)* }
+            fn copy_to(&self, bytes: &mut [u8]) {
+                match self { $(View::$name(view) => copy(view, bytes),)* }
             }
         }
     };

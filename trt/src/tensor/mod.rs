@@ -4,9 +4,15 @@ mod data_type;
 mod device;
 mod info;
 mod input;
+mod owned;
+mod placed;
 
 pub use data_type::{DataType, Element};
 pub use device::DeviceTensor;
+pub(crate) use device::download;
 pub(crate) use info::{Shape, find};
 pub use info::{ShapeRange, TensorInfo};
 pub use input::Input;
+pub use owned::OwnedInput;
+pub(crate) use placed::Placed;
+pub use placed::{Output, RawTensor};

@@ -3,11 +3,14 @@
 mod diagnose;
 pub(crate) mod log;
 
-use std::pin::Pin;
+use std::{
+    pin::Pin,
+    sync::{Arc, Mutex},
+};
 
-use trt_sys::{Exception, Library, UniquePtr, UniquePtrTarget};
+use trt_sys::{Exception, Library, UniquePtr, UniquePtrTarget, ffi::Feature};
 
-use crate::{Device, Release, Result};
+use crate::{Device, Error, Release, Result, lock};
 pub(crate) use diagnose::diagnose;
 
 /// The release of the TensorRT in use. The first call finds and loads it; no GPU is needed.
@@ -18,6 +21,15 @@ pub fn release() -> Result<Release> {
 pub(crate) fn library() -> Result<&'static Library> {
     trt_sys::set_logger(log::receive);
     Ok(Library::get()?)
+}
+
+/// Refuses `what` unless the TensorRT in use has `feature`, which came with the version `since`.
+pub(crate) fn require(feature: Feature, what: &str, since: (u32, u32)) -> Result<()> {
+    let library = library()?;
+    if library.api().supports(feature) {
+        return Ok(());
+    }
+    Err(Error::needs(&format!("{what} on {}", library.release()), since, "go without it"))
 }
 
 /// Makes a call with `device` current, and explains its failure. `doing` is as in "running it".
@@ -37,11 +49,17 @@ pub(crate) fn call<'a, T>(
 pub(crate) struct Native<T: UniquePtrTarget> {
     object: UniquePtr<T>,
     device: Option<Device>,
+    drop_lock: Option<Arc<Mutex<()>>>,
 }
 
 impl<T: UniquePtrTarget> Native<T> {
     pub(crate) fn new<'a>(device: impl Into<Option<&'a Device>>, object: UniquePtr<T>) -> Self {
-        Self { object, device: device.into().cloned() }
+        Self { object, device: device.into().cloned(), drop_lock: None }
+    }
+
+    pub(crate) fn destroyed_under(mut self, mutex: Arc<Mutex<()>>) -> Self {
+        self.drop_lock = Some(mutex);
+        self
     }
 
     pub(crate) fn get(&self) -> &T {
@@ -56,6 +74,7 @@ impl<T: UniquePtrTarget> Native<T> {
 impl<T: UniquePtrTarget> Drop for Native<T> {
     fn drop(&mut self) {
         let Some(device) = &self.device else { return };
+        let _held = self.drop_lock.as_deref().map(lock);
         match device.probe().and_then(|()| device.enter()) {
             Ok(_current) => self.object = UniquePtr::null(),
             Err(error) => {

@@ -21,7 +21,6 @@ impl Onnx {
     /// of `pinned` adds the nodes whose name or operator it matches.
     ///
     /// Nodes that handle only integers or only shapes are never listed, nor those of subgraphs.
-    #[allow(dead_code)]
     pub(crate) fn fp32_nodes(&self, pinned: &[String]) -> Result<Vec<(String, Vec<String>)>> {
         let (graph, types, kept) = self.analyse(pinned)?;
         let text = |name: &[u8]| String::from_utf8_lossy(name).into_owned();
@@ -32,7 +31,6 @@ impl Onnx {
 
     /// The same model, computing in fp16 except at [`Self::fp32_nodes`] and at operators that trt
     /// cannot convert. Its inputs and outputs keep their types.
-    #[allow(dead_code)]
     pub(crate) fn to_fp16(&self, pinned: &[String]) -> Result<Onnx> {
         let (graph, types, mut kept) = self.analyse(pinned)?;
         convert::keep_quantized(&graph, &mut kept);
@@ -40,7 +38,6 @@ impl Onnx {
     }
 
     /// Whether it has QuantizeLinear or DequantizeLinear nodes, in any domain and at any depth.
-    #[allow(dead_code)]
     pub(crate) fn is_quantized(&self) -> bool {
         let functions = wire::all(&self.bytes, wire::model::FUNCTION);
         let graphs = wire::all(&self.bytes, wire::model::GRAPH);

@@ -1,0 +1,158 @@
+//! What TensorRT asks for and tells during a build: progress, and calibration batches.
+
+use std::{
+    any::Any,
+    collections::HashMap,
+    ops::ControlFlow,
+    panic::{self, AssertUnwindSafe},
+    sync::{Arc, Mutex},
+};
+
+use trt_sys::Callbacks;
+
+use crate::{Device, DeviceTensor, Error, OwnedInput, Result, ShapeRange, TensorInfo, lock};
+
+/// How far a build is; see [`Builder::progress`](crate::Builder::progress).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// TensorRT's name for what it is doing.
+    pub phase: String,
+    /// How many phases this one is inside.
+    pub depth: usize,
+    /// How many of its steps are done.
+    pub step: usize,
+    /// How many it has.
+    pub steps: usize,
+}
+
+pub(super) type Watcher = Arc<dyn Fn(&Progress) -> ControlFlow<()> + Send + Sync>;
+pub(super) type Batches = Arc<dyn Fn(usize) -> Option<Vec<(String, OwnedInput)>> + Send + Sync>;
+
+pub(super) struct Hooks {
+    watcher: Option<Watcher>,
+    batches: Option<(Device, Batches)>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    phases: Vec<Progress>,
+    /// What a batch must hold: each input, at its usual shape.
+    inputs: Vec<TensorInfo>,
+    batch: HashMap<String, DeviceTensor>,
+    batches_done: usize,
+    stop: Option<Stop>,
+}
+
+/// Why the build must not go on.
+enum Stop {
+    Error(Error),
+    Panic(Box<dyn Any + Send>),
+}
+
+impl Hooks {
+    pub(super) fn new(watcher: Option<Watcher>, batches: Option<(Device, Batches)>) -> Self {
+        Self { watcher, batches, state: Mutex::default() }
+    }
+
+    /// Prepares for a build's calibration, which starts from the first batch.
+    pub(super) fn expect_inputs(&self, inputs: Vec<TensorInfo>) {
+        let mut state = lock(&self.state);
+        (state.inputs, state.batches_done) = (inputs, 0);
+    }
+
+    /// Reports, or passes on, whatever stopped the build.
+    pub(super) fn check(&self) -> Result<()> {
+        let stop = lock(&self.state).stop.take();
+        match stop {
+            None => Ok(()),
+            Some(Stop::Error(error)) => Err(error),
+            Some(Stop::Panic(payload)) => panic::resume_unwind(payload),
+        }
+    }
+
+    /// Runs the user's code, unless the build is stopping. False if it now is.
+    fn guard(state: &mut State, work: impl FnOnce(&mut State) -> Result<bool>) -> bool {
+        if state.stop.is_none() {
+            match panic::catch_unwind(AssertUnwindSafe(|| work(state))) {
+                Ok(Ok(goes_on)) => return goes_on,
+                Ok(Err(error)) => state.stop = Some(Stop::Error(error)),
+                Err(payload) => state.stop = Some(Stop::Panic(payload)),
+            }
+        }
+        false
+    }
+
+    fn report(&self, state: &mut State, phase: usize) -> bool {
+        Self::guard(state, |state| {
+            match self.watcher.as_ref().map(|watcher| watcher(&state.phases[phase])) {
+                Some(ControlFlow::Break(())) => Err(Error::Cancelled),
+                _ => Ok(true),
+            }
+        })
+    }
+
+    fn upload_batch(&self, state: &mut State) -> Result<bool> {
+        let Some((device, batches)) = &self.batches else { return Ok(false) };
+        let Some(batch) = batches(state.batches_done) else {
+            let none = || {
+                Error::unsupported("calibrating on no batches", "give a few hundred typical inputs")
+            };
+            return if state.batches_done == 0 { Err(none()) } else { Ok(false) };
+        };
+        for expected in &state.inputs {
+            let given = batch.iter().find(|(name, _)| *name == expected.name);
+            let input = given.ok_or_else(|| Error::MissingInput(expected.clone()))?.1.as_input();
+            expected.expect_type(input.data_type())?;
+            let range = ShapeRange::fixed(&expected.fixed_shape().unwrap_or_default());
+            if !range.contains(input.shape()) {
+                let (tensor, actual) = (expected.name.clone(), input.shape().into());
+                return Err(Error::WrongShape { tensor, expected: Box::new(range), actual });
+            }
+            state.batch.insert(expected.name.clone(), DeviceTensor::from_array(device, input)?);
+        }
+        state.batches_done += 1;
+        Ok(true)
+    }
+}
+
+// SAFETY: an address is that of a tensor whose type and shape were checked, and which stays in
+// `batch` until the next one replaces it.
+unsafe impl Callbacks for Hooks {
+    fn phase_start(&self, name: &str, steps: i32) {
+        let mut state = lock(&self.state);
+        let depth = state.phases.len();
+        state.phases.push(Progress {
+            phase: name.into(),
+            depth,
+            step: 0,
+            steps: steps.max(0) as usize,
+        });
+        self.report(&mut state, depth);
+    }
+
+    fn phase_step(&self, name: &str, step: i32) -> bool {
+        let mut state = lock(&self.state);
+        let Some(index) = state.phases.iter().rposition(|phase| phase.phase == name) else {
+            return state.stop.is_none();
+        };
+        state.phases[index].step = (step.max(0) as usize + 1).min(state.phases[index].steps);
+        self.report(&mut state, index)
+    }
+
+    fn phase_finish(&self, name: &str) {
+        let phases = &mut lock(&self.state).phases;
+        if let Some(index) = phases.iter().rposition(|phase| phase.phase == name) {
+            phases.remove(index);
+        }
+    }
+
+    fn next_batch(&self) -> bool {
+        Self::guard(&mut lock(&self.state), |state| self.upload_batch(state))
+    }
+
+    fn batch_address(&self, name: &str) -> u64 {
+        lock(&self.state).batch.get(name).map_or(0, |tensor| tensor.bytes().address())
+    }
+}

@@ -1,0 +1,261 @@
+//! One build: parse, configure, serialise.
+
+use std::{fs, io, os::unix::ffi::OsStrExt, path::Path, pin::Pin, sync::Arc};
+
+use trt_sys::{
+    Callbacks, Exception, Library,
+    ffi::{self, Feature},
+};
+
+use super::{Builder, TacticSource, hooks::Hooks, profiles};
+use crate::{
+    Device, Error, Flavor, Onnx, Result, Target,
+    cuda::ComputeCapability,
+    files, fit,
+    tensorrt::{Native, call, log},
+};
+
+/// They cost a gigabyte on TensorRT 8 and are often missing, so they are only the second try.
+const VENDOR_SOURCES: [TacticSource; 3] =
+    [TacticSource::Cublas, TacticSource::CublasLt, TacticSource::Cudnn];
+
+pub(super) struct Job<'a> {
+    native: Native<ffi::Build>,
+    hooks: Arc<Hooks>,
+    builder: &'a Builder,
+    library: &'static Library,
+    /// Borrowed for as long as the parser lives.
+    model: &'a Onnx,
+}
+
+impl<'a> Job<'a> {
+    pub(super) fn parse(
+        builder: &'a Builder,
+        library: &'static Library,
+        model: &'a Onnx,
+    ) -> Result<Self> {
+        let (device, parser) = (builder.device.as_ref(), library.parser()?);
+        let hooks = Arc::new(Hooks::new(
+            builder.watcher.clone(),
+            device.cloned().zip(builder.batches.clone()),
+        ));
+        // SAFETY: the parser is this library's.
+        let native = call(device, "starting a build", || unsafe {
+            ffi::create_build(library.api(), parser, trt_sys::Hooks::new(hooks.clone()))
+        })?;
+        let mut job = Self { native: Native::new(device, native), hooks, builder, library, model };
+
+        let path = model.path().map_or(&[][..], |path| path.as_os_str().as_bytes());
+        let (parsed, log) = job.call("parsing the model", |build| {
+            // SAFETY: this is the build's one parse, and the job borrows the model.
+            let (parsed, log) = log::capture(|| unsafe { build.parse(model.as_bytes(), path) });
+            Ok((parsed?, log))
+        })?;
+        if parsed {
+            return Ok(job);
+        }
+        device.map_or(Ok(()), Device::probe)?;
+        let describe = |error: &ffi::ParseError| match model.describe_node(error.node) {
+            Some(node) => format!("{node}: {}", error.text.trim()),
+            None => error.text.trim().into(),
+        };
+        let errors = job.call("reading the parser's errors", |build| build.parse_errors())?;
+        let mut problems: Vec<_> = errors.iter().take(5).map(describe).collect();
+        if problems.is_empty() {
+            problems.push(log.summary());
+        }
+        Err(Error::Parse { name: model.name(), problems })
+    }
+
+    fn call<T>(
+        &mut self,
+        doing: &'static str,
+        function: impl FnOnce(Pin<&mut ffi::Build>) -> Result<T, Exception>,
+    ) -> Result<T> {
+        call(self.builder.device.as_ref(), doing, || function(self.native.get_mut()))
+    }
+
+    fn set(
+        &mut self,
+        function: impl FnOnce(Pin<&mut ffi::Build>) -> Result<(), Exception>,
+    ) -> Result<()> {
+        self.call("configuring the build", function)
+    }
+
+    /// The plan's bytes.
+    pub(super) fn run(mut self, target: &Target) -> Result<Vec<u8>> {
+        let inputs = self.call("reading the network's inputs", |build| build.inputs())?;
+        let options = &self.builder.options;
+        for shapes in [&options.shapes].into_iter().chain(&options.more_profiles) {
+            let ranges = profiles::ranges(&inputs, shapes)?;
+            if !ranges.is_empty() {
+                self.set(|build| build.add_profile(&ranges))?;
+            }
+        }
+        self.set_target(target)?;
+        self.set_precision()?;
+        self.set_search()?;
+
+        let usual: Vec<_> =
+            inputs.iter().map(|input| profiles::usual(input, &options.shapes)).collect();
+        let is_8 = self.library.release().major == 8;
+        let mut built = self.serialize(usual.clone());
+        if is_8 && matches!(built, Err(Error::TensorRt { .. })) && self.set_vendor_sources(true)? {
+            tracing::info!("trying again with cuBLAS and cuDNN");
+            built = self.serialize(usual);
+        }
+        let bytes = built?;
+        if let Some(path) = self.timing_cache()
+            && let Err(error) = self.save_timings(path)
+        {
+            tracing::warn!("the timing cache was not saved: {error}");
+        }
+        Ok(bytes)
+    }
+
+    fn set_target(&mut self, target: &Target) -> Result<()> {
+        self.set(|build| build.set_name(&target.label()))?;
+        match target {
+            Target::Device(model) if model.compute_capability == ComputeCapability::sm(75) => {
+                self.set(ffi::Build::target_turing)
+            }
+            // TensorRT-RTX's plans are portable as they are.
+            Target::PortableFrom(_) if self.library.release().flavor != Flavor::Rtx => {
+                self.set(ffi::Build::target_ampere_on)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Sets the flags of a TensorRT that has them. For the others the model says it all.
+    fn set_precision(&mut self) -> Result<()> {
+        if !self.library.api().supports(Feature::Fp16Flag) {
+            return Ok(());
+        }
+        let options = &self.builder.options;
+        if options.fp16 || self.model.uses_fp16() {
+            self.set(ffi::Build::allow_fp16)?;
+        }
+        if options.calibration.is_some() || self.model.is_quantized() {
+            self.set(ffi::Build::allow_int8)?;
+        }
+        if options.calibration.is_some() {
+            self.set(ffi::Build::calibrate)?;
+        }
+        let nodes =
+            if options.fp16 { self.model.fp32_nodes(&options.keep_fp32)? } else { return Ok(()) };
+        // The parser names a layer after its node, or else its output after the node's.
+        let names: std::collections::HashSet<_> =
+            nodes.iter().flat_map(|(name, outputs)| outputs.iter().chain([name])).collect();
+        for (index, layer) in
+            (0..).zip(self.call("reading the network's layers", |build| build.layers())?)
+        {
+            let is_kept = layer
+                .outputs
+                .iter()
+                .chain([&layer.name])
+                .any(|name| !name.is_empty() && names.contains(name));
+            if is_kept && layer.is_f32 {
+                self.set(|build| build.keep_fp32(index))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets how hard, and where, the builder looks for kernels.
+    fn set_search(&mut self) -> Result<()> {
+        let (options, release) = (&self.builder.options, self.library.release());
+        // 8.0 and 8.2 would otherwise allow none at all.
+        let old_default = (release.major == 8 && release.minor < 4).then_some(256 << 20);
+        if let Some(bytes) = options.workspace.or(old_default) {
+            self.set(|build| build.set_workspace(bytes))?;
+        }
+        if let Some(level) = options.optimization_level {
+            self.set(|build| build.set_level(level.into()))?;
+        }
+        if options.detailed_layers {
+            self.set(ffi::Build::keep_layer_details)?;
+        }
+        self.set_vendor_sources(false)?;
+        for (&source, &on) in &options.tactic_sources {
+            if !self.set_source(source, on)? && on {
+                return Err(Error::unsupported(
+                    format!("the tactic source {source:?} on {release}"),
+                    "leave it off",
+                ));
+            }
+        }
+        self.timing_cache().map_or(Ok(()), |path| self.load_timings(path))
+    }
+
+    fn set_source(&mut self, source: TacticSource, on: bool) -> Result<bool> {
+        let source = match source {
+            TacticSource::Cublas => ffi::TacticSource::Cublas,
+            TacticSource::CublasLt => ffi::TacticSource::CublasLt,
+            TacticSource::Cudnn => ffi::TacticSource::Cudnn,
+            TacticSource::EdgeMaskConvolutions => ffi::TacticSource::EdgeMaskConvolutions,
+            TacticSource::JitConvolutions => ffi::TacticSource::JitConvolutions,
+        };
+        self.call("choosing tactic sources", |build| build.set_tactic_source(source, on))
+    }
+
+    /// Sets those that the user has not. False if that changes nothing.
+    fn set_vendor_sources(&mut self, on: bool) -> Result<bool> {
+        let chosen = &self.builder.options.tactic_sources;
+        let mut changed = false;
+        if !on || fit::has_vendor_libraries() {
+            for source in VENDOR_SOURCES.into_iter().filter(|source| !chosen.contains_key(source)) {
+                changed |= self.set_source(source, on)?;
+            }
+        }
+        Ok(changed)
+    }
+
+    fn timing_cache(&self) -> Option<&'a Path> {
+        self.builder
+            .timing_cache
+            .as_deref()
+            .filter(|_| self.library.release().flavor != Flavor::Rtx)
+    }
+
+    fn load_timings(&mut self, path: &Path) -> Result<()> {
+        let bytes = match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            read => read.map_err(Error::io("read", path))?,
+        };
+        // SAFETY: like a plan, a timing cache is trusted to be TensorRT's, which checks its header.
+        if self.call("reading the timing cache", |build| unsafe { build.use_timings(&bytes) })? {
+            return Ok(());
+        }
+        let what =
+            format!("{}, which is not a timing cache of this GPU and TensorRT,", path.display());
+        Err(Error::unsupported(what, "delete it, or name another file"))
+    }
+
+    fn save_timings(&mut self, path: &Path) -> Result<()> {
+        let memory = self.call("saving the timing cache", |build| build.save_timings())?;
+        memory
+            .as_ref()
+            .map_or(Ok(()), |memory| files::commit(files::stage(path, &[memory.bytes()])?, path))
+    }
+
+    fn serialize(&mut self, usual: Vec<crate::TensorInfo>) -> Result<Vec<u8>> {
+        const WHOLE: &str = "Building";
+        let is_watched = self.builder.watcher.is_some();
+        let is_silent = !self.library.api().supports(Feature::Progress);
+        if is_watched && !is_silent {
+            self.set(ffi::Build::report_progress)?;
+        }
+        if is_silent {
+            self.hooks.phase_start(WHOLE, 1);
+            self.hooks.check()?;
+        }
+        self.hooks.expect_inputs(usual);
+        let built = self.call("building the plan", |build| Ok(build.serialize()?.bytes().to_vec()));
+        if is_silent && built.is_ok() {
+            self.hooks.phase_step(WHOLE, 0);
+        }
+        self.hooks.phase_finish(WHOLE);
+        self.hooks.check().and(built)
+    }
+}

@@ -1,0 +1,215 @@
+//! Building a plan from ONNX.
+
+mod hooks;
+mod job;
+mod options;
+mod profiles;
+
+use std::{fmt, fs, path::PathBuf, time::Instant};
+
+pub use hooks::Progress;
+use job::Job;
+use options::Options;
+pub use options::TacticSource;
+use trt_sys::{Library, ffi::Feature};
+
+use crate::{
+    Cache, Device, Error, Flavor, Onnx, Plan, Result, Target,
+    cuda::ComputeCapability,
+    fit, host,
+    plan::record::{self, Checksum, Record, Source},
+    plugin,
+    tensorrt::{self, require},
+};
+
+/// Raised when the same options come to mean another plan, so that cached ones are built again.
+const POLICY: u32 = 1;
+
+/// Builds plans from ONNX models. By default precision follows the model.
+///
+/// ```no_run
+/// use trt::{Builder, Device, Onnx, ShapeRange};
+///
+/// let device = Device::new(0)?;
+/// let batches = ShapeRange::new(&[1, 3, 640, 640], &[8, 3, 640, 640], &[32, 3, 640, 640]);
+/// let builder = Builder::new(&device).shape("images", batches).fp16(true);
+/// builder.build(&Onnx::read("yolov5n.onnx")?)?.save("yolov5n.plan")?;
+/// # Ok::<(), trt::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    device: Option<Device>,
+    options: Options,
+    timing_cache: Option<PathBuf>,
+    watcher: Option<hooks::Watcher>,
+    batches: Option<hooks::Batches>,
+}
+
+impl Builder {
+    /// Builds for the model of GPU that `device` is.
+    pub fn new(device: &Device) -> Self {
+        Self { device: Some(device.clone()), ..Self::portable() }
+    }
+
+    /// Builds for any GPU from sm_80 on. This needs TensorRT-RTX, and no GPU.
+    pub fn portable() -> Self {
+        Self {
+            device: None,
+            options: Options::default(),
+            timing_cache: None,
+            watcher: None,
+            batches: None,
+        }
+    }
+
+    /// Builds a plan, which takes from a second to many minutes.
+    pub fn build(&self, model: &Onnx) -> Result<Plan> {
+        let (library, target) = self.preflight()?;
+        self.build_for(library, target, model, model.sha256()?)
+    }
+
+    /// Builds a plan unless `cache` has one for this model, these options, this GPU, this
+    /// TensorRT and these plugins.
+    pub fn build_cached(&self, model: &Onnx, cache: &Cache) -> Result<Plan> {
+        let (library, target) = self.preflight()?;
+        let sha256 = model.sha256()?;
+        // Two builds of one release refuse each other's plans, and only their files tell them apart.
+        let tensorrt = (
+            library.release().to_string(),
+            fs::metadata(library.path()).map_or(0, |file| file.len()),
+        );
+        let key = (
+            POLICY,
+            &sha256,
+            &self.options,
+            target.label(),
+            tensorrt,
+            host::platform(),
+            plugin::hashes(),
+        );
+        let key = serde_json::to_string(&key).expect("the key has only text keys");
+        cache.plan(&key, || self.build_for(library, target, model, sha256))
+    }
+
+    /// Only parses the model.
+    #[cfg(feature = "cli")]
+    pub(crate) fn check(&self, model: &Onnx) -> Result<()> {
+        model.sha256()?;
+        Job::parse(self, self.preflight()?.0, model).map(drop)
+    }
+
+    /// Finds what would make TensorRT fail obscurely, or abort.
+    fn preflight(&self) -> Result<(&'static Library, Target)> {
+        let library = tensorrt::library()?;
+        let release = library.release();
+        if !library.api().supports(Feature::Builder) {
+            library.parser()?;
+        }
+        self.check_options(library)?;
+        let portable = Target::PortableFrom(ComputeCapability::sm(80));
+        let Some(device) = &self.device else {
+            let what = format!("a portable build without a GPU on {release}");
+            let refusal =
+                Error::unsupported(what, "use TensorRT-RTX, or build on a GPU and for that GPU");
+            return if release.flavor == Flavor::Rtx {
+                Ok((library, portable))
+            } else {
+                Err(refusal)
+            };
+        };
+        fit::check(library, device.model())?;
+        plugin::check(device.model())?;
+        match self.options.hardware_compatible {
+            false => Ok((library, Target::Device(device.model().clone()))),
+            true if portable.covers(device.model()) => Ok((library, portable)),
+            true => Err(Error::unsupported(
+                "a hardware-compatible build before sm_80",
+                "build for this GPU alone",
+            )),
+        }
+    }
+
+    fn check_options(&self, library: &Library) -> Result<()> {
+        let options = &self.options;
+        if options.optimization_level.is_some_and(|level| level > 5) {
+            return Err(Error::unsupported(
+                "an optimisation level above 5",
+                "give one from 0 to 5",
+            ));
+        }
+        if !options.fp16 && !options.keep_fp32.is_empty() {
+            return Err(Error::unsupported(
+                "keeping nodes in fp32 without fp16",
+                "turn fp16 on as well",
+            ));
+        }
+        if options.calibration.is_some() && !library.api().supports(Feature::Calibration) {
+            let what = format!("INT8 calibration on {}", library.release());
+            return Err(Error::unsupported(
+                what,
+                "quantise the model to Q/DQ nodes first, or use TensorRT 8 or 10",
+            ));
+        }
+        let wanted = [
+            (
+                options.optimization_level.is_some(),
+                Feature::OptimizationLevel,
+                "an optimisation level",
+                (8, 6),
+            ),
+            (
+                options.hardware_compatible,
+                Feature::HardwareCompatibility,
+                "a hardware-compatible plan",
+                (8, 6),
+            ),
+            (options.detailed_layers, Feature::Inspector, "keeping layers' details", (8, 2)),
+        ];
+        wanted
+            .into_iter()
+            .filter(|(is_wanted, ..)| *is_wanted)
+            .try_for_each(|(_, feature, what, since)| require(feature, what, since))
+    }
+
+    fn build_for(
+        &self,
+        library: &'static Library,
+        target: Target,
+        model: &Onnx,
+        sha256: String,
+    ) -> Result<Plan> {
+        let started = Instant::now();
+        // A strongly typed TensorRT has no flag, and takes precision from the graph.
+        let must_convert = self.options.fp16 && !library.api().supports(Feature::Fp16Flag);
+        let converted = must_convert.then(|| model.to_fp16(&self.options.keep_fp32)).transpose()?;
+        let job = Job::parse(self, library, converted.as_ref().unwrap_or(model))?;
+        tracing::info!("building {} for {target} with {}", model.name(), library.release());
+        let bytes = job.run(&target)?;
+        tracing::info!("built in {:.1} s", started.elapsed().as_secs_f64());
+
+        let file = model.path().and_then(|path| path.file_name());
+        let record = Record {
+            format: record::FORMAT,
+            target,
+            tensorrt: library.release().into(),
+            platform: host::platform(),
+            source: Source { file: file.map(|name| name.to_string_lossy().into()), sha256 },
+            options: serde_json::to_value(&self.options).expect("the options have only text keys"),
+            inputs: model.inputs().into(),
+            outputs: model.outputs().into(),
+            metadata: model.metadata().clone(),
+            plan: Checksum::of(&bytes),
+        };
+        Plan::new(bytes, format!("the plan of {}", model.name()), Some(record))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("device", &self.device)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,75 @@
+//! Checking the shapes that a build is given.
+
+use std::collections::BTreeMap;
+
+use trt_sys::ffi::{self, InputRange, NetworkInput};
+
+use crate::{DataType, Error, Result, ShapeRange, TensorInfo, tensor::Shape};
+
+type Shapes = BTreeMap<String, ShapeRange>;
+
+/// One profile, with a range for each input that needs one.
+pub(super) fn ranges(inputs: &[NetworkInput], shapes: &Shapes) -> Result<Vec<InputRange>> {
+    let known: Vec<_> = inputs.iter().map(|input| input.name.clone()).collect();
+    if let Some(name) = shapes.keys().find(|name| !known.contains(name)) {
+        return Err(Error::NoSuchTensor { kind: "input", name: name.clone(), known });
+    }
+    let mut ranges = Vec::new();
+    for input in inputs {
+        let (name, declared) = (input.name.clone(), declared(input));
+        let refuse = |problem| Error::BuildShape {
+            input: format!("{name:?} ({})", Shape(&declared)),
+            problem,
+        };
+        // Each of a shape tensor's values is free.
+        let values = || vec![None; declared.iter().flatten().product()];
+        let open = if input.is_shape { values() } else { declared.clone() };
+        match shapes.get(&name) {
+            Some(range) if !fits(range, &open) => {
+                let [min, opt, max] =
+                    [&range.min, &range.opt, &range.max].map(|shape| Shape(shape));
+                return Err(refuse(format!("cannot range from {min} through {opt} to {max}")));
+            }
+            _ if !open.contains(&None) => {}
+            None if input.is_shape => {
+                return Err(refuse("is a shape tensor, and no values were given for it".into()));
+            }
+            None => return Err(refuse("is dynamic, and no shapes were given for it".into())),
+            Some(range) => {
+                let [min, opt, max] = [&range.min, &range.opt, &range.max]
+                    .map(|shape| shape.iter().map(|&extent| extent as i64).collect());
+                ranges.push(InputRange {
+                    name,
+                    range: ffi::ShapeRange { min, opt, max },
+                    of_values: input.is_shape,
+                });
+            }
+        }
+    }
+    Ok(ranges)
+}
+
+/// An input at its usual shape in a profile that `ranges` has accepted.
+pub(super) fn usual(input: &NetworkInput, shapes: &Shapes) -> TensorInfo {
+    let given = shapes.get(&input.name).filter(|_| !input.is_shape);
+    TensorInfo {
+        name: input.name.clone(),
+        data_type: DataType::from_ffi(input.data_type),
+        shape: given
+            .map_or_else(|| declared(input), |range| range.opt.iter().copied().map(Some).collect()),
+    }
+}
+
+fn declared(input: &NetworkInput) -> Vec<Option<usize>> {
+    input.shape.iter().map(|&extent| usize::try_from(extent).ok()).collect()
+}
+
+fn fits(range: &ShapeRange, declared: &[Option<usize>]) -> bool {
+    let matches = |shape: &[usize]| {
+        let allowed = |(&given, fixed): (&usize, &Option<usize>)| {
+            i32::try_from(given).is_ok() && fixed.is_none_or(|fixed| fixed == given)
+        };
+        shape.len() == declared.len() && shape.iter().zip(declared).all(allowed)
+    };
+    matches(&range.min) && matches(&range.max) && range.contains(&range.opt)
+}

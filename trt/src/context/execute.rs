@@ -1,0 +1,190 @@
+//! One inference, from checked arguments to finished results.
+
+use std::time::Instant;
+
+use super::{Context, Timing, raw::wrong_shape, slot::Slot};
+use crate::{
+    Engine, Error, Input, Result,
+    cuda::{Queue, lease::Access},
+    tensor::Placed,
+};
+
+impl Context {
+    /// `download` brings the outputs to the host.
+    pub(super) fn execute(
+        &mut self,
+        inputs: &[Input],
+        targets: &[Option<Placed>],
+        download: bool,
+    ) -> Result<()> {
+        let engine = self.engine().clone();
+        self.stage_inputs(&engine, inputs)?;
+        self.key.extend(
+            targets.iter().map(|target| target.as_ref().map_or(0, |placed| placed.address)),
+        );
+
+        let Self { lanes, slots, key, stream, .. } = self;
+        lanes.choose(key, stream, |raw| {
+            for index in (0..inputs.len()).filter(|&index| engine.placement(index).is_shape) {
+                // SAFETY: a shape tensor's size is fixed, so its slot never moves once it is filled.
+                // Its values are in the key, so they are these whenever this lane is chosen.
+                unsafe { raw.set_shape_values(index, slots[index].host_address()) }?;
+            }
+            raw.set_shapes(inputs.iter().map(Input::shape))
+        })?;
+        self.place_outputs(&engine, targets)?;
+        self.launch(&engine, inputs, targets, download)?;
+
+        for (index, output) in engine.tensors().iter().enumerate().skip(inputs.len()) {
+            let (slot, on_host) = (&mut self.slots[index], !engine.placement(index).on_device);
+            if on_host {
+                // SAFETY: `place_outputs` made room for it.
+                unsafe { self.lanes.current().raw.read_shape_values(index, slot.host_address()) }?;
+            }
+            if download || on_host {
+                output.data_type.normalize(&mut slot.host[..slot.len]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies host inputs to pinned memory, and starts the addresses and the key.
+    fn stage_inputs(&mut self, engine: &Engine, inputs: &[Input]) -> Result<()> {
+        self.addresses.clear();
+        self.key.clear();
+        for (index, (input, slot)) in inputs.iter().zip(&mut self.slots).enumerate() {
+            let (tensor, placement) = (&engine.tensors()[index], engine.placement(index));
+            slot.set_shape(tensor, input.shape())?;
+            if input.placed().is_none() {
+                slot.fit_device(tensor, || self.lanes.forget_graphs())?;
+                slot.fit_host(tensor)?;
+                input.copy_to(&mut slot.host[..slot.len]);
+            }
+            let address = address_of(slot, input.placed(), placement.on_device);
+            self.addresses.push(address);
+            self.key.extend(input.shape().iter().map(|&extent| extent as u64).chain([address]));
+            if placement.is_read_by_host() {
+                self.key.extend(slot.bytes().iter().map(|&byte| u64::from(byte)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds memory for each output, now that the shapes are known, and ends the addresses.
+    fn place_outputs(&mut self, engine: &Engine, targets: &[Option<Placed>]) -> Result<()> {
+        for (index, target) in (engine.inputs().len()..).zip(targets) {
+            let (tensor, slot) = (&engine.tensors()[index], &mut self.slots[index]);
+            let on_device = engine.placement(index).on_device;
+            slot.holds_result = target.is_none() && on_device;
+            match (self.lanes.current().raw.shape(index), target) {
+                (None, None) if on_device => {
+                    self.addresses.push(0);
+                    continue;
+                }
+                (None, _) => {
+                    let problem = format!(
+                        "the shape of output {:?} depends on the data; leave it out",
+                        tensor.name
+                    );
+                    return Err(Error::BadMemory { problem });
+                }
+                (Some(shape), Some(placed)) if shape != &placed.shape[..] => {
+                    return Err(wrong_shape(&tensor.name, shape, &placed.shape));
+                }
+                (Some(shape), _) => slot.set_shape(tensor, shape)?,
+            }
+            if slot.holds_result {
+                slot.fit_device(tensor, || self.lanes.forget_graphs())?;
+            } else if !on_device {
+                slot.fit_host(tensor)?;
+            }
+            self.addresses.push(address_of(slot, target.as_ref(), on_device));
+        }
+        Ok(())
+    }
+
+    fn launch(
+        &mut self,
+        engine: &Engine,
+        inputs: &[Input],
+        targets: &[Option<Placed>],
+        download: bool,
+    ) -> Result<()> {
+        let Self { lanes, slots, addresses, stream, marks, timing, .. } = self;
+        let (lane, marks) = (lanes.current_mut(), marks.as_ref());
+        let mark =
+            |queue: &Queue, stage: usize| marks.map_or(Ok(()), |marks| marks[stage].record(queue));
+        let (input_slots, output_slots) = slots.split_at_mut(inputs.len());
+
+        let enqueue = stream.scope(|queue| {
+            mark(queue, 0)?;
+            for (index, (input, slot)) in inputs.iter().zip(&*input_slots).enumerate() {
+                match input.placed() {
+                    Some(placed) => placed.claim(queue, Access::Read)?,
+                    None if engine.placement(index).on_device => {
+                        queue.upload(slot.bytes(), &slot.device)?
+                    }
+                    None => {}
+                }
+            }
+            targets.iter().flatten().try_for_each(|placed| placed.claim(queue, Access::Write))?;
+            mark(queue, 1)?;
+            let started = Instant::now();
+            // SAFETY: every address was just checked or sized for the lane's shapes. The caller's
+            // memory is claimed and borrowed past the scope, and only `self` reaches the slots and the
+            // lanes. An address that is not in the key has made `fit_device` forget the graphs.
+            unsafe { lane.enqueue(addresses, queue) }?;
+            let enqueue = started.elapsed();
+            mark(queue, 2)?;
+
+            for ((slot, tensor), address) in
+                output_slots.iter_mut().zip(engine.outputs()).zip(&addresses[inputs.len()..])
+            {
+                if *address == 0 {
+                    adopt(slot, tensor, lane.raw.reports())?;
+                }
+                if download && slot.holds_result {
+                    slot.fit_host(tensor)?;
+                    let Slot { host, device, len, .. } = slot;
+                    queue.download(device, &mut host[..*len])?;
+                }
+            }
+            mark(queue, 3).map(|()| enqueue)
+        })?;
+
+        if let Some([start, uploaded, computed, end]) = marks {
+            let (upload, compute, download) =
+                (uploaded.since(start)?, computed.since(uploaded)?, end.since(computed)?);
+            *timing = Some(Timing { upload, enqueue, compute, download });
+        }
+        Ok(())
+    }
+}
+
+/// Never zero: an empty tensor of the caller's may have no address, so it gets the slot's.
+fn address_of(slot: &mut Slot, placed: Option<&Placed>, on_device: bool) -> u64 {
+    match placed {
+        Some(placed) if placed.bytes > 0 => placed.address,
+        _ if on_device => slot.device.address(),
+        _ => slot.host_address() as u64,
+    }
+}
+
+/// Takes into its slot an output whose shape and memory TensorRT settled during the run.
+fn adopt(
+    slot: &mut Slot,
+    tensor: &crate::TensorInfo,
+    reports: &super::reports::Reports,
+) -> Result<()> {
+    let silent = || Error::TensorRt {
+        doing: "running the engine",
+        call: format!("it gave no shape that fits for output {:?}", tensor.name),
+        message: String::new(),
+    };
+    let (shape, buffer) = reports.take_output(&tensor.name).ok_or_else(silent)?;
+    slot.set_shape(tensor, &shape)?;
+    if slot.len > 0 {
+        slot.device = buffer.filter(|buffer| buffer.len() >= slot.len).ok_or_else(silent)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! An input that can outlive the call that passes it.
+
+use std::{any::Any, fmt};
+
+use ndarray::{Array, Dimension};
+
+use super::{DeviceTensor, Element, Input};
+
+/// An input that is given away, for work that goes on in the background: an owned ndarray or a
+/// [`DeviceTensor`]. Name it only to mix types in one call.
+pub struct OwnedInput(Box<dyn Lend>);
+
+trait Lend: Any + Send {
+    fn lend(&self) -> Input<'_>;
+}
+
+impl<T: Any + Send> Lend for T
+where
+    for<'a> &'a T: Into<Input<'a>>,
+{
+    fn lend(&self) -> Input<'_> {
+        self.into()
+    }
+}
+
+impl OwnedInput {
+    /// Borrows it.
+    pub fn as_input(&self) -> Input<'_> {
+        Lend::lend(&*self.0)
+    }
+
+    /// What it was made from, if that is a `T`.
+    pub fn downcast<T: Any>(self) -> Option<T> {
+        (self.0 as Box<dyn Any>).downcast().ok().map(|value| *value)
+    }
+}
+
+impl<T: Element, D: Dimension + 'static> From<Array<T, D>> for OwnedInput {
+    fn from(array: Array<T, D>) -> Self {
+        Self(Box::new(array))
+    }
+}
+
+impl From<DeviceTensor> for OwnedInput {
+    fn from(tensor: DeviceTensor) -> Self {
+        Self(Box::new(tensor))
+    }
+}
+
+impl fmt::Debug for OwnedInput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let input = self.as_input();
+        f.debug_tuple("OwnedInput").field(&input.data_type()).field(&input.shape()).finish()
+    }
+}
