@@ -104,14 +104,14 @@ inline Dims dims(std::vector<int> const& extents) {
 }
 
 // Aborts unless an object of the shim gives the version that its interface's header gives.
-template <class Interface> auto check_version(Interface* it, int) -> decltype(it->getAPILanguage(), void()) {
+template <class Interface> auto check_version_if_any(Interface* it, int) -> decltype(it->getAPILanguage(), void()) {
   auto const given = it->getInterfaceInfo(), real = it->Interface::getInterfaceInfo();
   if (given.kind != std::string(real.kind) || given.major != real.major || given.minor != real.minor ||
       int(it->getAPILanguage()) != int(decltype(it->getAPILanguage())::kCPP))
     violation("an interface has the wrong version");
 }
-template <class Interface> void check_version(Interface*, ...) {}
-template <class Interface> void check_version(Interface* it) { check_version(it, 0); }
+template <class Interface> void check_version_if_any(Interface*, ...) {}
+template <class Interface> void check_version(Interface* it) { check_version_if_any(it, 0); }
 
 // Checks what an entry point was given.
 void enter(char const* name, void* its_logger, int version, int expected);

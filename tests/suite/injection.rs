@@ -20,7 +20,7 @@ fn every_failure_is_a_typed_error_and_leaks_nothing() -> Outcome {
             // The same calls every time: no kernels from the run before.
             let _ = std::fs::remove_dir_all(sandbox.path("cache"));
             let mut command = sandbox.prepare(Command::new(&program));
-            command.arg("model.onnx").env("DOUBLE_REPORT", "1").env("LSAN_OPTIONS", "exitcode=0");
+            command.arg("model.onnx").env("DOUBLE_REPORT", "1").env("LSAN_OPTIONS", "exitcode=0:symbolize=0");
             Run::of(command.env("DOUBLE_FAIL_AT", at.to_string()).env("DOUBLE_FAIL_WITH", with))
         };
         let clean = run(0, "").exits(0);
