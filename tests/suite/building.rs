@@ -1,6 +1,6 @@
 //! The real parser and builder, which TensorRT-RTX offers without a GPU, and the cache.
 
-use std::{fs, os::unix::process::CommandExt, process::Stdio};
+use std::{fs, ops::ControlFlow, os::unix::process::CommandExt, process::Stdio};
 
 use trt::{Builder, Cache, Error, Onnx, Plan, ShapeRange};
 
@@ -15,6 +15,8 @@ tests! {
     real_models_build,
     a_parse_error_names_the_node,
     dynamic_inputs_need_fitting_shapes,
+    progress_is_reported_and_can_cancel,
+    options_that_cannot_be_had_are_refused,
     the_cache_follows_the_model_its_weights_and_the_options,
     the_cache_follows_the_gpu_and_tensorrt,
     a_broken_or_unwritable_cache_only_costs_time,
@@ -100,6 +102,49 @@ fn dynamic_inputs_need_fitting_shapes() -> Outcome {
         );
     }
     with("x", ShapeRange::new(&[1, 3], &[2, 3], &[8, 3])).unwrap();
+    Ok(())
+}
+
+fn progress_is_reported_and_can_cancel() -> Outcome {
+    need::rtx()?;
+    let (model, (sender, receiver)) =
+        (Onnx::read(demo_model()).unwrap(), std::sync::mpsc::channel());
+    let watched = Builder::portable().optimization_level(2).fp16(true).progress(move |progress| {
+        sender.send(progress.clone()).unwrap();
+        ControlFlow::Continue(())
+    });
+    watched.build(&model).unwrap();
+    let seen: Vec<_> = receiver.try_iter().collect();
+    assert!(
+        seen.len() > 2 && seen[0].depth == 0 && seen.iter().all(|at| at.step <= at.steps),
+        "{seen:?}"
+    );
+
+    let cancelled = Builder::portable().progress(|_| ControlFlow::Break(())).build(&model);
+    assert!(matches!(cancelled, Err(Error::Cancelled)));
+    let panicking = Builder::portable().progress(|_| std::panic::resume_unwind(Box::new(7)));
+    let payload =
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| panicking.build(&model)))
+            .unwrap_err();
+    assert_eq!(payload.downcast_ref(), Some(&7));
+    Ok(())
+}
+
+fn options_that_cannot_be_had_are_refused() -> Outcome {
+    need::rtx()?;
+    for (builder, phrase) in [
+        (Builder::portable().calibrate("none", |_| None), "Q/DQ"),
+        (Builder::portable().optimization_level(6), "from 0 to 5"),
+        (
+            Builder::portable().tactic_source(trt::TacticSource::Cudnn, true),
+            "Cudnn on TensorRT-RTX",
+        ),
+        (Builder::portable().fp16(true).keep_fp32("Absent*"), "matches no node"),
+    ] {
+        let error = builder.build(&onnx::doubling(1).onnx()).unwrap_err();
+        assert!(matches!(error, Error::Unsupported { .. }));
+        assert_says!(error, phrase);
+    }
     Ok(())
 }
 

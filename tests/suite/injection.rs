@@ -8,6 +8,7 @@ use crate::support::{Outcome, Run, assert_says, doubles, onnx, tests};
 
 tests! {
     every_failure_is_a_typed_error_and_leaks_nothing,
+    the_tests_of_tasks_pass_on_the_doubles,
 }
 
 fn every_failure_is_a_typed_error_and_leaks_nothing() -> Outcome {
@@ -20,7 +21,10 @@ fn every_failure_is_a_typed_error_and_leaks_nothing() -> Outcome {
             // The same calls every time: no kernels from the run before.
             let _ = std::fs::remove_dir_all(sandbox.path("cache"));
             let mut command = sandbox.prepare(Command::new(&program));
-            command.arg("model.onnx").env("DOUBLE_REPORT", "1").env("LSAN_OPTIONS", "exitcode=0:symbolize=0");
+            command
+                .arg("model.onnx")
+                .env("DOUBLE_REPORT", "1")
+                .env("LSAN_OPTIONS", "exitcode=0:symbolize=0");
             Run::of(command.env("DOUBLE_FAIL_AT", at.to_string()).env("DOUBLE_FAIL_WITH", with))
         };
         let clean = run(0, "").exits(0);
@@ -97,4 +101,16 @@ fn can_be_borne(call: &str) -> bool {
         "getName",
     ];
     freeing.iter().chain(&optional).any(|part| call.contains(part))
+}
+
+/// These need only y = 2x, so they can run with no GPU too. The double aborts on a stale graph.
+fn the_tests_of_tasks_pass_on_the_doubles() -> Outcome {
+    let mut command = doubles::newest(trt::Flavor::Rtx)?
+        .sandbox()
+        .prepare(Command::new(env::current_exe().unwrap()));
+    let run = Run::of(
+        command.args(["gpu::tasks::", "--skip", "alone"]).env("TRT_TEST_REQUIRE", "gpu,tensorrt"),
+    );
+    assert_says!(run.exits(0).stdout, "ok. 5 passed");
+    Ok(())
 }

@@ -23,11 +23,15 @@ fn main() -> std::process::ExitCode {
         gate::TESTS,
         injection::TESTS,
         loading::TESTS,
+        gpu::building::TESTS,
         gpu::cuda::TESTS,
         gpu::detect::TESTS,
         gpu::engine::TESTS,
         gpu::faults::TESTS,
         gpu::gate::TESTS,
+        gpu::memory::TESTS,
+        gpu::shapes::TESTS,
+        gpu::tasks::TESTS,
     ];
     support::run(groups.concat())
 }

@@ -104,6 +104,7 @@ fn plugins_fail_with_their_cause() -> Outcome {
     let device = need::engine()?;
     let folder = need::path("TRT_TEST_PLUGINS", "plugins", "the test plugins")?;
     let mut sandbox = Sandbox::new();
+    let plan = sandbox.path("twice.plan");
     let mut attempt = |library: &str, step: &str, behaviour: &str| {
         let library = if library.is_empty() {
             library.into()
@@ -120,6 +121,13 @@ fn plugins_fail_with_their_cause() -> Outcome {
     assert_says!(attempt("", "build", ""), "cannot parse", "node \"make_y\" (Twice)");
     assert_says!(attempt("", "run", ""), "needs the plugin Twice");
     assert_says!(attempt("good", "run", "trap"), "the GPU faulted", "719");
+
+    // For the plugin example.
+    if let Ok(plans) = need::path("TRT_TEST_PLANS_OUT", "", "") {
+        fs::create_dir_all(&plans)
+            .and_then(|()| fs::copy(&plan, plans.join("twice.plan")))
+            .unwrap();
+    }
 
     let sm = device.model().compute_capability;
     let flag = format!("-gencode arch=compute_{}{},code={sm}", sm.major, sm.minor);

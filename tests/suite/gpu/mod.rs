@@ -1,14 +1,18 @@
 //! Tests on a real GPU. tests/gpu/run runs them with each TensorRT.
 
+pub mod building;
 pub mod cuda;
 pub mod detect;
 pub mod engine;
 pub mod faults;
 pub mod gate;
+pub mod memory;
+pub mod shapes;
+pub mod tasks;
 
-use trt::{Builder, Cache, Device, Engine, LoadOptions, Plan};
+use trt::{Builder, Cache, Device, Engine, LoadOptions, Plan, ShapeRange, ndarray::Array2};
 
-use crate::support::onnx::Model;
+use crate::support::onnx::{self, Model};
 
 fn load(device: &Device, plan: &Plan) -> Engine {
     Engine::from_plan(device, plan, &LoadOptions::new().cache(Cache::off())).unwrap()
@@ -16,6 +20,22 @@ fn load(device: &Device, plan: &Plan) -> Engine {
 
 fn build(device: &Device, model: Model) -> Engine {
     load(device, &Builder::new(device).build(&model.onnx()).unwrap())
+}
+
+/// y = 2x for one to four rows of three.
+fn doubling(device: &Device) -> Engine {
+    let builder = Builder::new(device).shape("x", ShapeRange::new(&[1, 3], &[2, 3], &[4, 3]));
+    load(device, &builder.build(&onnx::doubling(-1).onnx()).unwrap())
+}
+
+/// Rows of three whose values depend on `seed`.
+fn rows(count: usize, seed: usize) -> Array2<f32> {
+    Array2::from_shape_fn((count, 3), |(row, column)| (seed + 3 * row + column) as f32)
+}
+
+/// Whether this is TensorRT 8.
+fn is_8() -> bool {
+    trt::release().is_ok_and(|release| release.major == 8)
 }
 
 /// `add(u32* values, u32 amount)` adds to one value per thread, and `crash()` traps.

@@ -1,5 +1,6 @@
 //! The harness, and what many tests share.
 
+pub mod allocations;
 pub mod doubles;
 pub mod labels;
 pub mod need;

@@ -3,9 +3,14 @@
 use prost::encoding::{WireType, encode_key, encode_varint};
 
 pub const F32: u64 = 1;
+pub const U8: u64 = 2;
+pub const I8: u64 = 3;
 pub const I32: u64 = 6;
+pub const I64: u64 = 7;
 pub const BOOL: u64 = 9;
 pub const F16: u64 = 10;
+pub const BF16: u64 = 16;
+pub const F8: u64 = 17;
 
 /// A protobuf message.
 #[derive(Default, Clone)]
@@ -44,11 +49,42 @@ impl Model {
     }
 
     pub fn node(self, operator: &str, inputs: &[&str], output: &str) -> Self {
-        let node = inputs.iter().fold(message(), |node, input| node.bytes(1, input));
+        self.node_with(operator, inputs, output, &[])
+    }
+
+    /// A node with integer attributes.
+    pub fn node_with(
+        self,
+        operator: &str,
+        inputs: &[&str],
+        output: &str,
+        attributes: &[(&str, u64)],
+    ) -> Self {
+        let mut node = inputs.iter().fold(message(), |node, input| node.bytes(1, input));
+        for &(name, value) in attributes {
+            node = node.bytes(5, message().bytes(1, name).number(3, value).number(20, 2).0);
+        }
         Self(self.0.bytes(
             1,
             node.bytes(2, output).bytes(3, format!("make_{output}")).bytes(4, operator).0,
         ))
+    }
+
+    pub fn cast(self, input: &str, to: u64, output: &str) -> Self {
+        self.node_with("Cast", &[input], output, &[("to", to)])
+    }
+
+    pub fn constant<T: trt::bytemuck::Pod>(
+        self,
+        name: &str,
+        data_type: u64,
+        shape: &[u64],
+        values: &[T],
+    ) -> Self {
+        let tensor = shape.iter().fold(message(), |tensor, &extent| tensor.number(1, extent));
+        let tensor =
+            tensor.number(2, data_type).bytes(8, name).bytes(9, trt::bytemuck::cast_slice(values));
+        Self(self.0.bytes(5, tensor.0))
     }
 
     /// A vector of `len` floats that is kept in `file`.

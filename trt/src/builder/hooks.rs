@@ -142,9 +142,14 @@ unsafe impl Callbacks for Hooks {
     }
 
     fn phase_finish(&self, name: &str) {
-        let phases = &mut lock(&self.state).phases;
-        if let Some(index) = phases.iter().rposition(|phase| phase.phase == name) {
-            phases.remove(index);
+        let mut state = lock(&self.state);
+        if let Some(index) = state.phases.iter().rposition(|phase| phase.phase == name) {
+            // TensorRT may skip a phase's last steps.
+            let phase = &mut state.phases[index];
+            if std::mem::replace(&mut phase.step, phase.steps) < phase.steps {
+                self.report(&mut state, index);
+            }
+            state.phases.remove(index);
         }
     }
 
