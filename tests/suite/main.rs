@@ -4,6 +4,7 @@
 
 mod abi;
 mod building;
+mod commands;
 mod detect;
 mod docs;
 mod gate;
@@ -18,11 +19,13 @@ fn main() -> std::process::ExitCode {
     let groups: &[&[Test]] = &[
         abi::TESTS,
         building::TESTS,
+        commands::TESTS,
         detect::TESTS,
         docs::TESTS,
         gate::TESTS,
         injection::TESTS,
         loading::TESTS,
+        gpu::commands::TESTS,
         gpu::cuda::TESTS,
         gpu::detect::TESTS,
         gpu::engine::TESTS,

@@ -87,7 +87,7 @@ impl Builder {
     }
 
     /// Only parses the model.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "cli-support")]
     pub(crate) fn check(&self, model: &Onnx) -> Result<()> {
         self.parse(self.preflight()?.0, model).map(drop)
     }

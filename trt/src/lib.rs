@@ -26,7 +26,7 @@
 
 mod builder;
 mod cache;
-#[cfg(feature = "cli")]
+#[cfg(feature = "cli-support")]
 #[doc(hidden)]
 pub mod cli;
 mod context;

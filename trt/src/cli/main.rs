@@ -1,11 +1,19 @@
 //! The `trt` command.
 
+mod commands;
+// The library's commands have this file too, where it is private.
+mod report;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use trt::cli::{EXIT_CODES, LogArgs, doctor, inspect};
+use commands::{bench, build, execute, run, verify};
+use trt::{
+    Error, ErrorKind,
+    cli::{EXIT_CODES, LogArgs, doctor, inspect},
+};
 
-/// Check a TensorRT installation, and look into plans and ONNX models
+/// Build, run, check and time TensorRT plans
 #[derive(Parser)]
 #[command(version, after_help = EXIT_CODES)]
 struct Cli {
@@ -18,6 +26,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Build a plan from an ONNX model
+    Build(build::Args),
+    /// Run a plan or ONNX model once, with .npy files in and out
+    Run(run::Args),
+    /// Compare a plan with its ONNX model on the CPU
+    Verify(verify::Args),
+    /// Measure latency, and say why it jumps
+    Bench(bench::Args),
     /// Check the driver, the GPUs and TensorRT, and whether they fit together
     Doctor(doctor::Args),
     /// Show what a plan or ONNX file is, and whether it would load here
@@ -30,6 +46,10 @@ fn main() -> ExitCode {
     // SAFETY: the user named any plugin libraries in order to run them, and so vouches for them.
     unsafe {
         match &cli.command {
+            Command::Build(args) => execute(&args.common, |report| build::run(args, report)),
+            Command::Run(args) => execute(&args.common, |report| run::run(args, report)),
+            Command::Verify(args) => execute(&args.common, |report| verify::run(args, report)),
+            Command::Bench(args) => execute(&args.common, |report| bench::run(args, report)),
             Command::Doctor(args) => doctor::run(args),
             Command::Inspect(args) => inspect::run(args),
         }

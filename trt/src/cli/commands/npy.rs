@@ -1,0 +1,206 @@
+//! NumPy's `.npy` files.
+
+use std::{fmt::Display, fs::File, io::Read, path::Path};
+
+use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
+use trt::{
+    DataType, TensorInfo,
+    half::f16,
+    ndarray::{ArrayViewD, Axis},
+};
+
+use super::{
+    Failure, Result,
+    array::{Array, decode, encode_floats, encode_integers, is_float, is_narrow},
+};
+
+/// A file's contents, in C order and little-endian.
+#[derive(Debug)]
+pub struct Npy {
+    file: String,
+    kind: TypeChar,
+    size: usize,
+    pub shape: Vec<usize>,
+    bytes: Vec<u8>,
+}
+
+impl Npy {
+    pub fn read(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(|error| {
+            Failure::new(format_args!("cannot read {}: {error}", path.display()), "check the path")
+        })?;
+        Self::parse(path.display().to_string(), file)
+    }
+
+    fn parse(file: String, mut reader: impl Read) -> Result<Self> {
+        let refuse = |why: &dyn Display| {
+            let help = "write one array of numbers with `numpy.save`; raw and .npz files do not do";
+            Failure::new(format_args!("{file} is not a usable .npy file: {why}"), help)
+        };
+        let header = NpyHeader::from_reader(&mut reader).map_err(|error| refuse(&error))?;
+        let unusable = || refuse(&format_args!("its elements are {}", header.dtype().descr()));
+        let DType::Plain(element) = header.dtype() else { return Err(unusable()) };
+        let (kind, size) = (element.type_char(), element.size_field() as usize);
+        match (kind, size) {
+            (TypeChar::Float, 2 | 4 | 8) | (TypeChar::Bool, 1) => {}
+            (TypeChar::Int | TypeChar::Uint, 1 | 2 | 4 | 8) => {}
+            _ => return Err(unusable()),
+        }
+        let shape: Vec<_> = header.shape().iter().map(|&extent| extent as usize).collect();
+        let len = shape.iter().try_fold(size, |len, &extent| len.checked_mul(extent));
+        let len = len.ok_or_else(|| refuse(&"its shape is impossibly large"))?;
+
+        // The header is not trusted with an allocation.
+        let mut bytes = Vec::new();
+        reader.take(len as u64).read_to_end(&mut bytes).map_err(|error| refuse(&error))?;
+        if bytes.len() < len {
+            return Err(refuse(&format_args!("it ends after {} of {len} bytes", bytes.len())));
+        }
+        if element.endianness() == Endianness::Big {
+            bytes.chunks_mut(size).for_each(<[u8]>::reverse);
+        }
+        if header.order() == Order::Fortran && len > 0 {
+            bytes = to_c_order(&bytes, &shape, size);
+        }
+        Ok(Self { file, kind, size, shape, bytes })
+    }
+
+    /// As an input. Floats are rounded to its type, and integers must fit it.
+    pub fn convert(&self, tensor: &TensorInfo) -> Result<Array> {
+        let TensorInfo { name, data_type, .. } = tensor.clone();
+        let refuse = |holds: &dyn Display| {
+            Failure::new(
+                format_args!("{} holds {holds}, but input {name:?} takes {data_type}", self.file),
+                "convert the array with `astype`; types that NumPy lacks are given as uint8 bytes",
+            )
+        };
+        let mut shape = self.shape.clone();
+        let bytes = match self.kind {
+            TypeChar::Uint if is_narrow(data_type) && self.size == 1 => {
+                if matches!(data_type, DataType::I4 | DataType::F4) {
+                    shape = tensor.fixed_shape().unwrap_or(shape);
+                }
+                self.bytes.clone()
+            }
+            TypeChar::Float if is_float(data_type) => {
+                encode_floats(data_type, self.floats().into_iter())
+            }
+            TypeChar::Float => return Err(refuse(&"floats")),
+            _ if is_float(data_type) || is_narrow(data_type) => return Err(refuse(&"integers")),
+            _ => encode_integers(data_type, self.integers()).map_err(|value| refuse(&value))?,
+        };
+        Ok(Array { name, data_type, shape, bytes })
+    }
+
+    fn floats(&self) -> Vec<f64> {
+        match self.size {
+            2 => decode(&self.bytes, |b| f16::from_le_bytes(b).into()),
+            4 => decode(&self.bytes, |b| f32::from_le_bytes(b).into()),
+            _ => decode(&self.bytes, f64::from_le_bytes),
+        }
+    }
+
+    fn integers(&self) -> impl Iterator<Item = i128> {
+        self.bytes.chunks(self.size).map(|bytes| {
+            let is_negative = self.kind == TypeChar::Int && bytes[self.size - 1] >= 0x80;
+            let mut wide = [if is_negative { 0xff } else { 0 }; 16];
+            wide[..self.size].copy_from_slice(bytes);
+            i128::from_le_bytes(wide)
+        })
+    }
+}
+
+/// Fortran order is the C order of the reversed shape.
+fn to_c_order(bytes: &[u8], shape: &[usize], size: usize) -> Vec<u8> {
+    let reversed: Vec<_> = shape.iter().rev().copied().chain([size]).collect();
+    let stored = ArrayViewD::from_shape(reversed, bytes).expect("the length was checked");
+    stored.reversed_axes().lanes(Axis(0)).into_iter().flatten().copied().collect()
+}
+
+/// A whole file. NumPy has no bf16, which becomes f32, and no narrower types, which become bytes.
+pub fn encode(array: &Array) -> Vec<u8> {
+    let (mut shape, widened) = (array.shape.clone(), array.data_type == DataType::Bf16);
+    let element = match array.data_type {
+        DataType::F32 | DataType::Bf16 => "<f4",
+        DataType::F16 => "<f2",
+        DataType::I8 => "|i1",
+        DataType::I32 => "<i4",
+        DataType::I64 => "<i8",
+        DataType::Bool => "|b1",
+        DataType::U8 | DataType::F8 | DataType::E8m0 => "|u1",
+        _ => {
+            shape = vec![array.bytes.len()];
+            "|u1"
+        }
+    };
+    let shape: String = shape.iter().map(|extent| format!("{extent}, ")).collect();
+    let mut file =
+        header(&format!("{{'descr': '{element}', 'fortran_order': False, 'shape': ({shape})}}"));
+    if widened {
+        file.extend(array.bytes.chunks(2).flat_map(|high| [0, 0, high[0], high[1]]));
+    } else {
+        file.extend(&array.bytes);
+    }
+    file
+}
+
+/// Version 1.0, padded so that the data starts at a multiple of 64.
+fn header(fields: &str) -> Vec<u8> {
+    let width = (fields.len() + 11).next_multiple_of(64) - 11;
+    let text = format!("{fields:width$}\n");
+    [b"\x93NUMPY\x01\x00", &(text.len() as u16).to_le_bytes()[..], text.as_bytes()].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(element: &str, fortran: &str, shape: &str, data: &[u8], to: &str) -> Result<Array> {
+        let fields =
+            format!("{{'descr': '{element}', 'fortran_order': {fortran}, 'shape': ({shape})}}");
+        let tensor = json!({ "name": "x", "data_type": to, "shape": [] });
+        Npy::parse("x.npy".into(), &[&header(&fields), data].concat()[..])?
+            .convert(&serde_json::from_value(tensor).unwrap())
+    }
+
+    #[test]
+    fn reads_fortran_order_and_big_endian() {
+        let stored = [0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, -11].map(i16::to_be_bytes).concat();
+        let array = read(">i2", "True", "2, 3, 2", &stored, "i32").unwrap();
+        let expected = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, -11].map(f64::from);
+        assert_eq!(array.values().unwrap(), expected);
+        let scalar = read(">f8", "True", "", &1.5_f64.to_be_bytes(), "f16").unwrap();
+        assert_eq!((scalar.values().unwrap(), scalar.shape), (vec![1.5], vec![]));
+        assert_eq!(read("<f4", "True", "0, 3", &[], "f32").unwrap().shape, [0, 3]);
+    }
+
+    #[test]
+    fn refuses_what_it_cannot_read_exactly() {
+        let big = (1_i64 << 40).to_le_bytes();
+        for (element, shape, to, words) in [
+            ("<i8", "1,", "i32", "holds 1099511627776"),
+            ("<i8", "1,", "f32", "holds integers"),
+            ("<f8", "1,", "i64", "holds floats"),
+            ("<f8", "1000000000000,", "f32", "ends after 8 of"),
+            ("<f8", "4611686018427387904,", "f32", "impossibly large"),
+            ("<c8", "1,", "f32", "its elements are"),
+            ("|O", "1,", "f32", "its elements are"),
+        ] {
+            let failure = read(element, "False", shape, &big, to).unwrap_err().json().to_string();
+            assert!(failure.contains(words), "{failure}");
+        }
+    }
+
+    #[test]
+    fn what_it_writes_reads_back() {
+        let bytes = encode_floats(DataType::Bf16, [1.5, -2.0].into_iter());
+        let array = Array { name: "y".into(), data_type: DataType::Bf16, shape: vec![2], bytes };
+        let file = encode(&array);
+        assert_eq!(file.len() % 64, 8);
+        let back = npyz::NpyFile::new(&file[..]).unwrap();
+        assert_eq!(back.shape(), [2]);
+        assert_eq!(back.into_vec::<f32>().unwrap(), [1.5, -2.0]);
+    }
+}
