@@ -56,6 +56,7 @@ fn bad_input_is_refused_before_a_gpu_is_needed() -> Outcome {
     for (line, code, words) in [
         ("build m.onnx -o alias", 1, "this command reads that file"),
         ("build m.onnx -o other.onnx", 1, "a model's name"),
+        ("build m.onnx -o x.npy", 1, "it exists, and is not a plan"),
         ("build m.onnx -o .", 1, "it is a folder"),
         ("build m.onnx -o x.npy/m.plan", 1, "cannot write"),
         ("build x.npy", 1, "is not an ONNX model"),

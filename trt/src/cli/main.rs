@@ -1,17 +1,12 @@
 //! The `trt` command.
 
 mod commands;
-// The library's commands have this file too, where it is private.
-mod report;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{bench, build, execute, run, verify};
-use trt::{
-    Error, ErrorKind,
-    cli::{EXIT_CODES, LogArgs, doctor, inspect},
-};
+use trt::cli::{EXIT_CODES, LogArgs, doctor, inspect};
 
 /// Build, run, check and time TensorRT plans
 #[derive(Parser)]

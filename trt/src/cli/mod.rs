@@ -3,7 +3,7 @@
 pub mod doctor;
 pub mod inspect;
 mod log;
-mod report;
+pub mod report;
 
 use std::path::PathBuf;
 

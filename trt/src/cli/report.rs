@@ -13,19 +13,19 @@ use crate::{Error, ErrorKind};
 
 /// Each finding is added once, and printed in either form.
 #[derive(Default)]
-pub(super) struct Report {
+pub struct Report {
     text: String,
     json: Map<String, Value>,
 }
 
 impl Report {
     /// A finding that only JSON shows.
-    pub(super) fn value(&mut self, key: &str, value: impl Serialize) {
+    pub fn value(&mut self, key: &str, value: impl Serialize) {
         self.json.insert(key.into(), json!(value));
     }
 
     /// A labelled row that only the text shows.
-    pub(super) fn row(&mut self, label: &str, text: impl Display) {
+    pub fn row(&mut self, label: &str, text: impl Display) {
         // Names come from files, and must not be able to drive the terminal.
         let text = text.to_string().replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
         let row = format!("{label:<13} {}", text.replace('\n', "\n              "));
@@ -33,13 +33,13 @@ impl Report {
     }
 
     /// A finding that both show.
-    pub(super) fn both(&mut self, key: &str, label: &str, value: impl Serialize + Display) {
+    pub fn both(&mut self, key: &str, label: &str, value: impl Serialize + Display) {
         self.row(label, &value);
         self.value(key, value);
     }
 
     /// Returns `code`, or 1 if the report could not be written.
-    pub(super) fn print(self, as_json: bool, code: u8) -> ExitCode {
+    pub fn print(self, as_json: bool, code: u8) -> ExitCode {
         let text = if as_json { format!("{:#}\n", Value::from(self.json)) } else { self.text };
         match io::stdout().write_all(text.as_bytes()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -53,7 +53,8 @@ impl Report {
     }
 }
 
-pub(super) fn error_json(error: &Error) -> Value {
+/// An error's kind and message.
+pub fn error_json(error: &Error) -> Value {
     let kind = match error.kind() {
         ErrorKind::PlanRefused => "plan_refused",
         ErrorKind::Unavailable => "unavailable",

@@ -3,9 +3,7 @@
 use std::{fmt::Display, process::ExitCode};
 
 use serde_json::{Value, json};
-use trt::Error;
-
-use crate::report::error_json;
+use trt::{Error, cli::report::error_json};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 

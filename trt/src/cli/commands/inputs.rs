@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
-use trt::{ContextOptions, DataType, Engine, ShapeRange, TensorInfo};
+use trt::{ContextOptions, DataType, Engine, ShapeRange, TensorInfo, cli::report::Report};
 
 use super::{
     Failure, Result,
@@ -11,7 +11,6 @@ use super::{
     npy::Npy,
     syntax::{self, Named, show_shape},
 };
-use crate::report::Report;
 
 /// The flags that choose inputs.
 #[derive(Debug, clap::Args)]

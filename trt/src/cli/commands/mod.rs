@@ -15,9 +15,10 @@ pub mod verify;
 use std::process::ExitCode;
 
 use failure::{Failure, Result};
-use trt::{Device, cli::PluginArgs};
-
-use crate::report::Report;
+use trt::{
+    Device,
+    cli::{PluginArgs, report::Report},
+};
 
 /// The flags that all four commands have.
 #[derive(Debug, clap::Args)]
@@ -51,6 +52,6 @@ pub unsafe fn execute(args: &CommonArgs, command: impl Fn(&mut Report) -> Result
     let loaded = unsafe { args.plugins.load() };
     let failure = loaded.map_err(Failure::from).and_then(|()| command(&mut report)).err();
     report.value("error", failure.as_ref().map(Failure::json));
-    report.print(args.json);
-    failure.map_or(ExitCode::SUCCESS, Failure::report)
+    let code = report.print(args.json, 0);
+    failure.map_or(code, Failure::report)
 }

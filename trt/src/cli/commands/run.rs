@@ -3,10 +3,9 @@
 use std::{collections::HashSet, path::PathBuf};
 
 use serde_json::json;
-use trt::cli::EXIT_CODES;
+use trt::cli::{EXIT_CODES, report::Report};
 
 use super::{CommonArgs, Result, array::Array, inputs::InputArgs, npy, output, source::SourceArgs};
-use crate::report::Report;
 
 /// The arguments of `run`.
 #[derive(Debug, clap::Args)]

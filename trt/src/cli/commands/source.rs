@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use trt::{Builder, Cache, Engine, FileKind, Onnx, Plan, cli::GateArgs};
+use trt::{
+    Builder, Cache, Engine, FileKind, Onnx, Plan,
+    cli::{GateArgs, report::Report},
+};
 
 use super::{CommonArgs, Result, build::BuildArgs, inputs::Inputs};
-use crate::report::Report;
 
 /// The flags that choose an engine.
 #[derive(Debug, clap::Args)]

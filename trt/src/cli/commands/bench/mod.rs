@@ -16,12 +16,14 @@ use measure::{Length, PARTS, Run};
 use monitor::Monitor;
 use serde_json::{Map, json};
 use statistics::Summary;
-use trt::{Engine, Error, cli::EXIT_CODES};
+use trt::{
+    Engine, Error,
+    cli::{EXIT_CODES, report::Report},
+};
 
 use super::{
     CommonArgs, Result, array::Array, inputs::InputArgs, output, source::SourceArgs, syntax,
 };
-use crate::report::Report;
 
 /// The arguments of `bench`.
 #[derive(Debug, clap::Args)]

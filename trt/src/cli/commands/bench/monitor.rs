@@ -44,7 +44,7 @@ impl Monitor {
 
     /// NVML numbers GPUs in its own way, and ignores `CUDA_VISIBLE_DEVICES`.
     fn gpu(&self) -> Option<nvml_wrapper::Device<'_>> {
-        let (nvml, bus) = (self.nvml.as_ref()?, self.bus.as_ref()?);
+        let (nvml, bus) = (self.nvml.as_ref()?, self.bus.as_deref()?);
         let only = || nvml.device_by_index(0).ok().filter(|_| matches!(nvml.device_count(), Ok(1)));
         nvml.device_by_pci_bus_id(bus).ok().or_else(only)
     }

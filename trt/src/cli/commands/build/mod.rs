@@ -3,13 +3,18 @@
 mod options;
 mod progress;
 
-use std::{path::PathBuf, time::Instant};
+use std::{
+    path::{Path, PathBuf},
+    time::Instant,
+};
 
 pub use options::BuildArgs;
-use trt::{Builder, Error, Flavor, GpuError, Onnx, cli::EXIT_CODES};
+use trt::{
+    Builder, Error, FileKind, Flavor, GpuError, Onnx,
+    cli::{EXIT_CODES, report::Report},
+};
 
-use super::{CommonArgs, Result, output};
-use crate::report::Report;
+use super::{CommonArgs, Failure, Result, output};
 
 /// The arguments of `build`.
 #[derive(Debug, clap::Args)]
@@ -44,6 +49,7 @@ pub fn run(args: &Args, report: &mut Report) -> Result<()> {
     let model = Onnx::read(source)?;
     let path = args.output.clone().unwrap_or_else(|| source.with_extension("plan"));
     output::check(&path, &[source])?;
+    check_replaceable(&path)?;
 
     let started = Instant::now();
     let plan = args.build.with(builder(args)?, profiles, |builder| builder.build(&model))?;
@@ -60,6 +66,19 @@ pub fn run(args: &Args, report: &mut Report) -> Result<()> {
         report.both("target", "Built for", target);
     }
     Ok(())
+}
+
+/// Only a plan is replaced, or a file that is named like one and is not a model.
+fn check_replaceable(path: &Path) -> Result<()> {
+    let is_named = |end| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(end));
+    match FileKind::of_file(path) {
+        Err(_) | Ok(FileKind::Plan | FileKind::Empty) => Ok(()),
+        Ok(FileKind::Unknown) if ["plan", "engine", "trt"].into_iter().any(is_named) => Ok(()),
+        Ok(_) => Err(Failure::new(
+            format_args!("cannot write {}: it exists, and is not a plan", path.display()),
+            "name another file with --output, or remove that one",
+        )),
+    }
 }
 
 fn builder(args: &Args) -> trt::Result<Builder> {

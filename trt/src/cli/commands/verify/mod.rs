@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use compare::{Comparison, Tolerance};
 use trt::{
     Engine, Onnx, Plan, TensorInfo,
-    cli::{EXIT_CODES, GateArgs},
+    cli::{EXIT_CODES, GateArgs, report::Report},
 };
 
 use super::{
@@ -18,7 +18,6 @@ use super::{
     source,
     syntax::{self, Named},
 };
-use crate::report::Report;
 
 /// The arguments of `verify`.
 #[derive(Debug, clap::Args)]

@@ -5,13 +5,13 @@ mod causes;
 mod tests;
 
 use serde::Serialize;
+use trt::cli::report::Report;
 
 use super::{
     measure::{Part, Run},
     monitor::Reading,
     statistics::{median, percentiles, share},
 };
-use crate::report::Report;
 
 /// All that was seen. There is at least one run.
 #[derive(Default)]
@@ -47,7 +47,7 @@ pub struct Jumps<'a> {
 impl<'a> Jumps<'a> {
     pub fn of(runs: &'a [Run]) -> Self {
         let [usual] = percentiles(runs.iter().map(|run| run.total), [10]);
-        let (slow, fast): (Vec<_>, _) = runs.iter().partition(|run| is_slow(run, usual));
+        let (slow, fast): (Vec<&Run>, _) = runs.iter().partition(|run| is_slow(run, usual));
         let lost = slow.iter().fold(0.0, |sum, run| sum + run.total - usual);
         Self { usual, fast, slow, lost, time: runs.iter().map(|run| run.total).sum() }
     }
