@@ -142,7 +142,7 @@ fn run_refuses_wrong_inputs_and_keeps_old_results() -> Outcome {
         ("-i long.npy", "has shape 5x3"),
         ("-i bytes.npy", "holds integers"),
         ("-i outputs/y.npy", "this command reads that file"),
-        ("-i x.npy --profile 2", "there is no profile 2"),
+        ("-i x.npy --profile 2", "profile 2"),
         ("--seed 1 --shapes x:99999999999x3", "it takes 1x3 to 4x3"),
         ("--seed 1 --shapes z:1x3", "no input named"),
     ] {

@@ -96,11 +96,7 @@ impl Inputs {
         shapes: &[Named<Vec<usize>>],
         report: &mut Report,
     ) -> Result<Vec<Array>> {
-        let (tensors, count) = (engine.inputs(), engine.profile_count());
-        if self.profile >= count {
-            let help = format!("the engine has {count}, numbered from 0");
-            return Err(Failure::new(format_args!("there is no profile {}", self.profile), help));
-        }
+        let tensors = engine.inputs();
         shapes.iter().try_for_each(|(name, _)| position(tensors, name).map(drop))?;
         let mut random = SmallRng::seed_from_u64(self.seed.unwrap_or(0));
         let mut arrays = Vec::new();
@@ -111,9 +107,14 @@ impl Inputs {
                 let range = engine.profile_range(self.profile, &tensor.name)?;
                 let mut given = shapes.iter().filter(|(name, _)| *name == tensor.name);
                 let given = given.clone().nth(self.profile).or(given.next_back());
-                make_up(tensor, range, given.map_or(&range.opt, |(_, shape)| shape), &mut random)?
+                let given = given.map(|(_, shape)| shape);
+                match given.and_then(|values| shape_tensor(tensor, values)) {
+                    Some(array) => array,
+                    None => make_up(tensor, range, given.unwrap_or(&range.opt), &mut random)?,
+                }
             };
-            report.row("Input", format!("{array}{}", if file.is_some() { "" } else { ", seeded" }));
+            report
+                .row("Input", format!("{array}{}", if file.is_some() { "" } else { ", made up" }));
             arrays.push(array);
         }
         report.value("inputs", &arrays);
@@ -128,6 +129,17 @@ fn list(tensors: &[TensorInfo]) -> String {
 fn position(tensors: &[TensorInfo], name: &str) -> Result<usize> {
     let index = tensors.iter().position(|tensor| tensor.name == name);
     index.ok_or_else(|| Failure::new(format!("there is no input named {name:?}"), list(tensors)))
+}
+
+/// As in a build, `--shapes` gives the values of a shape tensor: a fixed list of so many integers.
+fn shape_tensor(tensor: &TensorInfo, values: &[usize]) -> Option<Array> {
+    let TensorInfo { name, data_type, .. } = tensor.clone();
+    let shape = tensor.fixed_shape()?;
+    let fits = matches!(data_type, DataType::I32 | DataType::I64)
+        && shape.len() <= 1
+        && shape.iter().product::<usize>() == values.len();
+    let bytes = encode_integers(data_type, values.iter().map(|&value| value as i128)).ok()?;
+    fits.then_some(Array { name, data_type, shape, bytes })
 }
 
 /// Floats from 0 to 1, and bytes of any value. Wider integers are 0 or 1, since those are valid as
@@ -159,4 +171,20 @@ fn make_up(
         _ => integers(0, 1),
     };
     Ok(Array { name, data_type, shape: shape.into(), bytes })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_fixed_list_of_integers_takes_its_shape_as_values() {
+        let values = |data_type, shape: &[Option<usize>]| {
+            let tensor = serde_json::json!({ "name": "x", "data_type": data_type, "shape": shape });
+            shape_tensor(&serde_json::from_value(tensor).unwrap(), &[4, 8])?.values()
+        };
+        assert_eq!(values("i64", &[Some(2)]), Some(vec![4.0, 8.0]));
+        assert_eq!(values("i64", &[None, None]), None);
+        assert_eq!(values("f32", &[Some(2)]), None);
+    }
 }

@@ -60,7 +60,9 @@ pub fn draw(runs: &[Run], readings: &[Reading]) -> String {
     for (index, (name, colour, points)) in lines.iter().filter(|l| !l.2.is_empty()).enumerate() {
         let points: String = points.iter().map(|(x, y)| format!("{x},{y:.1} ")).collect();
         svg += &format!("<polyline fill='none' stroke='{colour}' points='{points}'/>\n");
-        svg += &text(LEFT + 140.0 * index as f64, TOP - 16.0, "start", colour, name);
+        let key = LEFT + 160.0 * index as f64;
+        svg += &format!("<rect x='{key}' y='18' width='16' height='3' fill='{colour}'/>\n");
+        svg += &text(key + 22.0, 24.0, "start", "black", name);
     }
     svg + "</svg>\n"
 }

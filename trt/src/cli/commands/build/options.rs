@@ -42,7 +42,7 @@ pub struct BuildArgs {
     #[arg(long)]
     fp16: bool,
 
-    /// Also keep the nodes that match in fp32; may be repeated
+    /// Keep in fp32 the nodes whose name or operator matches, * being any text; may be repeated
     #[arg(long, value_name = "PATTERN", requires = "fp16")]
     keep_fp32: Vec<String>,
 
