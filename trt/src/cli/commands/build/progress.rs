@@ -29,7 +29,8 @@ impl Bar {
 
     fn show(&self, progress: &Progress) {
         let mut shown = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if progress.depth == 0 && progress.step >= progress.steps {
+        // TensorRT does not report the last step of a build.
+        if progress.depth == 0 && progress.step >= progress.steps.saturating_sub(1).max(1) {
             *shown = None;
             return;
         }
