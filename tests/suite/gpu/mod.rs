@@ -1,6 +1,7 @@
 //! Tests on a real GPU. tests/gpu/run runs them with each TensorRT.
 
 pub mod building;
+pub mod commands;
 pub mod cuda;
 pub mod detect;
 pub mod engine;

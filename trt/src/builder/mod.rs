@@ -93,7 +93,7 @@ impl Builder {
     }
 
     /// Only parses the model.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "cli-support")]
     pub(crate) fn check(&self, model: &Onnx) -> Result<()> {
         model.sha256()?;
         Job::parse(self, self.preflight()?.0, model).map(drop)
