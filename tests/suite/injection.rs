@@ -4,11 +4,15 @@
 
 use std::{collections::BTreeSet, env, process::Command};
 
-use crate::support::{Outcome, Run, assert_says, doubles, onnx, tests};
+use trt::ndarray::Ix2;
+
+use crate::support::{Outcome, Run, assert_says, doubles, need, onnx, tests};
 
 tests! {
     every_failure_is_a_typed_error_and_leaks_nothing,
     the_tests_of_tasks_pass_on_the_doubles,
+    an_allocated_output_comes_back_from_every_family;
+    children: count_rows,
 }
 
 fn every_failure_is_a_typed_error_and_leaks_nothing() -> Outcome {
@@ -112,5 +116,26 @@ fn the_tests_of_tasks_pass_on_the_doubles() -> Outcome {
         command.args(["gpu::tasks::", "--skip", "alone"]).env("TRT_TEST_REQUIRE", "gpu,tensorrt"),
     );
     assert_says!(run.exits(0).stdout, "ok. 5 passed");
+    Ok(())
+}
+
+/// Of the real libraries only 8.5 has run such an output, and each family asks for memory its own way.
+fn an_allocated_output_comes_back_from_every_family() -> Outcome {
+    for double in doubles::families()? {
+        double.sandbox().set("DOUBLE_PLAN", "counted").child("count_rows").exits(0);
+    }
+    Ok(())
+}
+
+fn count_rows() -> Outcome {
+    let mut context = crate::gpu::doubling(&need::gpu()?).context().unwrap();
+    for seed in 0..3 {
+        let y = context
+            .run([("x", &crate::gpu::rows(4, seed))])
+            .unwrap()
+            .view::<f32, Ix2>("y")
+            .unwrap();
+        assert_eq!(y, crate::gpu::rows(1, seed) * 2.0);
+    }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use trt::{
-    Builder, Device, Engine, Error, TacticSource, Target,
+    Builder, Engine, Error, TacticSource, Target,
     ndarray::{Array2, Array4, ArrayD, IxDyn},
 };
 
@@ -34,11 +34,11 @@ fn fp16_leaves_normalisation_in_fp32() -> Outcome {
     let device = need::engine()?;
     // A product, then a layer normalisation as old opsets spell it. The squares pass fp16's 65504.
     let weights =
-        Array2::from_shape_fn((512, 512), |(i, j)| ((i * 31 + j * 17) % 23) as f32 - 11.0);
-    let model = Model::default().input("x", F32, &[512, 512]).constant(
+        Array2::from_shape_fn((2048, 2048), |(i, j)| ((i * 31 + j * 17) % 23) as f32 - 11.0);
+    let model = Model::default().input("x", F32, &[2048, 2048]).constant(
         "w",
         F32,
-        &[512, 512],
+        &[2048, 2048],
         weights.as_slice().unwrap(),
     );
     let model = model.constant("two", F32, &[], &[2.0_f32]).constant("eps", F32, &[], &[1e-5_f32]);
@@ -51,9 +51,10 @@ fn fp16_leaves_normalisation_in_fp32() -> Outcome {
         model.node("Pow", &["d", "two"], "square").node("ReduceMean", &["square"], "variance");
     let model =
         model.node("Add", &["variance", "eps"], "padded").node("Sqrt", &["padded"], "spread");
-    let model = model.node("Div", &["d", "spread"], "y").output("y", F32, &[512, 512]).onnx();
+    let model = model.node("Div", &["d", "spread"], "y").output("y", F32, &[2048, 2048]).onnx();
 
-    let x = Array2::from_shape_fn((512, 512), |(i, j)| ((i * 7 + j * j) % 19) as f32 * 3.0 - 27.0);
+    let x =
+        Array2::from_shape_fn((2048, 2048), |(i, j)| ((i * 7 + j * j) % 19) as f32 * 3.0 - 27.0);
     let centred = x.dot(&weights) - x.dot(&weights).mean().unwrap();
     assert!(centred.iter().any(|value| value * value > 65504.0));
     let expected = (&centred / centred.pow2().mean().unwrap().sqrt()).into_dyn();
@@ -66,43 +67,30 @@ fn fp16_leaves_normalisation_in_fp32() -> Outcome {
     let layers = engine.layers_json().unwrap();
     println!("fp16 normalisation: largest error {error}");
     assert!(error < 0.02);
-    assert!(["FP16", "Half", "f16"].iter().any(|name| layers.contains(name)), "{layers}");
+    assert!(["FP16", "Half", "f16"].iter().any(|name| layers.contains(name)), "{layers:.3000}");
     Ok(())
 }
 
 const CHANNELS: usize = 64;
 
-/// Adds two 3x3 convolutions, each of which adds a channel's centre to half of the next channel's.
-fn convolutions(mut model: Model, quantised: bool) -> Model {
+/// Two 3x3 convolutions, each of which adds a channel's centre to half of the next channel's.
+fn convolutions() -> Model {
     let tap = |(out, at, y, x)| {
         f32::from((y, x) == (1, 1))
             * (f32::from(at == out) + 0.5 * f32::from(at == (out + 1) % CHANNELS))
     };
     let weights = Array4::from_shape_fn((CHANNELS, CHANNELS, 3, 3), tap);
-    let size = CHANNELS as u64;
-    model = model.constant("w", F32, &[size, size, 3, 3], weights.as_slice().unwrap());
-    model = model.constant("zero", I8, &[], &[0_i8]).constant("scale", F32, &[], &[1.0_f32 / 64.0]);
-    let mut weights = "w";
-    if quantised {
-        model = model.node("QuantizeLinear", &["w", "scale", "zero"], "qw").node(
-            "DequantizeLinear",
-            &["qw", "scale", "zero"],
-            "dw",
-        );
-        weights = "dw";
-    }
-    for (from, to) in [("x", "h"), ("h", "y")] {
-        let (q, d) = (format!("q{from}"), format!("d{from}"));
-        if quantised {
-            model = model.node("QuantizeLinear", &[from, "scale", "zero"], &q).node(
-                "DequantizeLinear",
-                &[&q, "scale", "zero"],
-                &d,
-            );
-        }
-        model = model.node("Conv", &[if quantised { &d } else { from }, weights], to);
-    }
-    model
+    let model = Model::default().input("x", F32, &[4, 64, 68, 68]).constant(
+        "w",
+        F32,
+        &[64, 64, 3, 3],
+        weights.as_slice().unwrap(),
+    );
+    model.node("Conv", &["x", "w"], "h").node("Conv", &["h", "w"], "y").output(
+        "y",
+        F32,
+        &[4, 64, 64, 64],
+    )
 }
 
 fn picture(seed: usize) -> Array4<f32> {
@@ -111,27 +99,31 @@ fn picture(seed: usize) -> Array4<f32> {
     })
 }
 
-/// Builds the convolutions, and checks that they are near the exact result but rounded as INT8 is.
-fn assert_int8(device: &Device, builder: Builder, quantised: bool) {
-    let model = convolutions(Model::default().input("x", F32, &[4, 64, 68, 68]), quantised);
-    let plan = builder
-        .detailed_layers(true)
-        .build(&model.output("y", F32, &[4, 64, 64, 64]).onnx())
-        .unwrap();
-    let (engine, x) = (load(device, &plan), picture(99));
-    let at = |n, c: usize, y: usize, column: usize| x[[n, c % CHANNELS, y + 2, column + 2]];
-    let exact = |(n, c, y, x)| at(n, c, y, x) + at(n, c + 1, y, x) + 0.25 * at(n, c + 2, y, x);
-    let expected = Array4::from_shape_fn((4, CHANNELS, 64, 64), exact).into_dyn();
-    let error = largest_error(&run(&engine, &x.clone().into_dyn()), &expected);
-    println!("INT8, Q/DQ {quantised}: largest error {error}");
-    assert!((0.003..0.1).contains(&error));
-    assert_says!(engine.layers_json().unwrap(), "Int8");
-}
-
 fn a_model_with_q_dq_nodes_runs_in_int8() -> Outcome {
     let device = need::engine()?;
-    need::rtx()?;
-    assert_int8(&device, Builder::new(&device), true);
+    let [x, w] = [37, 11].map(|step| {
+        Array2::from_shape_fn((256, 256), |(i, j)| ((i * step + j * 7) % 101) as f32 / 57.0 - 0.9)
+    });
+    let mut model = Model::default().input("x", F32, &[256, 256]).constant(
+        "w",
+        F32,
+        &[256, 256],
+        w.as_slice().unwrap(),
+    );
+    model = model.constant("zero", I8, &[], &[0_i8]).constant("scale", F32, &[], &[1.0_f32 / 16.0]);
+    for [from, quantised, to] in [["x", "qx", "dx"], ["w", "qw", "dw"]] {
+        model = model.node("QuantizeLinear", &[from, "scale", "zero"], quantised);
+        model = model.node("DequantizeLinear", &[quantised, "scale", "zero"], to);
+    }
+    let model = model.node("MatMul", &["dx", "dw"], "y").output("y", F32, &[256, 256]).onnx();
+    let engine = load(&device, &Builder::new(&device).detailed_layers(true).build(&model).unwrap());
+
+    let [rounded_x, rounded_w] =
+        [&x, &w].map(|values| values.mapv(|value| (value * 16.0).round() / 16.0));
+    let y = run(&engine, &x.clone().into_dyn());
+    assert!(largest_error(&y, &rounded_x.dot(&rounded_w).into_dyn()) < 1e-3);
+    assert!(largest_error(&y, &x.dot(&w).into_dyn()) > 0.05);
+    assert_says!(engine.layers_json().unwrap(), "Int8");
     Ok(())
 }
 
@@ -139,7 +131,18 @@ fn calibration_makes_an_int8_plan() -> Outcome {
     let device = need::engine()?;
     need::when(is_8(), "trt8", "TensorRT 8")?;
     let batches = |index| (index < 4).then(|| vec![("x".into(), picture(index).into())]);
-    assert_int8(&device, Builder::new(&device).calibrate("ramps", batches), false);
+    let builder = Builder::new(&device).calibrate("ramps", batches).detailed_layers(true);
+    let (engine, x) = (load(&device, &builder.build(&convolutions().onnx()).unwrap()), picture(99));
+    assert_says!(engine.layers_json().unwrap(), "Int8");
+
+    let at = |n, c: usize, y: usize, column: usize| x[[n, c % CHANNELS, y + 2, column + 2]];
+    let exact = |(n, c, y, x)| at(n, c, y, x) + at(n, c + 1, y, x) + 0.25 * at(n, c + 2, y, x);
+    let expected = Array4::from_shape_fn((4, CHANNELS, 64, 64), exact).into_dyn();
+    // The mean, since calibration by entropy clips the largest values on purpose.
+    let error = (run(&engine, &x.clone().into_dyn()) - &expected).abs().mean().unwrap();
+    println!("calibrated INT8: mean error {error} on values around {}", expected.mean().unwrap());
+    assert!((0.0005..0.05).contains(&error));
+
     let wrong = Builder::new(&device).calibrate("ramps", batches).build(&onnx::doubling(2).onnx());
     assert!(matches!(wrong, Err(Error::WrongShape { .. })), "{wrong:?}");
     Ok(())

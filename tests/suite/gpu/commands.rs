@@ -74,7 +74,8 @@ fn the_demo_model_agrees_with_the_cpu() -> Outcome {
         &[
             "build m.onnx",
             "run m.plan --seed 1",
-            "verify m.plan --onnx m.onnx",
+            // fp32 convolutions run in TF32.
+            "verify m.plan --onnx m.onnx --atol 0.5",
             "build m.onnx --fp16 -o half.plan",
             // Boxes are in pixels.
             "verify half.plan --onnx m.onnx --atol 0.5 --rtol 0.05",

@@ -24,13 +24,13 @@ fn build(device: &Device, model: Model) -> Engine {
 }
 
 /// y = 2x for one to four rows of three.
-fn doubling(device: &Device) -> Engine {
+pub fn doubling(device: &Device) -> Engine {
     let builder = Builder::new(device).shape("x", ShapeRange::new(&[1, 3], &[2, 3], &[4, 3]));
     load(device, &builder.build(&onnx::doubling(-1).onnx()).unwrap())
 }
 
 /// Rows of three whose values depend on `seed`.
-fn rows(count: usize, seed: usize) -> Array2<f32> {
+pub fn rows(count: usize, seed: usize) -> Array2<f32> {
     Array2::from_shape_fn((count, 3), |(row, column)| (seed + 3 * row + column) as f32)
 }
 

@@ -166,6 +166,7 @@ fn shape_tensors_go_in_and_out() -> Outcome {
 
 fn an_output_may_depend_on_the_data() -> Outcome {
     let device = need::engine()?;
+    need::when(need::rtx().is_err(), "standard", "a TensorRT with NonZero, which RTX lacks")?;
     let model = Model::default()
         .input("x", F32, &[600])
         .node("NonZero", &["x"], "found")

@@ -88,7 +88,9 @@ impl<'a> Job<'a> {
         let options = &self.builder.options;
         for shapes in [&options.shapes].into_iter().chain(&options.more_profiles) {
             let ranges = profiles::ranges(&inputs, shapes)?;
-            if !ranges.is_empty() {
+            // 8.5 and 8.6 want one, even if empty, for an output that depends on the data.
+            let release = self.library.release();
+            if !ranges.is_empty() || (release.major == 8 && release.minor >= 5) {
                 self.set(|build| build.add_profile(&ranges))?;
             }
         }
@@ -224,7 +226,12 @@ impl<'a> Job<'a> {
             read => read.map_err(Error::io("read", path))?,
         };
         // SAFETY: like a plan, a timing cache is trusted to be TensorRT's, which checks its header.
-        if self.call("reading the timing cache", |build| unsafe { build.use_timings(&bytes) })? {
+        let taken =
+            self.call("reading the timing cache", |build| unsafe { build.use_timings(&bytes) })?;
+        // 8.5 takes any file for an empty cache, which would then be saved over it.
+        let own = self.call("reading the timing cache", |build| build.save_timings())?;
+        let starts_alike = own.as_ref().is_some_and(|own| own.bytes().get(..4) == bytes.get(..4));
+        if taken && (bytes.is_empty() || starts_alike) {
             return Ok(());
         }
         let what =
