@@ -140,6 +140,7 @@ int cuMemGetInfo_v2(size_t* free, size_t* total) { INSIDE; return *free = *total
 int cuMemAlloc_v2(void** memory, size_t size) { return allocate(__func__, memory, size); }
 int cuMemHostAlloc(void** memory, size_t size, unsigned) { return allocate(__func__, memory, size); }
 int cuMemFree_v2(void* memory) { return release(__func__, memory); }
+int cuPointerGetAttribute(void** id, int, void* memory) { INSIDE; return *id = memory, 0; }
 int cuMemFreeHost(void* memory) { return release(__func__, memory); }
 int cuMemHostGetDevicePointer_v2(void** address, void* host, unsigned) { INSIDE; return *address = host, 0; }
 int cuMemsetD8Async(void* to, unsigned char value, size_t size, Stream* stream) {

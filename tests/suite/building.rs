@@ -95,10 +95,15 @@ fn dynamic_inputs_need_fitting_shapes() -> Outcome {
     let with = |name, range| Builder::portable().shape(name, range).build(&model);
     assert_says!(Builder::portable().build(&model).unwrap_err(), "\"x\" (?x3) is dynamic");
     assert_says!(with("z", ShapeRange::fixed(&[1, 3])).unwrap_err(), "no input named \"z\"");
-    for shapes in [[[2, 3], [1, 3], [4, 3]], [[1, 4]; 3], [[1, 3], [1, 3], [usize::MAX, 3]]] {
+    for (shapes, cause) in [
+        ([[2, 3], [1, 3], [4, 3]], "rising order"),
+        ([[1, 4]; 3], "axis 1 is fixed at 3"),
+        ([[1, 3], [1, 3], [usize::MAX, 3]], "more than TensorRT allows"),
+    ] {
         assert_says!(
             with("x", ShapeRange::new(&shapes[0], &shapes[1], &shapes[2])).unwrap_err(),
-            "cannot range"
+            "cannot range",
+            cause
         );
     }
     with("x", ShapeRange::new(&[1, 3], &[2, 3], &[8, 3])).unwrap();

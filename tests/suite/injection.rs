@@ -109,9 +109,8 @@ fn can_be_borne(call: &str) -> bool {
 
 /// These need only y = 2x, so they can run with no GPU too. The double aborts on a stale graph.
 fn the_tests_of_tasks_pass_on_the_doubles() -> Outcome {
-    let mut command = doubles::newest(trt::Flavor::Rtx)?
-        .sandbox()
-        .prepare(Command::new(env::current_exe().unwrap()));
+    let sandbox = doubles::newest(trt::Flavor::Rtx)?.sandbox();
+    let mut command = sandbox.prepare(Command::new(env::current_exe().unwrap()));
     let run = Run::of(
         command.args(["gpu::tasks::", "--skip", "alone"]).env("TRT_TEST_REQUIRE", "gpu,tensorrt"),
     );

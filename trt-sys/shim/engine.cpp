@@ -166,7 +166,7 @@ std::unique_ptr<Context> Engine::create_context(rust::Box<Hooks> hooks) const {
 
 Context::Context(Engine const& engine, Ptr self, rust::Box<Hooks> hooks)
     : engine_(engine), hooks_(std::move(hooks)), context_(engine.engine_.api(), self),
-      bindings_(engine.names_.size() * engine.profiles_) {}
+      bindings_(engine.names_.size() * engine.profiles_), shape_values_(engine.names_.size()) {}
 
 Context::~Context() = default;
 
@@ -184,6 +184,7 @@ void Context::time_layers() {
 
 void Context::set_shape_values(Size tensor, Size address) {
   I32 const index = engine_.binding(tensor, profile_);
+  shape_values_[tensor] = to_pointer(address);
   if (engine_.by_index()) context_.must<Fact::set_shape_binding>(index, to_pointer(address));
   else context_.must<Fact::set_tensor_address>(engine_.names_[tensor].c_str(), to_pointer(address));
 }
@@ -227,7 +228,9 @@ void Context::enqueue(rust::Slice<std::uint64_t const> addresses, I32 batch, Siz
     for (Size tensor = 0; tensor < names.size(); ++tensor) {
       Str const name = names[tensor].c_str();
       if (addresses[tensor]) {
-        context_.must<Fact::set_tensor_address>(name, to_pointer(addresses[tensor]));
+        // By name a tensor has one address, and the host must be able to read a shape tensor's.
+        Ptr const on_host = shape_values_[tensor];
+        context_.must<Fact::set_tensor_address>(name, on_host ? on_host : to_pointer(addresses[tensor]));
         continue;
       }
       if (!allocator_) allocator_ = std::make_unique<Allocator>(context_.api(), *hooks_);

@@ -64,7 +64,7 @@ private:
   std::unique_ptr<Profiler> profiler_;
   TRT_OWNED(IExecutionContext) context_;
   I32 profile_ = 0;
-  std::vector<Ptr> bindings_;
+  std::vector<Ptr> bindings_, shape_values_;
 };
 
 class Runtime {

@@ -264,7 +264,7 @@ mod bridge {
         /// Sets the values of an input shape tensor.
         ///
         /// # Safety
-        /// `address` is host memory that holds them, and does whenever this context is asked for a
+        /// `address` is mapped host memory that holds them, and does whenever this context is asked for a
         /// shape or enqueued, until they are set again.
         unsafe fn set_shape_values(
             self: Pin<&mut Context>,

@@ -62,7 +62,7 @@ impl FileKind {
     pub(crate) fn help_for_plan(self) -> &'static str {
         match self {
             Self::Onnx => {
-                "build a plan from it first; the commands take it for a model only if its name ends in .onnx"
+                "build a plan from it (`trt build`), or pass it as a model, under a name that ends in .onnx"
             }
             Self::Unknown => "check the path; a plan comes from a TensorRT build of an ONNX model",
             _ => self.help(),
@@ -73,7 +73,7 @@ impl FileKind {
     pub(crate) fn help(self) -> &'static str {
         match self {
             Self::Plan => {
-                "use the model that it was built from; to run the plan itself, its name must not end in .onnx"
+                "use the model that it was built from, or pass it as a plan, under a name that ends in .plan"
             }
             Self::PyTorch => {
                 "export it to ONNX first; for YOLOv5, `python export.py --weights MODEL.pt --include onnx`"

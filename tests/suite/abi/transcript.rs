@@ -307,7 +307,7 @@ impl Subject {
         }
         if self.since(8, 5) {
             self.reached(
-                "setOutputAllocator(y) setTensorAddress(x) enqueueV3(0x30) run(0x200,0x500)",
+                "setOutputAllocator(y) setTensorAddress(x) enqueueV3(0x30) run(0x700,0x500)",
             );
             let old = if self.is_rtx() { "" } else { "allocate y 12 256; " };
             let new = if self.since(10, 0) { "allocate y 24 256; " } else { "" };

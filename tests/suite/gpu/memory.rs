@@ -38,6 +38,16 @@ fn engines_chain_through_our_memory_and_cudarcs() -> Outcome {
     }
     assert!(first.is_replaying() && second.is_replaying());
 
+    // A new tensor often has the address of the one before, but must not get its graph.
+    for round in 0..4 {
+        let fresh = DeviceTensor::from_array(&device, &rows(2, round)).unwrap();
+        assert_eq!(
+            second.run([("x", &fresh)]).unwrap().view::<f32, Ix2>("y").unwrap(),
+            rows(2, round) * 2.0
+        );
+        assert!(!second.is_replaying());
+    }
+
     let address = theirs.device_ptr(&stream).0;
     // SAFETY: `theirs` outlives these, and `wait_for` orders the one run that uses it after the copy.
     let raw = |offset| unsafe { RawTensor::new(&device, address + offset, DataType::F32, &[2, 3]) };

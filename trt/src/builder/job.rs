@@ -94,6 +94,19 @@ impl<'a> Job<'a> {
                 self.set(|build| build.add_profile(&ranges))?;
             }
         }
+        // For the rest it is not documented how TensorRT reads a batch.
+        let is_plain = |input: &&ffi::NetworkInput| {
+            !input.is_shape && matches!(input.data_type, ffi::DataType::F32 | ffi::DataType::I32)
+        };
+        if let Some(input) =
+            inputs.iter().find(|input| options.calibration.is_some() && !is_plain(input))
+        {
+            let what = format!("calibrating with input {:?}", input.name);
+            return Err(Error::unsupported(
+                what,
+                "export the model with fp32 or int32 inputs, and no shape tensor",
+            ));
+        }
         self.set_target(target)?;
         self.set_precision()?;
         self.set_search()?;

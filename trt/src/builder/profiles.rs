@@ -25,10 +25,13 @@ pub(super) fn ranges(inputs: &[NetworkInput], shapes: &Shapes) -> Result<Vec<Inp
         let values = || vec![None; declared.iter().flatten().product()];
         let open = if input.is_shape { values() } else { declared.clone() };
         match shapes.get(&name) {
-            Some(range) if !fits(range, &open) => {
+            Some(range) if misfit(range, &open).is_some() => {
                 let [min, opt, max] =
                     [&range.min, &range.opt, &range.max].map(|shape| Shape(shape));
-                return Err(refuse(format!("cannot range from {min} through {opt} to {max}")));
+                let why = misfit(range, &open).unwrap_or_default();
+                return Err(refuse(format!(
+                    "cannot range from {min} through {opt} to {max}: {why}"
+                )));
             }
             _ if !open.contains(&None) => {}
             None if input.is_shape => {
@@ -64,12 +67,22 @@ fn declared(input: &NetworkInput) -> Vec<Option<usize>> {
     input.shape.iter().map(|&extent| usize::try_from(extent).ok()).collect()
 }
 
-fn fits(range: &ShapeRange, declared: &[Option<usize>]) -> bool {
-    let matches = |shape: &[usize]| {
-        let allowed = |(&given, fixed): (&usize, &Option<usize>)| {
-            i32::try_from(given).is_ok() && fixed.is_none_or(|fixed| fixed == given)
-        };
-        shape.len() == declared.len() && shape.iter().zip(declared).all(allowed)
-    };
-    matches(&range.min) && matches(&range.max) && range.contains(&range.opt)
+/// Why an input cannot have a range, if it cannot.
+fn misfit(range: &ShapeRange, declared: &[Option<usize>]) -> Option<String> {
+    for shape in [&range.min, &range.opt, &range.max] {
+        if shape.len() != declared.len() {
+            return Some(format!("it needs {} numbers, not {}", declared.len(), shape.len()));
+        }
+        for (axis, (&given, fixed)) in shape.iter().zip(declared).enumerate() {
+            if let Some(fixed) = fixed.filter(|fixed| *fixed != given) {
+                return Some(format!(
+                    "axis {axis} is fixed at {fixed}, unless the model is exported as dynamic"
+                ));
+            }
+            if i32::try_from(given).is_err() {
+                return Some(format!("{given} is more than TensorRT allows"));
+            }
+        }
+    }
+    (!range.contains(&range.opt)).then(|| "those are not in rising order on every axis".into())
 }

@@ -19,9 +19,9 @@ impl Context {
     ) -> Result<()> {
         let engine = self.engine().clone();
         self.stage_inputs(&engine, inputs)?;
-        self.key.extend(
-            targets.iter().map(|target| target.as_ref().map_or(0, |placed| placed.address)),
-        );
+        for target in targets {
+            self.key.extend(target.as_ref().map_or(Ok([0; 2]), Placed::identity)?);
+        }
 
         let Self { lanes, slots, key, stream, .. } = self;
         lanes.choose(key, stream, |raw| {
@@ -63,6 +63,7 @@ impl Context {
             let address = address_of(slot, input.placed(), placement.on_device);
             self.addresses.push(address);
             self.key.extend(input.shape().iter().map(|&extent| extent as u64).chain([address]));
+            self.key.extend(input.placed().map_or(Ok([0; 2]), Placed::identity)?);
             if placement.is_read_by_host() {
                 self.key.extend(slot.bytes().iter().map(|&byte| u64::from(byte)));
             }
@@ -78,6 +79,8 @@ impl Context {
             slot.holds_result = target.is_none() && on_device;
             match (self.lanes.current().raw.shape(index), target) {
                 (None, None) if on_device => {
+                    // The run may move the slot, for which another shape could have a graph.
+                    self.lanes.forget_graphs();
                     self.addresses.push(0);
                     continue;
                 }

@@ -37,7 +37,8 @@ pub(super) struct Lane {
 enum Replay {
     /// TensorRT needs one plain run before a capture.
     Cold,
-    Warm,
+    /// With how many more captures may be tried.
+    Warm(u8),
     Graph(GraphExec),
     Plain,
 }
@@ -136,11 +137,13 @@ impl Lane {
     /// As for [`RawContext::enqueue`]. Each address is in the key, or has not changed since the last
     /// [`Lanes::forget_graphs`].
     pub(super) unsafe fn enqueue(&mut self, addresses: &[u64], queue: &Queue) -> Result<()> {
-        if let Replay::Warm = self.replay {
+        if let Replay::Warm(tries) = self.replay {
             // SAFETY: the caller's word.
             let graph =
                 GraphExec::capture(queue, || unsafe { self.raw.enqueue(addresses, queue) })?;
-            self.replay = graph.map_or(Replay::Plain, Replay::Graph);
+            // Another thread's `cuCtxSynchronize` spoils a capture that could succeed next time.
+            let failed = if tries > 1 { Replay::Warm(tries - 1) } else { Replay::Plain };
+            self.replay = graph.map_or(failed, Replay::Graph);
         }
         // SAFETY: the caller's word; a graph recorded these very shapes and addresses.
         unsafe {
@@ -150,7 +153,7 @@ impl Lane {
             }
         }
         if let Replay::Cold = self.replay {
-            self.replay = Replay::Warm;
+            self.replay = Replay::Warm(3);
         }
         Ok(())
     }

@@ -170,11 +170,12 @@ impl Context {
         self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, &'a DeviceTensor)>,
     ) -> Result<BoundContext> {
-        let named: Vec<_> = inputs.into_iter().collect();
+        // Each name is read once, so that what is checked is what is bound.
+        let named: Vec<_> =
+            inputs.into_iter().map(|(name, tensor)| (name.as_ref().to_owned(), tensor)).collect();
         let raw = self.lanes.into_raw();
         arguments::inputs(raw.profile(), named.iter().map(|(name, tensor)| (name, *tensor)))?;
-        let given =
-            |input: &crate::TensorInfo| named.iter().find(|(name, _)| name.as_ref() == input.name);
+        let given = |input: &crate::TensorInfo| named.iter().find(|(name, _)| *name == input.name);
         let ordered: Vec<_> =
             raw.engine().inputs().iter().filter_map(given).map(|(_, tensor)| *tensor).collect();
         BoundContext::new(raw, &ordered)

@@ -22,6 +22,8 @@ pub(super) struct RawContext {
     reports: Arc<Reports>,
     /// Empty unless TensorRT has accepted them all. `None` is a shape that depends on the data.
     shapes: Vec<Option<Vec<usize>>>,
+    /// Which outputs have been left to the allocator, which then stays attached.
+    allocated: Vec<bool>,
     /// In TensorRT's order.
     addresses: Vec<u64>,
     /// Whether there has been no enqueue with these shapes yet.
@@ -73,7 +75,16 @@ impl RawContext {
             })
         }?;
         let addresses = vec![0; engine.tensors().len()];
-        Ok(Self { native, profile, scratch, reports, shapes: Vec::new(), addresses, fresh: true })
+        Ok(Self {
+            native,
+            profile,
+            scratch,
+            reports,
+            shapes: Vec::new(),
+            allocated: vec![false; addresses.len()],
+            addresses,
+            fresh: true,
+        })
     }
 
     pub(super) fn engine(&self) -> &Engine {
@@ -151,7 +162,8 @@ impl RawContext {
             {
                 return Err(wrong_shape(&tensor.name, &shape.unwrap_or_default(), given));
             }
-            shapes.push(shape);
+            self.allocated[index] |= shape.is_none();
+            shapes.push(shape.filter(|_| !self.allocated[index]));
         }
         self.shapes = shapes;
         Ok(())

@@ -3,6 +3,7 @@
 use std::{fmt, marker::PhantomData, sync::Arc};
 
 use bytemuck::Pod;
+use cudarc::driver::sys::CUpointer_attribute;
 
 use super::{Device, Stream, driver::cu, lease::Lease};
 use crate::Result;
@@ -90,6 +91,17 @@ impl<T> DeviceBuffer<T> {
 impl<T> fmt::Debug for DeviceBuffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DeviceBuffer").field("len", &self.len).field("on", self.device()).finish()
+    }
+}
+
+impl Device {
+    /// A number that no other allocation of this process ever has.
+    pub(crate) fn allocation_id(&self, address: u64) -> Result<u64> {
+        let _current = self.enter()?;
+        let (mut id, which) = (0_u64, CUpointer_attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID);
+        // SAFETY: that attribute has 64 bits, and the driver only looks the address up.
+        unsafe { cu!(self, cuPointerGetAttribute((&raw mut id).cast(), which, address)) }?;
+        Ok(id)
     }
 }
 

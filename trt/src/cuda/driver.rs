@@ -59,6 +59,7 @@ driver! {
     fn cuMemFree_v2(CUdeviceptr);
     fn cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
     fn cuMemHostGetDevicePointer_v2(*mut CUdeviceptr, *mut c_void, c_uint);
+    fn cuPointerGetAttribute(*mut c_void, CUpointer_attribute, CUdeviceptr);
     fn cuMemFreeHost(*mut c_void);
     fn cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
     fn cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream);

@@ -216,7 +216,10 @@ impl Engine {
         })?;
         let mut context = Native::new(device, created);
         set_up(&mut context)?;
-        if let Some(kernels) = &self.0.kernels {
+        // Later, other contexts may be compiling into the cache; the engine's drop saves theirs.
+        if let Some(kernels) =
+            self.0.kernels.as_ref().filter(|_| Arc::strong_count(&self.0.context_lock) == 1)
+        {
             kernels.save(device, engine);
         }
         Ok(context.destroyed_under(self.0.context_lock.clone()))

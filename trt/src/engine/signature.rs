@@ -99,6 +99,9 @@ fn obstacle(tensor: &ffi::Tensor) -> Option<(String, &'static str)> {
         && tensor.shape.contains(&-1)
     {
         ("is a shape tensor of no fixed size", "fix its size in the model")
+    } else if tensor.is_shape && tensor.data_type == ffi::DataType::Bool {
+        // TensorRT 8 takes four bytes for each of its values.
+        ("is a shape tensor of bools", "make it int32 in the model")
     } else if !tensor.is_linear {
         ("has a vectorised format", "build the plan with linear input and output formats")
     } else if tensor.is_alias {

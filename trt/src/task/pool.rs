@@ -34,6 +34,8 @@ struct Shared {
     state: Mutex<State>,
     changed: Condvar,
     size: usize,
+    /// Two warm-ups, each holding some contexts and wanting all, would wait for ever.
+    warming: Mutex<()>,
 }
 
 struct State {
@@ -56,7 +58,12 @@ impl Pool {
             return Err(Error::unsupported("a pool of no contexts", "give it one or more"));
         }
         let (size, state) = (idle.len(), State { idle, waiting: VecDeque::new(), next_ticket: 0 });
-        let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new(), size });
+        let shared = Arc::new(Shared {
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            size,
+            warming: Mutex::new(()),
+        });
         Ok(Self { shared, workers: Arc::default(), timeout: None })
     }
 
@@ -67,13 +74,15 @@ impl Pool {
     }
 
     /// Runs these inputs on every context until it replays a graph, so that no later run with their
-    /// shapes pays for that. Call it before the pool is in use, once for each shape.
+    /// shapes pays for that. Call it before the pool is in use, once for each shape,
+    /// largest first: memory that grows drops the graphs.
     pub fn warm_up<'a>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
     ) -> Result<()> {
         let inputs: Vec<(_, Input)> =
             inputs.into_iter().map(|(name, input)| (name, input.into())).collect();
+        let _alone = lock(&self.shared.warming);
         for mut context in (0..self.shared.size).map(|_| self.get()).collect::<Result<Vec<_>>>()? {
             for _ in 0..3 {
                 context.run(inputs.iter().map(|(name, input)| (name, input.clone())))?;

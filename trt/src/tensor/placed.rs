@@ -64,6 +64,16 @@ impl<'a> Placed<'a> {
         }
     }
 
+    /// Its part of a graph's key. An address alone will not do: a graph may refer to the allocation,
+    /// and a new one often gets the address of one just freed.
+    pub(crate) fn identity(&self) -> Result<[u64; 2]> {
+        if self.bytes == 0 {
+            Ok([0; 2])
+        } else {
+            Ok([self.address, self.device.allocation_id(self.address)?])
+        }
+    }
+
     pub(crate) fn overlaps(&self, other: &Placed) -> bool {
         let end = |placed: &Placed| placed.address.saturating_add(placed.bytes as u64);
         self.address.max(other.address) < end(self).min(end(other))
@@ -110,6 +120,13 @@ impl<'a> From<&'a mut DeviceTensor> for Output<'a> {
 impl<'a> Output<'a> {
     /// The start of a cudarc slice, with no copy. This waits for the work that uses it.
     pub fn cuda_slice<T: Element>(slice: &'a mut CudaSlice<T>, shape: &[usize]) -> Result<Self> {
+        if T::TYPE == DataType::Bool {
+            // A byte other than 0 or 1 would become an invalid `bool` in cudarc's download.
+            return Err(Error::unsupported(
+                "a bool output in a cudarc slice",
+                "use a `DeviceTensor`",
+            ));
+        }
         let (stream, capacity) = (slice.stream().clone(), slice.num_bytes());
         let (address, _written) = slice.device_ptr_mut(&stream);
         Ok(Self(
