@@ -4,7 +4,7 @@ mod commands;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, error::ErrorKind};
 use commands::{bench, build, execute, run, verify};
 use trt::cli::{EXIT_CODES, LogArgs, doctor, inspect};
 
@@ -35,8 +35,23 @@ enum Command {
     Inspect(inspect::Args),
 }
 
+/// Whether the arguments name a file as trtexec's do, and no command.
+fn is_trtexec_line() -> bool {
+    let args: Vec<_> = std::env::args_os().skip(1).collect();
+    let flags = || args.iter().filter_map(|arg| arg.to_str()?.split('=').next());
+    flags().any(|flag| matches!(flag, "--onnx" | "--loadEngine"))
+        && !flags().any(Command::has_subcommand)
+}
+
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        if error.kind() == ErrorKind::UnknownArgument && is_trtexec_line() {
+            let message = "trtexec's flags need a command before them\n\
+                           help: write `trt build` to make a plan, or `trt bench` to time one\n";
+            clap::Error::raw(ErrorKind::MissingSubcommand, message).exit()
+        }
+        error.exit()
+    });
     cli.log.install();
     // SAFETY: the user named any plugin libraries in order to run them, and so vouches for them.
     unsafe {

@@ -71,6 +71,16 @@ pub fn encode_floats(data_type: DataType, values: impl Iterator<Item = f64>) -> 
     }
 }
 
+/// Whether [`encode_floats`] would make a finite value infinite.
+pub fn overflows(data_type: DataType, value: f64) -> bool {
+    value.is_finite()
+        && match data_type {
+            DataType::F16 => f16::from_f64(value).is_infinite(),
+            DataType::Bf16 => bf16::from_f64(value).is_infinite(),
+            _ => (value as f32).is_infinite(),
+        }
+}
+
 /// Stores values in a type of integer, or returns the first that does not fit.
 pub fn encode_integers(
     data_type: DataType,

@@ -1,6 +1,9 @@
 //! What an engine is fed: files, and seeded values for the rest.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use trt::{ContextOptions, DataType, Engine, ShapeRange, TensorInfo, cli::report::Report};
@@ -101,13 +104,14 @@ impl Inputs {
         let mut random = SmallRng::seed_from_u64(self.seed.unwrap_or(0));
         let mut arrays = Vec::new();
         for (tensor, file) in tensors.iter().zip(self.files_of(tensors)?) {
+            let given =
+                shapes.iter().find(|(name, _)| *name == tensor.name).map(|(_, shape)| shape);
             let array = if let Some(file) = file {
-                file.convert(tensor)?
+                let array = file.convert(tensor)?;
+                given.map_or(Ok(()), |given| check_agrees(tensor, &array, given))?;
+                array
             } else {
                 let range = engine.profile_range(self.profile, &tensor.name)?;
-                let mut given = shapes.iter().filter(|(name, _)| *name == tensor.name);
-                let given = given.clone().nth(self.profile).or(given.next_back());
-                let given = given.map(|(_, shape)| shape);
                 match given.and_then(|values| shape_tensor(tensor, values)) {
                     Some(array) => array,
                     None => make_up(tensor, range, given.unwrap_or(&range.opt), &mut random)?,
@@ -120,6 +124,28 @@ impl Inputs {
         report.value("inputs", &arrays);
         Ok(arrays)
     }
+}
+
+/// One run has one shape for each input.
+pub fn check_shapes(shapes: &[Named<Vec<usize>>]) -> Result<()> {
+    let mut seen = HashSet::new();
+    shapes.iter().find(|(name, _)| !seen.insert(name)).map_or(Ok(()), |(name, _)| {
+        Err(Failure::usage(
+            format_args!("input {name:?} was given twice in --shapes"),
+            "give it one shape; for several profiles, repeat --optShapes or a range",
+        ))
+    })
+}
+
+/// `--shapes` may repeat a file's shape, or its values if it is a shape tensor.
+fn check_agrees(tensor: &TensorInfo, file: &Array, given: &[usize]) -> Result<()> {
+    if file.shape == given || shape_tensor(tensor, given).as_ref() == Some(file) {
+        return Ok(());
+    }
+    Err(Failure::usage(
+        format_args!("--shapes gives {}, but the file holds {file}", show_shape(given)),
+        "leave that input out of --shapes: a file has its own shape",
+    ))
 }
 
 fn list(tensors: &[TensorInfo]) -> String {
@@ -176,6 +202,16 @@ fn make_up(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn shapes_are_given_once_and_agree_with_files() {
+        assert!(check_shapes(&[("x".into(), vec![1]), ("x".into(), vec![2])]).is_err());
+        let tensor = serde_json::json!({ "name": "x", "data_type": "i64", "shape": [2] });
+        let tensor = serde_json::from_value(tensor).unwrap();
+        let file = shape_tensor(&tensor, &[4, 8]).unwrap();
+        let agrees = |given: &[usize]| check_agrees(&tensor, &file, given).is_ok();
+        assert!(agrees(&[2]) && agrees(&[4, 8]) && !agrees(&[3]) && !agrees(&[4, 9]));
+    }
 
     #[test]
     fn only_a_fixed_list_of_integers_takes_its_shape_as_values() {

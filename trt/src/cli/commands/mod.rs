@@ -10,6 +10,7 @@ mod output;
 pub mod run;
 mod source;
 mod syntax;
+mod trtexec;
 pub mod verify;
 
 use std::process::ExitCode;
@@ -34,6 +35,9 @@ pub struct CommonArgs {
 
     #[command(flatten)]
     plugins: PluginArgs,
+
+    #[command(flatten)]
+    trtexec: trtexec::TrtexecArgs,
 }
 
 impl CommonArgs {
@@ -49,8 +53,8 @@ impl CommonArgs {
 pub unsafe fn execute(args: &CommonArgs, command: impl Fn(&mut Report) -> Result<()>) -> ExitCode {
     let mut report = Report::default();
     // SAFETY: the caller's word.
-    let loaded = unsafe { args.plugins.load() };
-    let failure = loaded.map_err(Failure::from).and_then(|()| command(&mut report)).err();
+    let loaded = args.trtexec.check().and_then(|()| Ok(unsafe { args.plugins.load() }?));
+    let failure = loaded.and_then(|()| command(&mut report)).err();
     report.value("error", failure.as_ref().map(Failure::json));
     let code = report.print(args.json, 0);
     failure.map_or(code, Failure::report)

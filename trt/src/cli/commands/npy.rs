@@ -1,6 +1,11 @@
 //! NumPy's `.npy` files.
 
-use std::{fmt::Display, fs::File, io::Read, path::Path};
+use std::{
+    fmt::Display,
+    fs::File,
+    io::{ErrorKind, Read},
+    path::Path,
+};
 
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 use trt::{
@@ -11,7 +16,7 @@ use trt::{
 
 use super::{
     Failure, Result,
-    array::{Array, decode, encode_floats, encode_integers, is_float, is_narrow},
+    array::{Array, decode, encode_floats, encode_integers, is_float, is_narrow, overflows},
 };
 
 /// A file's contents, in C order and little-endian.
@@ -37,7 +42,10 @@ impl Npy {
             let help = "write one array of numbers with `numpy.save`; raw and .npz files do not do";
             Failure::new(format_args!("{file} is not a usable .npy file: {why}"), help)
         };
-        let header = NpyHeader::from_reader(&mut reader).map_err(|error| refuse(&error))?;
+        let header = NpyHeader::from_reader(&mut reader).map_err(|error| match error.kind() {
+            ErrorKind::UnexpectedEof => refuse(&"it is truncated within its header"),
+            _ => refuse(&error),
+        })?;
         let unusable = || refuse(&format_args!("its elements are {}", header.dtype().descr()));
         let DType::Plain(element) = header.dtype() else { return Err(unusable()) };
         let (kind, size) = (element.type_char(), element.size_field() as usize);
@@ -52,9 +60,17 @@ impl Npy {
 
         // The header is not trusted with an allocation.
         let mut bytes = Vec::new();
-        reader.take(len as u64).read_to_end(&mut bytes).map_err(|error| refuse(&error))?;
+        reader
+            .take((len as u64).saturating_add(1))
+            .read_to_end(&mut bytes)
+            .map_err(|error| refuse(&error))?;
         if bytes.len() < len {
             return Err(refuse(&format_args!("it ends after {} of {len} bytes", bytes.len())));
+        }
+        if bytes.len() > len {
+            return Err(refuse(&format_args!(
+                "it has more than the {len} bytes that its shape needs"
+            )));
         }
         if element.endianness() == Endianness::Big {
             bytes.chunks_mut(size).for_each(<[u8]>::reverse);
@@ -83,10 +99,26 @@ impl Npy {
                 self.bytes.clone()
             }
             TypeChar::Float if is_float(data_type) => {
-                encode_floats(data_type, self.floats().into_iter())
+                let values = self.floats();
+                if let Some(value) = values.iter().find(|&&value| overflows(data_type, value)) {
+                    return Err(Failure::new(
+                        format_args!(
+                            "{} holds {value:e}, but input {name:?} takes {data_type}",
+                            self.file
+                        ),
+                        "that would become infinity: scale or clip the values",
+                    ));
+                }
+                encode_floats(data_type, values.into_iter())
             }
             TypeChar::Float => return Err(refuse(&"floats")),
-            _ if is_float(data_type) || is_narrow(data_type) => return Err(refuse(&"integers")),
+            _ if is_float(data_type) || is_narrow(data_type) => {
+                return Err(refuse(&if self.kind == TypeChar::Bool {
+                    "booleans"
+                } else {
+                    "integers"
+                }));
+            }
             _ => encode_integers(data_type, self.integers()).map_err(|value| refuse(&value))?,
         };
         Ok(Array { name, data_type, shape, bytes })
@@ -182,6 +214,8 @@ mod tests {
         for (element, shape, to, words) in [
             ("<i8", "1,", "i32", "holds 1099511627776"),
             ("<i8", "1,", "f32", "holds integers"),
+            ("|b1", "8,", "f32", "holds booleans"),
+            ("<f4", "1,", "f32", "more than the 4 bytes"),
             ("<f8", "1,", "i64", "holds floats"),
             ("<f8", "1000000000000,", "f32", "ends after 8 of"),
             ("<f8", "4611686018427387904,", "f32", "impossibly large"),
@@ -191,6 +225,15 @@ mod tests {
             let failure = read(element, "False", shape, &big, to).unwrap_err().json().to_string();
             assert!(failure.contains(words), "{failure}");
         }
+    }
+
+    #[test]
+    fn refuses_a_cut_header_and_overflow() {
+        let cut = Npy::parse("x.npy".into(), &header("{}")[..20]).unwrap_err();
+        assert!(cut.json().to_string().contains("truncated"));
+        let fits = |value: f64, to| read("<f8", "False", "", &value.to_le_bytes(), to).is_ok();
+        assert!(!fits(1e300, "f32") && !fits(-7e4, "f16") && !fits(1e39, "bf16"));
+        assert!(fits(65504.0, "f16") && fits(f64::INFINITY, "f16") && fits(f64::NAN, "f32"));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::{
     fmt::Display,
     fs::{self, Permissions},
-    io::Write,
+    io::{self, Write},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::Path,
 };
@@ -13,6 +13,10 @@ use tempfile::NamedTempFile;
 use super::{Failure, Result};
 
 fn refuse(path: &Path, why: impl Display) -> Failure {
+    Failure::new(format_args!("cannot write {}: {why}", path.display()), "name another place")
+}
+
+fn failed(path: &Path, why: io::Error) -> Failure {
     Failure::new(
         format_args!("cannot write {}: {why}", path.display()),
         "name another place, or check the folder's permissions and free space",
@@ -38,25 +42,35 @@ pub fn check(path: &Path, read: &[&Path]) -> Result<()> {
     check_folder(path.parent().unwrap_or(path))
 }
 
+/// Whether two paths lead to one place, which need not exist yet.
+pub fn is_same_place(a: &Path, b: &Path) -> bool {
+    let resolve = |path: &Path| {
+        let path = std::path::absolute(path).ok()?;
+        path.ancestors()
+            .find_map(|base| Some(base.canonicalize().ok()?.join(path.strip_prefix(base).ok()?)))
+    };
+    resolve(a).is_some_and(|a| Some(a) == resolve(b))
+}
+
 /// Whether files could be made in a folder, which need not exist yet.
 pub fn check_folder(folder: &Path) -> Result<()> {
     let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
-    tempfile::tempfile_in(existing).map(drop).map_err(|error| refuse(folder, error))
+    tempfile::tempfile_in(existing).map(drop).map_err(|error| failed(folder, error))
 }
 
 /// Replaces each file in one step, and none until all are on the disk.
 pub fn write<'a>(files: impl IntoIterator<Item = (&'a Path, Vec<u8>)>) -> Result<()> {
     let staged = files.into_iter().map(|(path, bytes)| match stage(path, &bytes) {
         Ok(file) => Ok((path, file)),
-        Err(error) => Err(refuse(path, error)),
+        Err(error) => Err(failed(path, error)),
     });
     for (path, file) in staged.collect::<Result<Vec<_>>>()? {
-        file.persist(path).map_err(|failure| refuse(path, failure.error))?;
+        file.persist(path).map_err(|failure| failed(path, failure.error))?;
     }
     Ok(())
 }
 
-fn stage(path: &Path, bytes: &[u8]) -> std::io::Result<NamedTempFile> {
+fn stage(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
     let folder = Path::new(".").join(path.parent().unwrap_or(path));
     fs::create_dir_all(&folder)?;
     let mut file = tempfile::Builder::new()

@@ -7,7 +7,11 @@ use trt::{
     cli::{GateArgs, report::Report},
 };
 
-use super::{CommonArgs, Result, build::BuildArgs, inputs::Inputs};
+use super::{
+    CommonArgs, Result,
+    build::BuildArgs,
+    inputs::{self, Inputs},
+};
 
 /// The flags that choose an engine.
 #[derive(Debug, clap::Args)]
@@ -53,6 +57,7 @@ impl SourceArgs {
         inputs: &Inputs,
         report: &mut Report,
     ) -> Result<Engine> {
+        inputs::check_shapes(&self.build.shapes)?;
         let plan = if self.is_onnx() {
             self.build(common, inputs)?
         } else {

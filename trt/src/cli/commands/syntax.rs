@@ -1,6 +1,9 @@
 //! The values of flags, as trtexec spells them.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use trt::TacticSource;
 
@@ -31,9 +34,10 @@ pub fn show_shape(shape: &[usize]) -> String {
     if extents.is_empty() { "scalar".into() } else { extents.join("x") }
 }
 
-/// `NAME=FILE`, or a file alone, whose name is then empty.
+/// `NAME=FILE`, or a file alone, whose name is then empty. A file that exists may have `=` in it.
 pub fn input(text: &str) -> Parsed<Named<PathBuf>> {
-    let (name, file) = text.split_once('=').unwrap_or(("", text));
+    let (name, file) =
+        text.split_once('=').filter(|_| !Path::new(text).is_file()).unwrap_or(("", text));
     Ok(named(name, file.into()).unwrap_or_else(|| (String::new(), file.into())))
 }
 
@@ -63,7 +67,7 @@ pub fn size(text: &str) -> Parsed<usize> {
 /// `workspace:512`.
 pub fn pool(text: &str) -> Parsed<usize> {
     let refusal = "only the workspace pool can be limited\nhelp: write workspace:512";
-    size(text.strip_prefix("workspace:").ok_or(refusal)?)
+    size(text.strip_prefix("workspace:").filter(|rest| !rest.contains(':')).ok_or(refusal)?)
 }
 
 /// `+CUBLAS` or `-CUDNN`.
@@ -118,6 +122,7 @@ mod tests {
         for bad in ["", "-1", "nan", "inf", "1T", "1e30", "é"] {
             assert!(size(bad).is_err(), "{bad}");
         }
+        assert!(pool("workspace:1,tacticSharedMem:1").unwrap_err().contains("only the workspace"));
         assert!(pool("dlaSRAM:1").is_err());
     }
 }

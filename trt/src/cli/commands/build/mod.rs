@@ -49,6 +49,12 @@ pub fn run(args: &Args, report: &mut Report) -> Result<()> {
     let model = Onnx::read(source)?;
     let path = args.output.clone().unwrap_or_else(|| source.with_extension("plan"));
     output::check(&path, &[source])?;
+    if args.build.timing_cache.as_ref().is_some_and(|cache| output::is_same_place(cache, &path)) {
+        return Err(Failure::usage(
+            format_args!("cannot write {}: it is also the timing cache", path.display()),
+            "give --output and --timingCacheFile different files",
+        ));
+    }
     check_replaceable(&path)?;
 
     let started = Instant::now();
@@ -81,11 +87,14 @@ fn check_replaceable(path: &Path) -> Result<()> {
     }
 }
 
+fn is_rtx() -> bool {
+    trt::release().is_ok_and(|release| release.flavor == Flavor::Rtx)
+}
+
 fn builder(args: &Args) -> trt::Result<Builder> {
     if args.portable {
         return Ok(Builder::portable());
     }
-    let is_rtx = || trt::release().is_ok_and(|release| release.flavor == Flavor::Rtx);
     match args.common.device() {
         Err(Error::Gpu(GpuError::NoDriver { .. } | GpuError::NoDevice { .. }))
             if args.common.device.is_none() && is_rtx() =>

@@ -67,7 +67,7 @@ pub struct BuildArgs {
 
     /// A file that keeps kernels' timings from one build to the next
     #[arg(long = "timingCacheFile", value_name = "FILE")]
-    timing_cache: Option<PathBuf>,
+    pub(super) timing_cache: Option<PathBuf>,
 
     /// With ampere+, the plan runs on any GPU from sm_80 on
     #[arg(long = "hardwareCompatibilityLevel", value_name = "LEVEL")]
@@ -143,6 +143,9 @@ impl BuildArgs {
             builder = builder.optimization_level(level);
         }
         if let Some(path) = &self.timing_cache {
+            if super::is_rtx() {
+                tracing::warn!("ignoring --timingCacheFile: TensorRT-RTX times no kernels");
+            }
             builder = builder.timing_cache(path);
         }
         builder = builder

@@ -29,8 +29,7 @@ impl Bar {
 
     fn show(&self, progress: &Progress) {
         let mut shown = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        // TensorRT does not report the last step of a build.
-        if progress.depth == 0 && progress.step >= progress.steps.saturating_sub(1).max(1) {
+        if progress.depth == 0 && progress.step >= progress.steps {
             *shown = None;
             return;
         }

@@ -36,6 +36,8 @@ pub struct Comparison {
     mismatches: usize,
     nans: usize,
     expected_nans: usize,
+    /// Values that are the same infinity on both sides. They pass, as a mask's should.
+    infinities: usize,
     worst: Option<Worst>,
 }
 
@@ -83,6 +85,7 @@ impl Comparison {
                 (sum, count, this.max_error) = (sum + error, count + 1, this.max_error.max(error));
                 error - (this.atol + this.rtol * expected.abs())
             } else if actual == expected {
+                this.infinities += 1;
                 0.0
             } else {
                 f64::INFINITY
@@ -113,7 +116,8 @@ impl Comparison {
                     "output {name:?} differs from the CPU's: value {index} is {}, not {}",
                     *actual as f32, *expected as f32
                 ),
-                "pin sensitive nodes with --keep-fp32, or allow more with --atol and --rtol",
+                "check that the plan was built from this model; then pin sensitive nodes with \
+                 --keep-fp32, or allow more with --atol and --rtol",
             )
         })
     }
@@ -125,6 +129,9 @@ impl fmt::Display for Comparison {
             (0, _) => write!(f, "passed")?,
             (wrong, 0) => write!(f, "FAILED in {wrong} values")?,
             (wrong, nans) => write!(f, "FAILED in {wrong} values, of which {nans} are NaN")?,
+        }
+        if self.infinities > 0 {
+            write!(f, "; {} values are infinite on both sides", self.infinities)?;
         }
         write!(f, "\nerror at most {:.2e}, mean {:.2e}", self.max_error, self.mean_error)?;
         write!(f, "; allowed {:.2e} + {} of the value", self.atol, self.rtol)
@@ -144,6 +151,8 @@ mod tests {
         let expected = Expected { shape: vec![], values: vec![expected] };
         let comparison = Comparison::new(&actual, &expected, &Tolerance::default()).unwrap();
         assert_eq!(comparison.passed, comparison.failure().is_none());
+        let infinite = comparison.passed && expected.values[0].is_infinite();
+        assert_eq!(comparison.to_string().contains("infinite"), infinite);
         comparison.passed
     }
 

@@ -14,7 +14,7 @@ use trt::{
 use super::{
     CommonArgs, Failure, Result,
     array::Array,
-    inputs::InputArgs,
+    inputs::{self, InputArgs},
     source,
     syntax::{self, Named},
 };
@@ -54,6 +54,7 @@ pub struct Args {
 
 pub fn run(args: &Args, report: &mut Report) -> Result<()> {
     let path = args.plan.as_ref().or(args.load_engine.as_ref()).expect("clap requires one");
+    inputs::check_shapes(&args.shapes)?;
     let (plan, model) = (Plan::read(path)?, Onnx::read(&args.onnx)?);
     let inputs = args.inputs.read(args.inputs.seed.or(Some(0)))?;
     let engine = Engine::from_plan(&args.common.device()?, &plan, &args.gate.options())?;

@@ -24,7 +24,16 @@ pub fn run(onnx: &Onnx, inputs: &[Array], outputs: &[TensorInfo]) -> Result<Vec<
         Some(path) => Model::load_file(path),
         None => Model::load(onnx.as_bytes().into()),
     };
-    let model = model.map_err(failure)?;
+    let model = model.map_err(|error| {
+        if !error.to_string().contains("disallowed path") {
+            return failure(error);
+        }
+        Failure::new(
+            format_args!("the model cannot run on the CPU: {error}"),
+            "rten reads weights only from a file beside the model whose extension starts with \
+             `data` or `onnx_data`; save the model again with location=\"model.onnx.data\"",
+        )
+    })?;
     let id = |name: &str| model.node_id(name).map_err(failure);
     let inputs = inputs.iter().map(|array| Ok((id(&array.name)?, value(array)?.into())));
     let ids = outputs.iter().map(|tensor| id(&tensor.name)).collect::<Result<Vec<_>>>()?;
