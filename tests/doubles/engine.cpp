@@ -207,7 +207,7 @@ struct Context : apiv::VExecutionContext, Part {
 
 #if !SINCE(10, 0)
   bool setBindingDimensions(int32_t i, Dims given) override { return ATTEMPT(i, given) && reshape(given); }
-  Dims getBindingDimensions(int32_t i) const override { return ATTEMPT(i) ? shape_of(i % 2) : Dims{-1, {}}; }
+  Dims getBindingDimensions(int32_t i) const override { return ATTEMPT(i) ? shape : Dims{-1, {}}; }
   bool setInputShapeBinding(int32_t i, int32_t const* values) override { return ATTEMPT(i, values); }
   bool getShapeBinding(int32_t i, int32_t* values) const override { return ATTEMPT(i, values); }
   bool enqueueV2(void* const* all, cudaStream_t stream, cudaEvent_t* event) override {
@@ -218,10 +218,10 @@ struct Context : apiv::VExecutionContext, Part {
   }
 #else
   bool setInputShape(char const* n, Dims const& given) override { return ATTEMPT(n, given) && reshape(given); }
-  Dims getTensorShape(char const* n) const override { return ATTEMPT(n) ? shape_of(*n == 'x') : Dims{-1, {}}; }
 #endif
 
 #if SINCE(8, 5)
+  Dims getTensorShape(char const* n) const override { return ATTEMPT(n) ? shape_of(*n == 'x') : Dims{-1, {}}; }
   void* addresses[2] = {};
   IOutputAllocator* allocator = nullptr;
   bool setTensorAddress(char const* n, void* address) override { return ATTEMPT(n) && (addresses[*n == 'x'] = address, true); }

@@ -214,9 +214,16 @@ rust::Vec<I64> Context::shape(Size tensor) const {
   I32 const index = engine_.binding(tensor, profile_);
   return context_.api().with_dims([&](auto dims) {
     using Dims = decltype(dims);
-    return to_shape(engine_.by_index()
-                        ? context_.call<Fact::context_binding_shape, Dims>(index)
-                        : context_.call<Fact::context_tensor_shape, Dims>(engine_.names_[tensor].c_str()));
+    Str const name = engine_.names_[tensor].c_str();
+    if (!engine_.by_index()) return to_shape(context_.call<Fact::context_tensor_shape, Dims>(name));
+    auto shape = to_shape(context_.call<Fact::context_binding_shape, Dims>(index));
+    // From 8.5 an extent may depend on the data, and only the call by name says so.
+    if (context_.api().has(Fact::context_tensor_shape) && !engine_.max_batch_) {
+      auto const named = to_shape(context_.call<Fact::context_tensor_shape, Dims>(name));
+      for (Size axis = 0; axis < shape.size(); ++axis)
+        if (named.at(axis) < 0) shape[axis] = -1;
+    }
+    return shape;
   });
 }
 

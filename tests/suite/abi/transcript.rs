@@ -277,8 +277,8 @@ impl Subject {
             assert_eq!(context.shape(0).unwrap(), [7, 3]);
             context.pin_mut().enqueue(&[0x100, 0x200], 0, 0x30).unwrap();
             self.reached_either(
-                "setOptimizationProfileAsync(1,0x30) setBindingDimensions(3,7x3) getBindingDimensions(2) \
-                 enqueueV2(0x30,1) run(0x200,0x100)",
+                &format!("setOptimizationProfileAsync(1,0x30) setBindingDimensions(3,7x3) getBindingDimensions(2) {}\
+                 enqueueV2(0x30,1) run(0x200,0x100)", if self.since(8, 5) { "getTensorShape(y) " } else { "" }),
                 "setOptimizationProfileAsync(1,0x30) setInputShape(x,7x3) getTensorShape(y) setTensorAddress(y) \
                  setTensorAddress(x) enqueueV3(0x30) run(0x200,0x100)",
             );

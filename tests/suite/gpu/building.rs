@@ -42,7 +42,13 @@ fn fp16_leaves_normalisation_in_fp32() -> Outcome {
         weights.as_slice().unwrap(),
     );
     let model = model.constant("two", F32, &[], &[2.0_f32]).constant("eps", F32, &[], &[1e-5_f32]);
-    let model = model.node("MatMul", &["x", "w"], "h").node("ReduceMean", &["h"], "mean").node(
+    // Enough products that change nothing for fp16 to pay, where the builder chooses by speed.
+    let mut model =
+        model.constant("same", F32, &[2048, 2048], Array2::<f32>::eye(2048).as_slice().unwrap());
+    for [from, to] in [["x", "a"], ["a", "b"], ["b", "c"], ["c", "e"], ["e", "f"]] {
+        model = model.node("MatMul", &[from, "same"], to);
+    }
+    let model = model.node("MatMul", &["f", "w"], "h").node("ReduceMean", &["h"], "mean").node(
         "Sub",
         &["h", "mean"],
         "d",

@@ -175,7 +175,8 @@ fn an_output_may_depend_on_the_data() -> Outcome {
     for step in [100, 7, 7, 7, 0, 1, 300] {
         let x = Array1::from_shape_fn(600, |i| f32::from(step > 0 && i % step == 0));
         let expected: Vec<_> = (0..600).filter(|&i| x[i as usize] > 0.0).collect();
-        let outputs = context.run([("x", &x)]).unwrap();
+        let outputs =
+            context.run([("x", &x)]).unwrap_or_else(|error| panic!("step {step}: {error}"));
         assert_eq!(outputs.shape("y").unwrap(), [1, expected.len()]);
         assert!(outputs.view::<i32, Ix2>("y").unwrap().iter().eq(&expected));
         let on_device = context.run_on_device([("x", &x)]).unwrap();
