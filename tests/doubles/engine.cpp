@@ -216,11 +216,10 @@ struct Context : apiv::VExecutionContext, Part {
   bool enqueue(int32_t batch, void* const* all, cudaStream_t stream, cudaEvent_t* event) override {
     return ATTEMPT(batch, stream, !event) && run(all[1], all[0], batch, stream);
   }
-#else
-  bool setInputShape(char const* n, Dims const& given) override { return ATTEMPT(n, given) && reshape(given); }
 #endif
 
 #if SINCE(8, 5)
+  bool setInputShape(char const* n, Dims const& given) override { return ATTEMPT(n, given) && reshape(given); }
   Dims getTensorShape(char const* n) const override { return ATTEMPT(n) ? shape_of(*n == 'x') : Dims{-1, {}}; }
   void* addresses[2] = {};
   IOutputAllocator* allocator = nullptr;

@@ -204,9 +204,10 @@ void Context::set_input_shape(Size tensor, rust::Slice<I64 const> shape) {
   context_.api().with_dims([&](auto dims) {
     using Dims = decltype(dims);
     fill_dims(dims, shape);
-    return engine_.by_index()
-               ? context_.must<Fact::set_binding_shape, Dims>(index, dims)
-               : context_.must<Fact::set_tensor_shape, Dims>(engine_.names_[tensor].c_str(), &dims);
+    // 8.5 and 8.6 take both calls, and the calls by name do not see a shape that was set by index.
+    if (engine_.by_index()) context_.must<Fact::set_binding_shape, Dims>(index, dims);
+    if (context_.api().has(Fact::set_tensor_shape))
+      context_.must<Fact::set_tensor_shape, Dims>(engine_.names_[tensor].c_str(), &dims);
   });
 }
 

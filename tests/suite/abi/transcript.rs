@@ -276,9 +276,16 @@ impl Subject {
             context.pin_mut().set_input_shape(1, &[7, 3]).unwrap();
             assert_eq!(context.shape(0).unwrap(), [7, 3]);
             context.pin_mut().enqueue(&[0x100, 0x200], 0, 0x30).unwrap();
+            let shapes = if self.since(8, 5) {
+                "setInputShape(x,7x3) getBindingDimensions(2) getTensorShape(y)"
+            } else {
+                "getBindingDimensions(2)"
+            };
             self.reached_either(
-                &format!("setOptimizationProfileAsync(1,0x30) setBindingDimensions(3,7x3) getBindingDimensions(2) {}\
-                 enqueueV2(0x30,1) run(0x200,0x100)", if self.since(8, 5) { "getTensorShape(y) " } else { "" }),
+                &format!(
+                    "setOptimizationProfileAsync(1,0x30) setBindingDimensions(3,7x3) {shapes} \
+                     enqueueV2(0x30,1) run(0x200,0x100)"
+                ),
                 "setOptimizationProfileAsync(1,0x30) setInputShape(x,7x3) getTensorShape(y) setTensorAddress(y) \
                  setTensorAddress(x) enqueueV3(0x30) run(0x200,0x100)",
             );
