@@ -97,12 +97,15 @@ fn a_pool_takes_turns_and_times_out() -> Outcome {
     Ok(())
 }
 
+/// Dynamic with a fixed profile, since the doubles parse every model as dynamic.
+fn two_rows(device: &trt::Device) -> trt::Plan {
+    let builder = Builder::new(device).shape("x", trt::ShapeRange::fixed(&[2, 3]));
+    builder.build(&onnx::doubling(-1).onnx()).unwrap()
+}
+
 fn any_drop_order_is_harmless() -> Outcome {
     let device = need::engine()?;
-    let plan = Builder::new(&device)
-        .shape("x", trt::ShapeRange::fixed(&[2, 3]))
-        .build(&onnx::doubling(-1).onnx())
-        .unwrap();
+    let plan = two_rows(&device);
     for order in 0..24 {
         let engine = load(&device, &plan);
         let tensor = DeviceTensor::from_array(&device, &rows(2, order)).unwrap();
@@ -130,7 +133,7 @@ fn abandoned_work_is_harmless() -> Outcome {
 
 fn abandon_work() -> Outcome {
     let device = need::engine()?;
-    let (engine, input) = (build(&device, onnx::doubling(2)), || {
+    let (engine, input) = (load(&device, &two_rows(&device)), || {
         [("x", DeviceTensor::from_array(&device, &rows(2, 0)).unwrap())]
     });
     let pool = Pool::new(&engine, 2).unwrap();
