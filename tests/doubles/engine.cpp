@@ -51,7 +51,11 @@ struct RuntimeConfig : apiv::VRuntimeConfig, Part {
 #if SINCE(8, 2)
 struct Inspector : apiv::VEngineInspector, Part {
   explicit Inspector(Part* engine) : Part("inspector", engine) {}
+#if SINCE(8, 4)
   char const* getEngineInformation(LayerInformationFormat format) const override {
+#else
+  char const* getEngineInformation(LayerInformationFormat format) override {
+#endif
     return ATTEMPT(format == LayerInformationFormat::kJSON ? "json" : "?") ? "{\"Layers\": [\"twice\"]}" : nullptr;
   }
 };
