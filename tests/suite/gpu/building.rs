@@ -19,6 +19,8 @@ tests! {
     a_model_with_q_dq_nodes_runs_in_int8,
     calibration_makes_an_int8_plan,
     options_work_or_name_the_release_that_they_need,
+    a_stock_plugin_is_found_by_itself;
+    children: run_stock_plugin,
 }
 
 fn run(engine: &Engine, x: &ArrayD<f32>) -> ArrayD<f32> {
@@ -186,6 +188,41 @@ fn options_work_or_name_the_release_that_they_need() -> Outcome {
             builder.hardware_compatible(true).build(&model).unwrap().target(),
             Some(Target::PortableFrom(_))
         ));
+    }
+    Ok(())
+}
+
+fn a_stock_plugin_is_found_by_itself() -> Outcome {
+    need::engine()?;
+    let folder = need::path(
+        "TRT_TEST_STOCK",
+        "stock",
+        "a TensorRT with NVIDIA's plugins in TRT_TEST_STOCK",
+    )?;
+    let mut sandbox = Sandbox::new();
+    let plan = sandbox.path("gelu.plan");
+    sandbox.set("TRT_LIBRARY", folder).set("PLAN", plan);
+    // The first process builds the plan. The second has only the plan to tell it of the plugin.
+    for _ in 0..2 {
+        sandbox.child("run_stock_plugin").exits(0);
+    }
+    Ok(())
+}
+
+fn run_stock_plugin() -> Outcome {
+    let device = need::engine()?;
+    let (path, shape) = (std::env::var("PLAN").unwrap(), [1, 1, 8, 1, 1]);
+    if fs::metadata(&path).is_err() {
+        let model = Model::default().input("x", F32, &shape).output("y", F32, &shape);
+        let model = model.node_with("CustomGeluPluginDynamic", &["x"], "y", &[("type_id", 0)]);
+        Builder::new(&device).build(&model.onnx()).unwrap().save(&path).unwrap();
+    }
+    let x = ArrayD::from_shape_fn(IxDyn(&[1, 1, 8, 1, 1]), |i| i[2] as f32 - 3.5);
+    let y = run(&Engine::load(&device, &path).unwrap(), &x);
+    assert_eq!(y.shape(), x.shape());
+    for (x, y) in x.iter().zip(&y) {
+        let gelu = 0.5 * x * (1.0 + (0.797_884_6 * (x + 0.044_715 * x.powi(3))).tanh());
+        assert!((y - gelu).abs() < 1e-4, "gelu({x}) is {gelu}, not {y}");
     }
     Ok(())
 }
