@@ -6,6 +6,7 @@
 //   DOUBLE_GPU         "name,compute capability,multiprocessors"
 //   DOUBLE_CUDA        the driver's version, as in 12040
 //   DOUBLE_GPUS        how many GPUs there are
+//   DOUBLE_TAKEN_GPU   one whose context must not be used
 //   DOUBLE_REPORT      print, at exit, the number of calls and of objects not freed
 
 #include <atomic>
@@ -20,12 +21,15 @@
 namespace {
 
 using Work = std::vector<std::function<void()>>;
+std::atomic<int> calls, fault, live;
+// A context is its GPU's index plus one.
+thread_local int pushed, capture_mode;
+thread_local size_t contexts[64];
+
 struct Stream {
   Work* capture = nullptr;
+  size_t context = contexts[pushed];
 };
-
-std::atomic<int> calls, fault, live;
-thread_local int pushed, capture_mode;
 
 int fail_with() { return std::atoi(twin::setting("DOUBLE_FAIL_WITH", "1").c_str()); }
 
@@ -85,6 +89,7 @@ Outcome step(char const* call) {
 }
 
 void submit(void* stream, std::function<void()> work) {
+  if (static_cast<Stream*>(stream)->context != contexts[pushed]) violation("a stream was used on another GPU");
   if (Work* capture = static_cast<Stream*>(stream)->capture) capture->push_back(work);
   else work();
 }
@@ -128,8 +133,12 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
   return *value = attribute == 75 ? sm / 10 : attribute == 76 ? sm % 10 : attribute == 16 ? multiprocessors : 0, 0;
 }
 
-int cuDevicePrimaryCtxRetain(void** context, int) { OUTSIDE; return *context = &live, 0; }
-int cuCtxPushCurrent_v2(void*) { OUTSIDE; return ++pushed, 0; }
+int cuDevicePrimaryCtxRetain(size_t* context, int device) {
+  if (std::to_string(device) == twin::setting("DOUBLE_TAKEN_GPU")) twin::violation("the wrong GPU was opened");
+  OUTSIDE;
+  return *context = device + 1, 0;
+}
+int cuCtxPushCurrent_v2(size_t context) { OUTSIDE; return contexts[++pushed] = context, 0; }
 int cuCtxPopCurrent_v2(void**) {
   if (--pushed < 0) twin::violation("a context was popped that was never pushed");
   return outside(__func__);

@@ -12,6 +12,7 @@ struct Tensor {
   std::string name;
   bool is_input = false;
   DataType type = DataType::kFLOAT;
+  TensorFormat format = TensorFormat::kLINEAR;
 };
 
 void need_context() {
@@ -81,7 +82,14 @@ struct Engine : apiv::VCudaEngine, Part {
 #if SINCE(10, 12)
     TYPE("E8m0", kE8M0)
 #endif
-    for (char const* kind : {"host", "shape", "vectorised", "alias"}) tensors.push_back({kind});
+#define FORMAT(text, value) tensors.push_back({"format " text, false, DataType::kFLOAT, TensorFormat::value});
+    FORMAT("Chw2", kCHW2) FORMAT("Chw4", kCHW4) FORMAT("Chw16", kCHW16) FORMAT("Chw32", kCHW32)
+    FORMAT("Cdhw32", kCDHW32) FORMAT("Hwc", kHWC) FORMAT("Hwc8", kHWC8) FORMAT("Hwc16", kHWC16)
+    FORMAT("Dhwc8", kDHWC8) FORMAT("Other", kDLA_HWC4)
+#if SINCE(8, 6)
+    FORMAT("Dhwc", kDHWC)
+#endif
+    for (char const* kind : {"host", "shape", "varying", "alias"}) tensors.push_back({kind});
   }
   ~Engine() { need_context(); }
 
@@ -96,7 +104,7 @@ struct Engine : apiv::VCudaEngine, Part {
   }
   TensorLocation location(Tensor const& it) const { return it.name == "host" ? TensorLocation::kHOST : TensorLocation::kDEVICE; }
   TensorFormat format(Tensor const& it, int profile) const {
-    return it.name == "vectorised" && profile == 1 ? TensorFormat::kCHW4 : TensorFormat::kLINEAR;
+    return it.name == "varying" && profile == 1 ? TensorFormat::kCHW4 : it.format;
   }
   IExecutionContext* context();
 

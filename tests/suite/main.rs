@@ -6,6 +6,7 @@ mod abi;
 mod building;
 mod commands;
 mod detect;
+mod devices;
 mod docs;
 mod gate;
 mod gpu;
@@ -21,6 +22,7 @@ fn main() -> std::process::ExitCode {
         building::TESTS,
         commands::TESTS,
         detect::TESTS,
+        devices::TESTS,
         docs::TESTS,
         gate::TESTS,
         injection::TESTS,

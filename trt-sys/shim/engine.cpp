@@ -20,6 +20,20 @@ DataType to_data_type(Api const& api, I32 value) {
   return DataType::Unknown;
 }
 
+// Adds what one more profile says of a tensor's format.
+static void note_format(Api const& api, Tensor& tensor, I32 profile, I32 value) {
+  static std::pair<Fact, Format> const formats[] = {
+      {Fact::linear, Format::Linear}, {Fact::chw2, Format::Chw2},   {Fact::chw4, Format::Chw4},
+      {Fact::chw16, Format::Chw16},   {Fact::chw32, Format::Chw32}, {Fact::cdhw32, Format::Cdhw32},
+      {Fact::hwc, Format::Hwc},       {Fact::hwc8, Format::Hwc8},   {Fact::hwc16, Format::Hwc16},
+      {Fact::dhwc, Format::Dhwc},     {Fact::dhwc8, Format::Dhwc8},
+  };
+  Format found = Format::Other;
+  for (auto const& format : formats)
+    if (api.is(format.first, value)) found = format.second;
+  tensor.format = profile == 0 || found == tensor.format ? found : Format::Other;
+}
+
 static Ptr to_pointer(std::uint64_t address) { return reinterpret_cast<Ptr>(address); }
 
 // ---- Runtime ----
@@ -84,10 +98,9 @@ Tensor Engine::describe_binding(Size tensor) const {
   out.on_device = api.is(Fact::on_device, engine_.call<Fact::binding_location>(index));
   out.is_shape = engine_.call<Fact::binding_is_shape>(index);
   if (out.is_shape) out.on_device &= engine_.call<Fact::binding_is_executed>(index);
-  out.is_linear = true;
   for (I32 profile = 0; profile < profiles_; ++profile) {
     I32 const at = binding(tensor, profile);
-    out.is_linear &= api.is(Fact::linear, engine_.call<Fact::binding_format>(at));
+    note_format(api, out, profile, engine_.call<Fact::binding_format>(at));
     // Each profile has its own shape, fixed wherever it allows only one extent.
     auto const shape =
         api.with_dims([&](auto dims) { return to_shape(engine_.call<Fact::binding_shape, decltype(dims)>(at)); });
@@ -108,9 +121,8 @@ Tensor Engine::describe_named(Size tensor) const {
       [&](auto dims) { return to_shape(engine_.call<Fact::tensor_shape, decltype(dims)>(name)); });
   out.on_device = api.is(Fact::on_device, engine_.call<Fact::tensor_location>(name));
   out.is_shape = engine_.call<Fact::tensor_is_shape>(name);
-  out.is_linear = true;
   for (I32 profile = 0; profile < profiles_; ++profile)
-    out.is_linear &= api.is(Fact::linear, engine_.call<Fact::tensor_format>(name, profile));
+    note_format(api, out, profile, engine_.call<Fact::tensor_format>(name, profile));
   out.is_alias = !out.is_input && api.has(Fact::tensor_alias) && engine_.call<Fact::tensor_alias>(name);
   return out;
 }
@@ -186,7 +198,9 @@ void Context::set_shape_values(Size tensor, Size address) {
   I32 const index = engine_.binding(tensor, profile_);
   shape_values_[tensor] = to_pointer(address);
   if (engine_.by_index()) context_.must<Fact::set_shape_binding>(index, to_pointer(address));
-  else context_.must<Fact::set_tensor_address>(engine_.names_[tensor].c_str(), to_pointer(address));
+  // As with shapes, the calls by name of 8.5 and 8.6 must be told too.
+  if (context_.api().has(Fact::set_tensor_address))
+    context_.must<Fact::set_tensor_address>(engine_.names_[tensor].c_str(), to_pointer(address));
 }
 
 void Context::read_shape_values(Size tensor, Size address) const {

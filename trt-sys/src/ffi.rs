@@ -82,6 +82,25 @@ mod bridge {
         E8m0,
     }
 
+    /// How a tensor's elements are ordered in memory, by TensorRT's names. `Other` is a format of
+    /// the DLA, one that is new, or one that differs between profiles.
+    #[derive(Debug)]
+    #[allow(missing_docs)]
+    enum Format {
+        Other,
+        Linear,
+        Chw2,
+        Chw4,
+        Chw16,
+        Chw32,
+        Cdhw32,
+        Hwc,
+        Hwc8,
+        Hwc16,
+        Dhwc,
+        Dhwc8,
+    }
+
     /// An input or output of an engine.
     #[derive(Debug, Clone, PartialEq)]
     struct Tensor {
@@ -97,8 +116,8 @@ mod bridge {
         on_device: bool,
         /// Whether its values take part in shape calculations.
         is_shape: bool,
-        /// Whether it is plain row-major in every profile, with no padding.
-        is_linear: bool,
+        /// The order of its elements in memory.
+        format: Format,
         /// Whether it is an output that must share its memory with an input.
         is_alias: bool,
     }

@@ -94,7 +94,7 @@ fn is_unused(double: &Double, key: &str) -> bool {
             "IOTensor",
             "TensorIOMode",
         ]);
-        unused.extend(["setInputShape ", "getTensorShape", "setMaxWorkspaceSize", "kSTRICT_TYPES"]);
+        unused.extend(["setMaxWorkspaceSize", "kSTRICT_TYPES"]);
     } else {
         unused.extend([
             "IErrorRecorder",

@@ -203,7 +203,7 @@ impl Subject {
             shape: vec![-1, 3],
             on_device: true,
             is_shape: false,
-            is_linear: true,
+            format: ffi::Format::Linear,
             is_alias: false,
         };
         assert_eq!(engine.tensors().unwrap(), [tensor("y", false), tensor("x", true)]);
@@ -291,8 +291,9 @@ impl Subject {
             );
             context.pin_mut().set_shape_values(1, 0x700).unwrap();
             context.read_shape_values(0, 0x800).unwrap();
+            let named = if self.since(8, 5) { " setTensorAddress(x)" } else { "" };
             self.reached_either(
-                "setInputShapeBinding(3,0x700) getShapeBinding(2,0x800)",
+                &format!("setInputShapeBinding(3,0x700){named} getShapeBinding(2,0x800)"),
                 "setTensorAddress(x)",
             );
             self.hooks_of_a_run(context.pin_mut());
@@ -329,12 +330,13 @@ impl Subject {
             let odd = [
                 is("host") || (is("shape") && !self.since(10, 0)),
                 is("shape"),
-                is("vectorised"),
                 is("alias") && self.since(10, 15),
             ];
+            assert_eq!([!tensor.on_device, tensor.is_shape, tensor.is_alias], odd);
+            let usual = if is("varying") { "Other" } else { "Linear" };
             assert_eq!(
-                [!tensor.on_device, tensor.is_shape, !tensor.is_linear, tensor.is_alias],
-                odd
+                format!("{:?}", tensor.format),
+                tensor.name.strip_prefix("format ").unwrap_or(usual)
             );
             assert_eq!(tensor.shape, [-1, 3]);
             let is_typed = tensor.name.starts_with(char::is_uppercase);

@@ -1,6 +1,6 @@
 //! Precision and the builder's options, judged by what the plans compute.
 
-use std::fs;
+use std::{fs, ops::ControlFlow, sync::mpsc};
 
 use trt::{
     Builder, Engine, Error, TacticSource, Target,
@@ -19,8 +19,10 @@ tests! {
     a_model_with_q_dq_nodes_runs_in_int8,
     calibration_makes_an_int8_plan,
     options_work_or_name_the_release_that_they_need,
+    a_build_reports_progress_and_can_be_cancelled,
+    a_library_may_list_its_plugins,
     a_stock_plugin_is_found_by_itself;
-    children: run_stock_plugin,
+    children: run_listed_plugin, run_stock_plugin,
 }
 
 fn run(engine: &Engine, x: &ArrayD<f32>) -> ArrayD<f32> {
@@ -188,6 +190,54 @@ fn options_work_or_name_the_release_that_they_need() -> Outcome {
             builder.hardware_compatible(true).build(&model).unwrap().target(),
             Some(Target::PortableFrom(_))
         ));
+    }
+    Ok(())
+}
+
+fn a_build_reports_progress_and_can_be_cancelled() -> Outcome {
+    let device = need::engine()?;
+    let (model, x) = (onnx::doubling(2).onnx(), super::rows(2, 0).into_dyn());
+    let cancelled = Builder::new(&device).progress(|_| ControlFlow::Break(())).build(&model);
+    assert!(matches!(cancelled, Err(Error::Cancelled)), "{cancelled:?}");
+
+    let (sender, receiver) = mpsc::channel();
+    let watched = Builder::new(&device).progress(move |progress| {
+        sender.send(progress.clone()).unwrap();
+        ControlFlow::Continue(())
+    });
+    assert_eq!(run(&load(&device, &watched.build(&model).unwrap()), &x), &x * 2.0);
+    let seen: Vec<_> = receiver.try_iter().collect();
+    assert!(seen.len() >= 2 && seen.iter().all(|at| at.step <= at.steps), "{seen:?}");
+    Ok(())
+}
+
+fn a_library_may_list_its_plugins() -> Outcome {
+    need::engine()?;
+    need::path("TRT_TEST_LISTED", "listed", "tests/gpu/listed.cu as a library")?;
+    let sandbox = Sandbox::new();
+    // The first process builds the plan, and the second loads it.
+    for _ in 0..2 {
+        sandbox.child("run_listed_plugin").exits(0);
+    }
+    Ok(())
+}
+
+fn run_listed_plugin() -> Outcome {
+    let device = need::engine()?;
+    if fs::metadata("thrice.plan").is_ok() {
+        println!("{}", Engine::load(&device, "thrice.plan").unwrap_err());
+    }
+    // SAFETY: it is the project's own plugin, built against this TensorRT's headers.
+    unsafe { trt::load_plugin(need::path("TRT_TEST_LISTED", "listed", "")?) }.unwrap();
+    if fs::metadata("thrice.plan").is_err() {
+        let model = Model::default().input("x", F32, &[2, 3]).node("Thrice", &["x"], "y");
+        let plan = Builder::new(&device).build(&model.output("y", F32, &[2, 3]).onnx());
+        plan.unwrap().save("thrice.plan").unwrap();
+    }
+    let mut context = Engine::load(&device, "thrice.plan").unwrap().context().unwrap();
+    for round in 0..3 {
+        let x = super::rows(2, round).into_dyn();
+        assert_eq!(context.run([("x", &x)]).unwrap().view::<f32, IxDyn>("y").unwrap(), &x * 3.0);
     }
     Ok(())
 }

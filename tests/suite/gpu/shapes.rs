@@ -1,24 +1,27 @@
 //! Types, profiles, shape tensors and outputs that depend on the data.
 
 use trt::{
-    Builder, ContextOptions, DataType, Error, Input, ShapeRange,
-    half::bf16,
-    ndarray::{Array1, Array2, Ix0, Ix1, Ix2, arr0, array},
+    Builder, ContextOptions, DataType, Engine, Error, Input, ShapeRange,
+    half::{bf16, f16},
+    ndarray::{Array1, Array2, ArrayD, Dimension, Ix0, Ix1, Ix2, IxDyn, arr0, array},
 };
 
 use super::{build, is_8, load, rows};
 use crate::support::{
     Outcome, assert_says, need,
-    onnx::{self, BF16, BOOL, F8, F32, I8, I32, I64, Model, U8},
+    onnx::{self, BF16, BOOL, F4, F8, F32, I4, I8, I32, I64, Model, U8},
     tests,
 };
 
 tests! {
     the_newer_types_go_in_and_out,
     narrow_types_go_as_bytes,
+    four_bit_types_go_two_to_a_byte,
+    vectorised_tensors_have_the_shape_of_their_memory,
     scalars_and_empty_tensors,
     each_profile_has_its_own_range,
     shape_tensors_go_in_and_out,
+    an_output_sized_by_a_shape_tensor_keeps_its_graph,
     an_output_may_depend_on_the_data,
 }
 
@@ -80,6 +83,72 @@ fn narrow_types_go_as_bytes() -> Outcome {
         Input::bytes(DataType::I4, &[3], &[0]).unwrap_err(),
         "i4 3 does not fit its 1 bytes"
     );
+    Ok(())
+}
+
+fn four_bit_types_go_two_to_a_byte() -> Outcome {
+    let device = need::engine()?;
+    need::rtx()?;
+    // The sixteen codes, over and over, with the earlier of each pair in the low half of its byte.
+    let bytes: Vec<u8> = (0..32).map(|i| (2 * i % 16) | ((2 * i + 1) % 16) << 4).collect();
+    let integer = |code: usize| code as f32 - if code < 8 { 0.0 } else { 16.0 };
+    let float = |code: usize| {
+        [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0][code % 8] * if code < 8 { 1.0 } else { -1.0 }
+    };
+    for (declared, data_type, value) in
+        [(I4, DataType::I4, integer as fn(usize) -> f32), (F4, DataType::F4, float)]
+    {
+        let model = Model::default().input("x", declared, &[2, 32]);
+        let model = model.constant("scale", F32, &[2, 2], &[2.0_f32; 4]).node_with(
+            "DequantizeLinear",
+            &["x", "scale"],
+            "y",
+            &[("axis", 1), ("block_size", 16)],
+        );
+        let mut context = build(&device, model.output("y", F32, &[2, 32])).context().unwrap();
+        let outputs = context.run([("x", Input::bytes(data_type, &[2, 32], &bytes).unwrap())]);
+        let expected = Array2::from_shape_fn((2, 32), |(_, i)| 2.0 * value(i % 16));
+        assert_eq!(outputs.unwrap().view::<f32, Ix2>("y").unwrap(), expected, "{data_type}");
+    }
+    Ok(())
+}
+
+/// The plan of tests/gpu/formats.cpp, where TensorRT itself converts to and from each format.
+fn vectorised_tensors_have_the_shape_of_their_memory() -> Outcome {
+    let device = need::engine()?;
+    let plan = need::path("TRT_TEST_FORMATS", "formats", "the plan of tests/gpu/formats.cpp")?;
+    let mut context = Engine::load(&device, plan).unwrap().context().unwrap();
+    // Five channels of 2 x 3 x 7, each with its shape in memory and the place of [n, c, d, h, w].
+    type Place = fn([usize; 5]) -> Vec<usize>;
+    let formats: [(&str, &[usize], Place); 5] = [
+        ("chw2", &[5, 1, 3, 7, 2], |[n, c, d, h, w]| vec![n, c, d / 2, h, w, d % 2]),
+        ("hwc8", &[5, 3, 7, 8], |[n, c, d, h, w]| vec![n, c, h, w, d]),
+        ("hwc16", &[5, 3, 7, 16], |[n, c, d, h, w]| vec![n, c, h, w, d]),
+        ("dhwc8", &[2, 3, 7, 8], |[n, c, d, h, w]| vec![n, d, h, w, c]),
+        ("cdhw32", &[1, 2, 3, 7, 32], |[n, c, d, h, w]| vec![n, c / 32, d, h, w, c % 32]),
+    ];
+    for batch in [1, 3, 3, 3] {
+        let count = batch * 210;
+        let plain = Array1::from_iter((1..=count).map(|n| f16::from_f32(n as f32)));
+        let plain = plain.into_shape_with_order(vec![batch, 5, 2, 3, 7]).unwrap();
+        let places = |place: Place| {
+            plain.indexed_iter().map(move |(at, x)| (place(at.slice().try_into().unwrap()), *x))
+        };
+        let packed = formats.map(|(name, shape, place)| {
+            let mut packed = ArrayD::from_elem([&[batch], shape].concat(), f16::ZERO);
+            places(place).for_each(|(at, x)| packed[&at[..]] = x);
+            (format!("in_{name}"), packed)
+        });
+        let inputs = packed.iter().map(|(name, values)| (name.as_str(), values));
+        let outputs = context.run(inputs.chain([("plain", &plain)])).unwrap();
+        for ((name, _, place), (_, packed)) in formats.iter().zip(&packed) {
+            assert_eq!(outputs.view::<f16, IxDyn>(&format!("from_{name}")).unwrap(), plain);
+            let converted = outputs.view::<f16, IxDyn>(&format!("to_{name}")).unwrap();
+            assert_eq!(converted.shape(), packed.shape());
+            assert!(places(*place).all(|(at, x)| converted[&at[..]] == x), "{name}");
+        }
+    }
+    assert!(context.is_replaying());
     Ok(())
 }
 
@@ -161,6 +230,24 @@ fn shape_tensors_go_in_and_out() -> Outcome {
     }
     println!("{}", run([900, 900], 0.0).unwrap_err());
     run([3, 2], 9.0).unwrap();
+    Ok(())
+}
+
+fn an_output_sized_by_a_shape_tensor_keeps_its_graph() -> Outcome {
+    let device = need::engine()?;
+    let model = Model::default().input("x", F32, &[1, 1]).input("size", I32, &[2]);
+    let model = model.cast("size", I64, "wide").node("Expand", &["x", "wide"], "y");
+    let builder = Builder::new(&device).shape("size", ShapeRange::new(&[1, 1], &[2, 2], &[8, 8]));
+    let plan = builder.build(&model.output("y", F32, &[-1, -2]).onnx()).unwrap();
+    let mut context = load(&device, &plan).context().unwrap();
+    for rows in [5, 2] {
+        for value in [1.0_f32, 2.0, 3.0] {
+            let (x, size) = (array![[value]], array![rows as i32, 3]);
+            let outputs = context.run([("x", Input::from(&x)), ("size", (&size).into())]).unwrap();
+            assert_eq!(outputs.view::<f32, Ix2>("y").unwrap(), Array2::from_elem((rows, 3), value));
+        }
+        assert!(context.is_replaying());
+    }
     Ok(())
 }
 

@@ -11,6 +11,8 @@ pub const BOOL: u64 = 9;
 pub const F16: u64 = 10;
 pub const BF16: u64 = 16;
 pub const F8: u64 = 17;
+pub const I4: u64 = 22;
+pub const F4: u64 = 23;
 
 /// A protobuf message.
 #[derive(Default, Clone)]

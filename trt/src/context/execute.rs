@@ -6,6 +6,7 @@ use super::{Context, Timing, raw::wrong_shape, slot::Slot};
 use crate::{
     Engine, Error, Input, Result,
     cuda::{Queue, lease::Access},
+    engine::Layout,
     tensor::Placed,
 };
 
@@ -140,11 +141,10 @@ impl Context {
             let enqueue = started.elapsed();
             mark(queue, 2)?;
 
-            for ((slot, tensor), address) in
-                output_slots.iter_mut().zip(engine.outputs()).zip(&addresses[inputs.len()..])
-            {
-                if *address == 0 {
-                    adopt(slot, tensor, lane.raw.reports())?;
+            for (index, slot) in (inputs.len()..).zip(output_slots) {
+                let tensor = &engine.tensors()[index];
+                if addresses[index] == 0 {
+                    adopt(slot, tensor, engine.placement(index).layout, lane.raw.reports())?;
                 }
                 if download && slot.holds_result {
                     slot.fit_host(tensor)?;
@@ -177,6 +177,7 @@ fn address_of(slot: &mut Slot, placed: Option<&Placed>, on_device: bool) -> u64 
 fn adopt(
     slot: &mut Slot,
     tensor: &crate::TensorInfo,
+    layout: Layout,
     reports: &super::reports::Reports,
 ) -> Result<()> {
     let silent = || Error::TensorRt {
@@ -185,7 +186,9 @@ fn adopt(
         message: String::new(),
     };
     let (shape, buffer) = reports.take_output(&tensor.name).ok_or_else(silent)?;
-    slot.set_shape(tensor, &shape)?;
+    let shape: Option<Vec<_>> =
+        layout.in_memory(&shape).into_iter().map(|extent| extent.try_into().ok()).collect();
+    slot.set_shape(tensor, &shape.ok_or_else(silent)?)?;
     if slot.len > 0 {
         slot.device = buffer.filter(|buffer| buffer.len() >= slot.len).ok_or_else(silent)?;
     }

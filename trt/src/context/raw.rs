@@ -143,6 +143,7 @@ impl RawContext {
         for (index, shape) in inputs.iter().enumerate() {
             if batch.is_none() && engine.tensors()[index].shape.contains(&None) {
                 let dims: Vec<_> = shape.iter().map(|&extent| extent as i64).collect();
+                let dims = engine.placement(index).layout.in_network(&dims);
                 call(engine.device(), "setting an input's shape", || {
                     self.native.get_mut().set_input_shape(engine.native_index(index), &dims)
                 })?;
@@ -155,6 +156,7 @@ impl RawContext {
                 "working out shapes, which may not agree with each other",
                 || self.native.get().shape(engine.native_index(index)),
             )?;
+            let dims = engine.placement(index).layout.in_memory(&dims);
             let extents = dims.into_iter().map(|extent| usize::try_from(extent).ok());
             let shape: Option<Vec<_>> = batch.map(Some).into_iter().chain(extents).collect();
             // Memory is sized by the caller's shapes, so TensorRT must not have others in mind.
@@ -193,7 +195,8 @@ impl RawContext {
         let batch = self.shapes.first().and_then(|shape| shape.as_ref()?.first().copied());
         let batch = batch.filter(|_| engine.has_implicit_batch()).unwrap_or(0) as i32;
         self.reports.reset();
-        // SAFETY: the caller's word. `Engine::create_context` refuses tensors that are not dense.
+        // SAFETY: the caller's word. Shapes are those of the memory, with any padding, and
+        // `Profile::take` refuses a tensor for which that cannot be said.
         let enqueued = call(engine.device(), "running the engine", || unsafe {
             self.native.get_mut().enqueue(&self.addresses, batch, queue.raw().addr())
         });

@@ -15,7 +15,7 @@ pub(super) struct Reports {
 struct State {
     /// The memory of each output whose shape depends on the data. It only grows.
     buffers: HashMap<String, DeviceBuffer<u8>>,
-    shapes: HashMap<String, Vec<usize>>,
+    shapes: HashMap<String, Vec<i64>>,
     layers: Vec<LayerTime>,
     failure: Option<Error>,
 }
@@ -39,7 +39,7 @@ impl Reports {
     }
 
     /// The shape and memory of an output that TensorRT had allocated.
-    pub(super) fn take_output(&self, name: &str) -> Option<(Vec<usize>, Option<DeviceBuffer<u8>>)> {
+    pub(super) fn take_output(&self, name: &str) -> Option<(Vec<i64>, Option<DeviceBuffer<u8>>)> {
         let mut state = lock(&self.state);
         Some((state.shapes.remove(name)?, state.buffers.get(name).map(DeviceBuffer::share)))
     }
@@ -81,9 +81,7 @@ unsafe impl Callbacks for Reports {
     }
 
     fn output_shape(&self, name: &str, shape: &[i64]) {
-        if let Ok(shape) = shape.iter().map(|&extent| usize::try_from(extent)).collect() {
-            lock(&self.state).shapes.insert(name.into(), shape);
-        }
+        lock(&self.state).shapes.insert(name.into(), shape.into());
     }
 
     fn layer_time(&self, name: &str, milliseconds: f32) {

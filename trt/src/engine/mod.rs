@@ -1,6 +1,7 @@
 //! A plan loaded onto a GPU.
 
 mod kernels;
+mod layout;
 mod profile;
 mod signature;
 
@@ -12,6 +13,7 @@ use std::{
 };
 
 use kernels::Kernels;
+pub(crate) use layout::Layout;
 pub(crate) use profile::Profile;
 use signature::{Placement, Signature};
 use trt_sys::{
@@ -114,7 +116,8 @@ impl Engine {
         Context::new(self, options)
     }
 
-    /// Its inputs.
+    /// Its inputs. A tensor in a vectorised or channel-last format has the shape of its memory,
+    /// such as `N x H x W x 8` for three channels in `HWC8`; the padding must be zeros.
     pub fn inputs(&self) -> &[TensorInfo] {
         &self.tensors()[..self.0.signature.input_count]
     }

@@ -2,6 +2,7 @@
 
 use trt_sys::{Exception, ffi};
 
+use super::Layout;
 use crate::{DataType, Error, Result, ShapeRange, TensorInfo};
 
 pub(super) struct Signature {
@@ -23,6 +24,7 @@ pub(crate) struct Placement {
     pub on_device: bool,
     /// Whether its values decide shapes, and so must be on the host, perhaps as well.
     pub is_shape: bool,
+    pub layout: Layout,
 }
 
 impl Placement {
@@ -38,8 +40,11 @@ impl Signature {
         let input_count = natives.iter().filter(|(_, tensor)| tensor.is_input).count();
         let max_batch = usize::try_from(engine.max_batch()).ok().filter(|batch| *batch > 0);
 
-        let describe = |tensor: &ffi::Tensor| {
-            let extents = tensor.shape.iter().map(|&extent| usize::try_from(extent).ok());
+        // A tensor with no layout is an obstacle, and is only described.
+        let layout = |tensor| Layout::of(tensor).unwrap_or_default();
+        let describe = |tensor| {
+            let extents = layout(tensor).in_memory(&tensor.shape);
+            let extents = extents.into_iter().map(|extent| usize::try_from(extent).ok());
             TensorInfo {
                 name: tensor.name.clone(),
                 data_type: DataType::from_ffi(tensor.data_type),
@@ -47,8 +52,10 @@ impl Signature {
             }
         };
         let range = |profile, (index, tensor): &(usize, ffi::Tensor)| {
-            let sizes =
-                |shape: &[i64]| shape.iter().map(|&n| n.max(0) as usize).collect::<Vec<_>>();
+            let sizes = |shape: &[i64]| -> Vec<_> {
+                let extents = Layout::of(tensor).unwrap_or_default().in_memory(shape);
+                extents.into_iter().map(|n| n.max(0) as usize).collect()
+            };
             let batched = |batch| [vec![batch], sizes(&tensor.shape)].concat();
             Ok(match max_batch {
                 Some(most) => ShapeRange::new(&batched(1), &batched(most), &batched(most)),
@@ -67,7 +74,11 @@ impl Signature {
             tensors: natives.iter().map(|(_, tensor)| describe(tensor)).collect(),
             placements: natives
                 .iter()
-                .map(|(_, t)| Placement { on_device: t.on_device, is_shape: t.is_shape })
+                .map(|(_, t)| Placement {
+                    on_device: t.on_device,
+                    is_shape: t.is_shape,
+                    layout: layout(t),
+                })
                 .collect(),
             native_indices: natives.iter().map(|(index, _)| *index).collect(),
             ranges: (0..engine.profile_count()).map(profile).collect::<Result<_, Exception>>()?,
@@ -102,8 +113,11 @@ fn obstacle(tensor: &ffi::Tensor) -> Option<(String, &'static str)> {
     } else if tensor.is_shape && tensor.data_type == ffi::DataType::Bool {
         // TensorRT 8 takes four bytes for each of its values.
         ("is a shape tensor of bools", "make it int32 in the model")
-    } else if !tensor.is_linear {
-        ("has a vectorised format", "build the plan with linear input and output formats")
+    } else if Layout::of(tensor).is_none() {
+        (
+            "has a format of the DLA, or one that is vectorised and not of one fixed width",
+            "build the plan with linear input and output formats",
+        )
     } else if tensor.is_alias {
         ("shares its memory with an input", "build the model without in-place outputs")
     } else {
