@@ -1,5 +1,6 @@
 // A TensorRT 8 plugin, "Twice", that doubles its input. PLUGIN_BEHAVIOUR makes it misbehave:
 // `trap` crashes its kernel, and `launch-early` launches one while the engine is being built.
+// An input of 719 always crashes it.
 
 #include <NvInfer.h>
 
@@ -12,7 +13,10 @@ namespace test {
 
 __global__ void twice(float const* in, float* out, int count, bool crash) {
   if (crash) __trap();
-  for (int i = 0; i < count; ++i) out[i] = 2 * in[i];
+  for (int i = 0; i < count; ++i) {
+    if (in[i] == 719) __trap();
+    out[i] = 2 * in[i];
+  }
 }
 
 bool behaves(char const* how) {

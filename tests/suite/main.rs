@@ -3,6 +3,7 @@
 //! A test returns early with `?` on a missing need, and then shows as ignored with the reason.
 
 mod abi;
+mod bert;
 mod building;
 mod commands;
 mod detect;
@@ -19,6 +20,11 @@ use support::Test;
 fn main() -> std::process::ExitCode {
     let groups: &[&[Test]] = &[
         abi::TESTS,
+        bert::answers::TESTS,
+        bert::hub::TESTS,
+        bert::models::TESTS,
+        bert::serve::TESTS,
+        bert::vectors::TESTS,
         building::TESTS,
         commands::TESTS,
         detect::TESTS,
@@ -27,6 +33,7 @@ fn main() -> std::process::ExitCode {
         gate::TESTS,
         injection::TESTS,
         loading::TESTS,
+        gpu::bert::TESTS,
         gpu::building::TESTS,
         gpu::commands::TESTS,
         gpu::cuda::TESTS,

@@ -1,5 +1,6 @@
 //! Tests on a real GPU. tests/gpu/run runs them with each TensorRT.
 
+pub mod bert;
 pub mod building;
 pub mod commands;
 pub mod cuda;

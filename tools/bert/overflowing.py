@@ -1,6 +1,6 @@
 """Exports a small, random Hugging Face BERT that goes wrong if all of it runs in fp16.
 
-Usage: export.py FOLDER. Needs torch, onnx and transformers 4, and no network.
+Usage: overflowing.py FOLDER. Needs torch, onnx and transformers 4, and no network.
 """
 
 import argparse

@@ -1,0 +1,222 @@
+//! The command line.
+
+use std::{net::IpAddr, path::PathBuf};
+
+use clap::{Parser, Subcommand, builder::RangedU64ValueParser};
+
+/// Question answering and sentence vectors with BERT, on TensorRT
+#[derive(Parser)]
+#[command(name = "bert", version)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// Show TensorRT's own log
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Find the answer to a question in a passage
+    Answer(Answer),
+    /// Score the answers to a SQuAD file
+    Eval(Eval),
+    /// Turn texts into vectors of length one
+    Embed(Embed),
+    /// Answer or embed over HTTP
+    Serve(Serve),
+    /// Measure a run against the bare engine, and the rate from text to answers
+    Bench(Bench),
+    /// Write a checkpoint's ONNX graph, in fp32
+    Export(Export),
+}
+
+#[derive(clap::Args)]
+pub struct Answer {
+    /// The question
+    #[arg(
+        long,
+        requires = "context",
+        required_unless_present = "input",
+        allow_hyphen_values = true
+    )]
+    pub question: Option<String>,
+
+    /// The passage that holds the answer, of any length
+    #[arg(long, requires = "question", allow_hyphen_values = true)]
+    pub context: Option<String>,
+
+    /// JSON Lines with `question` and `context`, or SQuAD JSON; `-` is standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["question", "context"])]
+    pub input: Option<PathBuf>,
+
+    /// Write here, not to standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+
+    /// Print JSON, as --input always does
+    #[arg(long)]
+    pub json: bool,
+
+    #[command(flatten)]
+    pub model: ModelArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Eval {
+    /// Questions with their right answers, as SQuAD JSON or JSON Lines
+    #[arg(long, value_name = "FILE")]
+    pub squad: PathBuf,
+
+    /// Take only the first N questions
+    #[arg(long, value_name = "N", value_parser = between(1, u32::MAX))]
+    pub limit: Option<usize>,
+
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+
+    #[command(flatten)]
+    pub model: ModelArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Embed {
+    /// A text; may be repeated
+    #[arg(long, required_unless_present = "input", allow_hyphen_values = true)]
+    pub text: Vec<String>,
+
+    /// A text on each line, or JSON Lines with `text` if named .jsonl, .ndjson or .json; `-` is
+    /// standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "text")]
+    pub input: Option<PathBuf>,
+
+    /// Write here, not to standard output: an array if named .npy, and otherwise JSON Lines
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub model: ModelArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// The address to listen on. There is no authentication
+    #[arg(long, default_value = "127.0.0.1")]
+    pub host: IpAddr,
+
+    /// The port; 0 takes a free one
+    #[arg(long, default_value_t = 8080)]
+    pub port: u16,
+
+    /// How many requests may wait or run at once; more get 503
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = between(1, 1 << 16))]
+    pub queue: usize,
+
+    /// The largest request; a larger one gets 413
+    #[arg(long, value_name = "BYTES", default_value_t = 256 << 10, value_parser = between(1, 1 << 30))]
+    pub max_bytes: usize,
+
+    #[command(flatten)]
+    pub model: ModelArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Bench {
+    /// Also time the answers to these questions
+    #[arg(long, value_name = "FILE")]
+    pub squad: Option<PathBuf>,
+
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+
+    #[command(flatten)]
+    pub model: ModelArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// The ONNX file to write
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+
+    #[command(flatten)]
+    pub checkpoint: CheckpointArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct CheckpointArgs {
+    /// A Hugging Face name, or a folder [default: distilbert/distilbert-base-cased-distilled-squad,
+    /// or for embed sentence-transformers/all-MiniLM-L6-v2]
+    #[arg(long, value_name = "NAME|FOLDER")]
+    pub model: Option<PathBuf>,
+
+    /// That name's branch, tag or commit
+    #[arg(long, default_value = "main")]
+    pub revision: String,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelArgs {
+    #[command(flatten)]
+    pub checkpoint: CheckpointArgs,
+
+    /// Your own ONNX model or plan, in place of the checkpoint's weights
+    #[arg(long, value_name = "FILE")]
+    pub weights: Option<PathBuf>,
+
+    /// A tokenizer.json, a vocab.txt, a folder or a Hugging Face name [default: that of --model, or
+    /// else the one beside --weights]
+    #[arg(long, value_name = "FILE|FOLDER|NAME")]
+    pub tokenizer: Option<PathBuf>,
+
+    /// A GPU's index, or `cpu` [default: GPU 0 if it can be used, or else the CPU]
+    #[arg(long, value_parser = place)]
+    pub device: Option<Place>,
+
+    /// Build in fp16, but for normalisation and masks. This is the default
+    #[arg(long)]
+    fp16: bool,
+
+    /// Build in the model's own precision
+    #[arg(long, conflicts_with = "fp16")]
+    pub fp32: bool,
+
+    /// The most sequences to run at once
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = between(1, 1024))]
+    pub batch: usize,
+
+    /// The most tokens in a sequence [default: 384, or for embed the model's own limit]
+    #[arg(long, value_name = "TOKENS", value_parser = between(8, 8192))]
+    pub max_length: Option<usize>,
+
+    /// Load a TensorRT plugin library, which runs its code; may be repeated
+    #[arg(long, value_name = "LIB")]
+    pub plugin: Vec<PathBuf>,
+
+    /// Run a plan built for another GPU model of the same architecture, at the risk of a crash
+    #[arg(long)]
+    pub allow_other_device: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    Cpu,
+    Gpu(usize),
+}
+
+fn place(text: &str) -> Result<Place, &'static str> {
+    match text.parse() {
+        Ok(index) => Ok(Place::Gpu(index)),
+        Err(_) if text.eq_ignore_ascii_case("cpu") => Ok(Place::Cpu),
+        Err(_) => Err("give a GPU's index, such as 0, or `cpu`"),
+    }
+}
+
+fn between(least: u32, most: u32) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(u64::from(least)..=u64::from(most))
+}

@@ -1,0 +1,123 @@
+//! A Hugging Face checkpoint of BERT or DistilBERT, and its ONNX graph.
+
+mod config;
+mod encoder;
+mod onnx;
+
+use std::{fs, path::PathBuf};
+
+use config::{Config, Names};
+use safetensors::{Dtype, SafeTensors};
+use trt::{
+    FileKind, Onnx,
+    half::{bf16, f16},
+};
+
+use crate::{
+    failure::{Failure, Result},
+    files::Source,
+    model::Task,
+    text::tokenizer::Tokenizer,
+};
+
+pub struct Checkpoint {
+    name: String,
+    config: Config,
+    names: &'static Names,
+    weights: PathBuf,
+}
+
+impl Checkpoint {
+    pub fn read(source: &Source) -> Result<Self> {
+        let (config, names) = config::read(source)?;
+        let help = "save it again with transformers' `save_pretrained`, which writes that file";
+        let weights = source.require("model.safetensors", help)?;
+        Ok(Self { name: source.to_string(), config, names, weights })
+    }
+
+    /// The most tokens that it takes.
+    pub fn positions(&self) -> usize {
+        self.config.max_position_embeddings
+    }
+
+    /// Refuses a tokenizer whose tokens would index past the embeddings.
+    pub fn check(&self, tokenizer: &Tokenizer) -> Result<()> {
+        let types = self.config.type_vocab_size.filter(|_| self.names.has_token_types);
+        for (what, needed, held) in [
+            ("tokens", tokenizer.size(), self.config.vocab_size),
+            ("token types", tokenizer.type_count(), types.unwrap_or(2)),
+        ] {
+            if needed > held {
+                let cause =
+                    format!("the tokenizer has {needed} {what}, but {} has {held}", self.name);
+                return Err(Failure::new(cause, "use the model's own tokenizer"));
+            }
+        }
+        Ok(())
+    }
+
+    /// With no `task`, the graph answers questions if the checkpoint can.
+    pub fn to_onnx(&self, task: Option<Task>) -> Result<Onnx> {
+        let bytes = fs::read(&self.weights).map_err(Failure::io("read", &self.weights))?;
+        let tensors = SafeTensors::deserialize(&bytes).map_err(|error| {
+            let path = self.weights.display();
+            match FileKind::of_file(&self.weights) {
+                Ok(FileKind::GitLfsPointer) => {
+                    Failure::new(format_args!("{path} is a Git LFS pointer"), "run `git lfs pull`")
+                }
+                _ => Failure::new(
+                    format_args!("{path} is cut short or damaged: {error}"),
+                    "delete it, and download or save it again",
+                ),
+            }
+        })?;
+        let can_answer = tensors.tensor("qa_outputs.weight").is_ok();
+        if task == Some(Task::Answer) && !can_answer {
+            return Err(Failure::new(
+                format_args!("{} has no head for answering questions", self.name),
+                format_args!(
+                    "use a model tuned on SQuAD, such as {}",
+                    Task::Answer.default_model()
+                ),
+            ));
+        }
+        let weights = Weights { tensors, prefix: self.names.prefix };
+        let answers = can_answer && task != Some(Task::Embed);
+        let graph = encoder::graph(&self.config, self.names, &weights, answers);
+        Ok(Onnx::from_bytes(graph.map_err(|failure| failure.at(&self.name))?.into_bytes())?)
+    }
+}
+
+struct Weights<'a> {
+    tensors: SafeTensors<'a>,
+    prefix: &'static str,
+}
+
+impl Weights<'_> {
+    /// A tensor's values, if it has this shape.
+    fn get(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        let refuse = |why: &dyn std::fmt::Display| {
+            let help = "check that config.json and model.safetensors belong together";
+            Err(Failure::new(format_args!("tensor {name} {why}"), help))
+        };
+        // The first checkpoints kept TensorFlow's names.
+        let old = name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta");
+        let spellings = [name, &old].map(|name| [format!("{}{name}", self.prefix), name.into()]);
+        let Some(tensor) =
+            spellings.iter().flatten().find_map(|name| self.tensors.tensor(name).ok())
+        else {
+            return refuse(&"is missing");
+        };
+        if tensor.shape() != shape {
+            return refuse(&format_args!("has shape {:?}, not {shape:?}", tensor.shape()));
+        }
+        let (halves, words) =
+            (tensor.data().as_chunks().0.iter(), tensor.data().as_chunks().0.iter());
+        Ok(match tensor.dtype() {
+            Dtype::F32 => words.map(|bytes| f32::from_le_bytes(*bytes)).collect(),
+            Dtype::F16 => halves.map(|bytes| f16::from_le_bytes(*bytes).into()).collect(),
+            Dtype::BF16 => halves.map(|bytes| bf16::from_le_bytes(*bytes).into()).collect(),
+            other => return refuse(&format_args!("holds {other}, not F32, F16 or BF16")),
+        })
+    }
+}

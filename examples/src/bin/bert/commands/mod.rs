@@ -1,0 +1,36 @@
+//! The subcommands.
+
+mod answer;
+mod bench;
+mod embed;
+mod eval;
+mod serve;
+
+use crate::{
+    args::{Command, Export},
+    checkpoint::Checkpoint,
+    failure::Result,
+    files::{Source, output::Output},
+    model::Task,
+};
+
+/// How many records are run and written at a time.
+const PAGE: usize = 8192;
+
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Answer(args) => answer::run(&args),
+        Command::Eval(args) => eval::run(&args),
+        Command::Embed(args) => embed::run(&args),
+        Command::Serve(args) => serve::run(args),
+        Command::Bench(args) => bench::run(&args),
+        Command::Export(args) => export(&args),
+    }
+}
+
+fn export(args: &Export) -> Result<()> {
+    let mut output = Output::create(Some(&args.output), None)?;
+    let onnx = Checkpoint::read(&Source::of(&args.checkpoint, Task::Answer)?)?.to_onnx(None)?;
+    output.with(|to| to.write_all(onnx.as_bytes()))?;
+    output.finish()
+}

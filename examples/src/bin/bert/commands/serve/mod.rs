@@ -1,0 +1,128 @@
+//! `bert serve`: the library inside a service.
+//!
+//! One thread does all the HTTP. It admits requests to a bounded queue, from which two others take
+//! whatever has gathered as one batch. So a lone request never waits for company.
+
+mod http;
+mod worker;
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, OnceLock, mpsc},
+    thread,
+    time::Duration,
+};
+
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    server::graceful::GracefulShutdown,
+    service::TowerToHyperService,
+};
+use tokio::{
+    net::TcpSocket,
+    signal::unix::{SignalKind, signal},
+    sync::{Semaphore, mpsc::unbounded_channel},
+    time,
+};
+
+use crate::{
+    args,
+    failure::{Failure, Result},
+    model::Task,
+};
+
+/// How long a client has to send its headers, and then its body.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How many connections there may be beyond the queue's length. More wait in the system's backlog.
+const SPARE_CONNECTIONS: usize = 512;
+
+struct Service {
+    /// What the model does, once it is warm.
+    task: OnceLock<Task>,
+    /// A request holds one from before its body is read until it has been run.
+    places: Arc<Semaphore>,
+    jobs: mpsc::Sender<worker::Job>,
+    max_bytes: usize,
+}
+
+pub fn run(args: args::Serve) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime
+        .map_err(|error| Failure::new(error, "raise the limit on open files"))?
+        .block_on(serve(args))
+}
+
+async fn serve(args: args::Serve) -> Result<()> {
+    let address = SocketAddr::new(args.host, args.port);
+    let failure = |error| {
+        Failure::new(
+            format_args!("cannot listen on {address}: {error}"),
+            "choose another --port or --host",
+        )
+    };
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    let listen = |socket: TcpSocket| {
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(4096)
+    };
+    let listener = socket.and_then(listen).map_err(failure)?;
+    let address = listener.local_addr().map_err(failure)?;
+    tracing::info!("listening on http://{address}");
+
+    let (jobs, queue) = mpsc::channel();
+    let places = Arc::new(Semaphore::new(args.queue));
+    let service =
+        Arc::new(Service { task: OnceLock::new(), places, jobs, max_bytes: args.max_bytes });
+    let (router, connections) =
+        (http::router(service.clone()), Arc::new(Semaphore::new(args.queue + SPARE_CONNECTIONS)));
+    let (tell, mut news) = unbounded_channel();
+    let workers = thread::spawn(move || worker::run(&args.model, queue, &tell));
+
+    let (open, mut signals) = (GracefulShutdown::new(), None::<[tokio::signal::unix::Signal; 2]>);
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(16 << 10);
+    let outcome = loop {
+        let accept = async {
+            let place = connections.clone().acquire_owned().await;
+            (listener.accept().await, place)
+        };
+        let stop = async {
+            let Some([interrupt, terminate]) = &mut signals else {
+                return std::future::pending().await;
+            };
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        };
+        tokio::select! {
+            (accepted, place) = accept => match accepted {
+                Ok((stream, _)) => {
+                    let _ = stream.set_nodelay(true);
+                    let routes = TowerToHyperService::new(router.clone());
+                    let connection = open.watch(http.serve_connection(TokioIo::new(stream), routes));
+                    tokio::spawn(async move { drop((connection.await, place)) });
+                }
+                // Out of file descriptors, most likely, until a connection ends.
+                Err(_) => time::sleep(Duration::from_millis(50)).await,
+            },
+            news = news.recv() => match news {
+                Some(Ok(task)) => {
+                    // Until now there was nothing to finish, so a signal ended the process at once.
+                    signals = Some([signal(SignalKind::interrupt()).map_err(failure)?, signal(SignalKind::terminate()).map_err(failure)?]);
+                    service.task.get_or_init(|| task);
+                    tracing::info!("ready: POST http://{address}{}", http::path(task));
+                }
+                Some(Err(failure)) => break Err(failure),
+                None => break Err(Failure::new("the model's threads have stopped", "report this as a bug")),
+            },
+            () = stop => break Ok(()),
+        }
+    };
+
+    // Requests that were admitted get their replies. The workers end when the queue has no sender.
+    drop((listener, router, service));
+    if time::timeout(3 * PATIENCE, open.shutdown()).await.is_ok() {
+        let _ = tokio::task::spawn_blocking(|| workers.join()).await;
+    }
+    outcome
+}

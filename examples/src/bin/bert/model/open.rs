@@ -1,0 +1,192 @@
+//! From the command line to a [`Model`].
+
+use std::path::Path;
+
+use trt::{Device, Engine, ErrorKind, FileKind, LoadOptions, Onnx, Plan, ShapeRange};
+
+use super::{
+    Backend, Head, Model, Task,
+    batch::Buckets,
+    cpu::Cpu,
+    gpu::{self, Gpu},
+    signature::Signature,
+};
+use crate::{
+    args::{ModelArgs, Place},
+    checkpoint::Checkpoint,
+    failure::{Failure, Result},
+    files::Source,
+    text::{embed::Settings, tokenizer::Tokenizer},
+};
+
+/// What SQuAD models are trained on.
+const WINDOW: usize = 384;
+/// BERT's limit, for a model that does not tell its own.
+const POSITIONS: usize = 512;
+
+enum Weights {
+    Onnx(Onnx),
+    Plan(Plan),
+}
+
+impl Model {
+    /// With no `task`, the model does the one that it is made for.
+    pub fn open(args: &ModelArgs, task: Option<Task>) -> Result<Self> {
+        let own = args.weights.as_deref().map(read).transpose()?;
+        let device = device(args, matches!(own, Some(Weights::Plan(_))))?;
+        let source = match (&args.checkpoint.model, &args.weights) {
+            (None, Some(weights)) => Source::beside(weights),
+            _ => Source::of(&args.checkpoint, task.unwrap_or(Task::Answer))?,
+        };
+        let (weights, tokenizer, positions) = match own {
+            Some(weights) => (weights, Tokenizer::find(args.tokenizer.as_deref(), &source)?, None),
+            None => {
+                let checkpoint = Checkpoint::read(&source)?;
+                let tokenizer = Tokenizer::find(args.tokenizer.as_deref(), &source)?;
+                checkpoint.check(&tokenizer)?;
+                (Weights::Onnx(checkpoint.to_onnx(task)?), tokenizer, Some(checkpoint.positions()))
+            }
+        };
+        if let Some((asked, most)) =
+            args.max_length.zip(positions).filter(|(asked, most)| asked > most)
+        {
+            let cause = format!("--max-length is {asked}, but the model has {most} positions");
+            return Err(Failure::new(cause, "give a smaller one"));
+        }
+
+        // The longest sequence that is wanted, and how to pool, both depend on the task.
+        let wanted = |signature: &Signature| -> Result<_> {
+            let settings = match signature.head {
+                Head::Span => Settings { length: Some(WINDOW), ..Settings::default() },
+                head => Settings::read(&source, head)?,
+            };
+            let usual = settings.length.unwrap_or(POSITIONS).min(positions.unwrap_or(usize::MAX));
+            Ok((args.max_length.unwrap_or(usual), settings.pooling))
+        };
+        let options = LoadOptions::new().allow_other_device(args.allow_other_device);
+        let (engine, (length, pooling)) = match (weights, &device) {
+            (Weights::Plan(plan), device) => {
+                let engine =
+                    Engine::from_plan(device.as_ref().expect("a plan has one"), &plan, &options)?;
+                let wanted = wanted(&Signature::of(engine.inputs(), engine.outputs(), task)?)?;
+                (engine, wanted)
+            }
+            (Weights::Onnx(onnx), device) => {
+                let signature = Signature::of(onnx.inputs(), onnx.outputs(), task)?;
+                let (length, pooling) = wanted(&signature)?;
+                let shapes = shapes_of(&onnx, args.batch, length);
+                let build = |device| {
+                    Engine::from_plan(
+                        device,
+                        &gpu::build(device, &onnx, &shapes, !args.fp32)?,
+                        &options,
+                    )
+                };
+                match or_the_cpu(args, device.as_ref().map(build).transpose())?.flatten() {
+                    Some(engine) => (engine, (length, pooling)),
+                    None => {
+                        let buckets = buckets(&shapes, args.batch.min(8), length, false);
+                        let (backend, length) =
+                            (Backend::Cpu(Box::new(Cpu::new(&onnx)?)), length.min(buckets.most.1));
+                        return Ok(Self {
+                            tokenizer,
+                            pooling,
+                            buckets,
+                            length,
+                            signature,
+                            backend,
+                        });
+                    }
+                }
+            }
+        };
+        // An engine's types can differ from its model's: TensorRT 8 has no i64.
+        let signature = Signature::of(engine.inputs(), engine.outputs(), task)?;
+        let (profile, buckets) = best_profile(&engine, args.batch, length)?;
+        let backend = Backend::Gpu(Gpu::new(engine, profile, buckets.all().len())?);
+        Ok(Self {
+            tokenizer,
+            pooling,
+            buckets,
+            length: length.min(buckets.most.1),
+            signature,
+            backend,
+        })
+    }
+}
+
+fn read(path: &Path) -> Result<Weights> {
+    let is_named_onnx = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"));
+    Ok(match FileKind::of_file(path)? {
+        FileKind::Plan => Weights::Plan(Plan::read(path)?),
+        FileKind::Onnx => Weights::Onnx(Onnx::read(path)?),
+        _ if is_named_onnx => Weights::Onnx(Onnx::read(path)?),
+        _ if path.extension().is_some_and(|end| end == "safetensors") => {
+            let cause = format!("{} is part of a checkpoint", path.display());
+            return Err(Failure::new(cause, "pass its folder as --model"));
+        }
+        _ => Weights::Plan(Plan::read(path)?),
+    })
+}
+
+/// The GPU to run on, with the plugins loaded, or `None` for the CPU.
+fn device(args: &ModelArgs, is_plan: bool) -> Result<Option<Device>> {
+    let index = match args.device {
+        Some(Place::Cpu) if is_plan || !args.plugin.is_empty() => {
+            let help = "leave out --device cpu, or use the ONNX model with no plugin";
+            return Err(Failure::new("a plan or a plugin cannot run on the CPU", help));
+        }
+        Some(Place::Cpu) => return Ok(None),
+        Some(Place::Gpu(index)) => index,
+        None => 0,
+    };
+    let device = Device::new(index).and_then(|device| trt::release().map(|_| device));
+    let device = if is_plan { Some(device?) } else { or_the_cpu(args, device)? };
+    for library in &args.plugin {
+        // SAFETY: the user asks for this library's code to be run, and so vouches for it.
+        unsafe { trt::load_plugin(library) }?;
+    }
+    Ok(device)
+}
+
+/// `None`, announced, if there is no usable GPU and the user has not asked for one.
+fn or_the_cpu<T>(args: &ModelArgs, result: trt::Result<T>) -> Result<Option<T>> {
+    let may_fall_back = args.device.is_none() && args.plugin.is_empty();
+    match result {
+        Err(reason) if may_fall_back && reason.kind() == ErrorKind::Unavailable => {
+            tracing::warn!("warning: running on the CPU, because {reason}");
+            Ok(None)
+        }
+        result => Ok(Some(result?)),
+    }
+}
+
+/// The shapes to build for. An axis that any input fixes is fixed.
+fn shapes_of(model: &Onnx, rows: usize, length: usize) -> ShapeRange {
+    let shape = |open: [usize; 2]| {
+        let fixed = |axis: usize| model.inputs().iter().find_map(|input| input.shape[axis]);
+        [0, 1].map(|axis| fixed(axis).unwrap_or(open[axis]))
+    };
+    ShapeRange::new(&shape([1, 1]), &shape([rows, length.div_ceil(2)]), &shape([rows, length]))
+}
+
+/// As near to `rows` and `length` as `shapes` allow.
+fn buckets(shapes: &ShapeRange, rows: usize, length: usize, few: bool) -> Buckets {
+    let ShapeRange { min, max, .. } = shapes;
+    let most = (rows.clamp(min[0], max[0]).max(1), length.clamp(min[1], max[1]).max(1));
+    Buckets { least: (min[0].max(1), min[1].max(1)), most, few }
+}
+
+/// NVIDIA's demo has a profile for each batch size and length. This takes the one that comes
+/// nearest to the wanted length, and then to the wanted rows.
+fn best_profile(engine: &Engine, rows: usize, length: usize) -> Result<(usize, Buckets)> {
+    let of = |profile| {
+        let shapes = engine.profile_range(profile, &engine.inputs()[0].name)?;
+        Ok((profile, buckets(shapes, rows, length, true)))
+    };
+    let all = (0..engine.profile_count()).map(of).collect::<Result<Vec<_>>>()?;
+    let distance = |(_, Buckets { most, .. }): &(_, Buckets)| {
+        (most.1 < length, most.1.abs_diff(length), most.0.abs_diff(rows))
+    };
+    Ok(all.into_iter().min_by_key(distance).expect("an engine has a profile"))
+}

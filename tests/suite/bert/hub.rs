@@ -1,0 +1,145 @@
+//! Downloads, from a double of the Hugging Face Hub on loopback.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    net::{TcpListener, TcpStream},
+    sync::{Arc, Mutex},
+    thread,
+};
+
+use sha2::{Digest, Sha256};
+
+use super::sandbox;
+use crate::support::{Outcome, Sandbox, assert_says, repository, tests};
+
+tests! {
+    a_model_is_downloaded_once_into_the_standard_cache,
+    a_cut_download_resumes_and_a_damaged_one_is_not_kept,
+    what_the_hub_refuses_is_named,
+}
+
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+const ASK: &str = "bert answer --model owner/tiny --device cpu --question What? --context river";
+
+#[derive(Default)]
+struct Hub {
+    /// Each request's first line, and then those of its headers that matter here.
+    requests: Vec<String>,
+    /// What goes wrong: `cut`, `damage`, `hash`, or a status.
+    fault: &'static str,
+}
+
+/// Like the real one, it redirects within its host for a small file, and elsewhere for a large one.
+fn respond(stream: &mut TcpStream, hub: &Mutex<Hub>) {
+    let lines = BufReader::new(&*stream).lines().map_while(Result::ok);
+    let lines: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let header = |name| lines.iter().find_map(|line| line.strip_prefix(name));
+    let mut hub = hub.lock().unwrap();
+    let seen = [Some(&*lines[0]), header("range:"), header("authorization:")];
+    hub.requests.push(seen.into_iter().flatten().collect());
+
+    let path = lines[0].split(' ').nth(1).unwrap();
+    let (name, is_stored) = (path.rsplit('/').next().unwrap(), path.starts_with("/stored/"));
+    let mut bytes = fs::read(repository("tests/data/bert/gelu").join(name)).unwrap_or_default();
+    let hash = if hub.fault == "hash" {
+        "../../escape".into()
+    } else {
+        format!("{:x}", Sha256::digest(&bytes))
+    };
+    let (size, is_large) = (bytes.len(), name == "model.safetensors");
+    let from =
+        header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
+    let head = match hub.fault {
+        status @ ("401" | "503") => format!("{status} No\r\ncontent-length: 0"),
+        _ if bytes.is_empty() => "404 No\r\ncontent-length: 0".into(),
+        _ if is_stored => format!(
+            "{} OK\r\netag: \"{hash}\"\r\ncontent-length: {}",
+            if from > 0 { 206 } else { 200 },
+            size - from
+        ),
+        _ if is_large => format!(
+            "302 Found\r\nlocation: http://localhost:{}/stored/{name}\r\nx-linked-etag: \"{hash}\"\r\nx-linked-size: {size}\r\ncontent-length: 0",
+            stream.local_addr().unwrap().port()
+        ),
+        _ => format!("307 Moved\r\nlocation: /stored/{name}\r\ncontent-length: 0"),
+    };
+    let head = format!("HTTP/1.1 {head}\r\nx-repo-commit: {COMMIT}\r\nconnection: close\r\n\r\n");
+    stream.write_all(head.as_bytes()).unwrap();
+    if is_stored && lines[0].starts_with("GET") {
+        match hub.fault {
+            "cut" if is_large => bytes.truncate(from + 10_000),
+            "damage" if is_large => bytes[size - 1] ^= 1,
+            _ => {}
+        }
+        stream.write_all(&bytes[from..]).unwrap();
+    }
+}
+
+fn start() -> (Sandbox, Arc<Mutex<Hub>>) {
+    let (listener, hub) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Hub>>::default());
+    let (mut sandbox, shared) = (sandbox(), hub.clone());
+    sandbox.set("HF_ENDPOINT", format!("http://{}/", listener.local_addr().unwrap()));
+    sandbox.set("HF_HUB_OFFLINE", "0").set("HF_TOKEN", "secret").set("NO_PROXY", "*");
+    thread::spawn(move || {
+        listener.incoming().flatten().for_each(|mut stream| respond(&mut stream, &shared))
+    });
+    (sandbox, hub)
+}
+
+fn a_model_is_downloaded_once_into_the_standard_cache() -> Outcome {
+    let (mut sandbox, hub) = start();
+    let answer = sandbox.run(ASK).exits(0).stdout;
+    let folder = sandbox.path("hub/models--owner--tiny");
+    assert_eq!(fs::read_to_string(folder.join("refs/main")).unwrap(), COMMIT);
+    let link = fs::read_link(folder.join("snapshots").join(COMMIT).join("vocab.txt")).unwrap();
+    assert!(
+        link.starts_with("../../blobs")
+            && folder.join(".no_exist").join(COMMIT).join("tokenizer.json").exists()
+    );
+    let requests = std::mem::take(&mut hub.lock().unwrap().requests);
+    assert!(requests[0].ends_with("Bearer secret"));
+    // The token goes to no other host.
+    assert!(requests.contains(&"GET /stored/model.safetensors HTTP/1.1".into()), "{requests:#?}");
+
+    assert_eq!(sandbox.run(ASK).exits(0).stdout, answer);
+    assert!(
+        hub.lock()
+            .unwrap()
+            .requests
+            .drain(..)
+            .all(|request| request.starts_with("HEAD") && request.contains("config.json"))
+    );
+    hub.lock().unwrap().fault = "503";
+    assert_says!(sandbox.run(ASK).exits(0).stderr, "using the cached owner/tiny", "503");
+    hub.lock().unwrap().requests.clear();
+    assert_eq!(sandbox.set("HF_HUB_OFFLINE", "true").run(ASK).exits(0).stdout, answer);
+    assert_says!(sandbox.run(&ASK.replace("tiny", "other")).fails(1), "HF_HUB_OFFLINE");
+    assert!(hub.lock().unwrap().requests.is_empty());
+    Ok(())
+}
+
+fn a_cut_download_resumes_and_a_damaged_one_is_not_kept() -> Outcome {
+    let (sandbox, hub) = start();
+    hub.lock().unwrap().fault = "damage";
+    assert_says!(sandbox.run(ASK).fails(1), "model.safetensors arrived damaged");
+    // Three tries get 30,000 of its 52,000 bytes, and the next run the rest.
+    hub.lock().unwrap().fault = "cut";
+    assert_says!(sandbox.run(ASK).fails(1), "cannot download from", "try again");
+    assert!(sandbox.run(ASK).exits(0).stdout.starts_with("river"));
+    assert!(hub.lock().unwrap().requests.iter().any(|request| request.ends_with("bytes=50000-")));
+    Ok(())
+}
+
+fn what_the_hub_refuses_is_named() -> Outcome {
+    let (sandbox, hub) = start();
+    for (fault, phrase) in
+        [("401", "needs HF_TOKEN"), ("503", "503"), ("hash", "does not answer as the Hub does")]
+    {
+        hub.lock().unwrap().fault = fault;
+        assert_says!(sandbox.run(ASK).fails(1), "owner/tiny", phrase);
+    }
+    assert_says!(sandbox.run(&format!("{ASK} --revision ../x")).fails(1), "is not a revision");
+    assert!(!sandbox.path("hub").exists());
+    Ok(())
+}
