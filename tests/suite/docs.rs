@@ -44,9 +44,14 @@ fn troubleshooting_has_every_error() -> Outcome {
 
 fn every_flag_is_documented() -> Outcome {
     let flag = Regex::new(r"--[a-z-]+").unwrap();
-    let pages =
-        ["yolo-infer", "tensorrt", "plans"].map(|page| read(&format!("docs/{page}.md"))).concat();
-    for command in ["yolo-infer detect", "yolo-infer build", "trt doctor", "trt inspect"] {
+    let pages = |pages: &[&str]| -> String {
+        pages.iter().map(|page| read(&format!("docs/{page}.md"))).collect()
+    };
+    let (main, bert) = (pages(&["yolo-infer", "tensorrt", "plans"]), pages(&["bert"]));
+    let of_main = ["yolo-infer detect", "yolo-infer build", "trt doctor", "trt inspect"];
+    let of_bert = ["answer", "eval", "embed", "serve", "bench", "export"];
+    let commands = of_main.map(|command| (command.to_owned(), &main)).into_iter();
+    for (command, pages) in commands.chain(of_bert.map(|name| (format!("bert {name}"), &bert))) {
         let help = Sandbox::new().run(&format!("{command} --help")).exits(0).stdout;
         for found in
             flag.find_iter(&help).map(|found| found.as_str()).filter(|flag| *flag != "--help")
