@@ -5,9 +5,10 @@
 
 using namespace nvinfer1;
 
-namespace {
-
+// In an unnamed namespace, nvcc's stub for it would clash with that of TensorRT's header.
 __global__ void thrice(float const* in, float* out) { out[threadIdx.x] = 3 * in[threadIdx.x]; }
+
+namespace {
 
 PluginFieldCollection const no_fields{};
 

@@ -109,9 +109,9 @@ fn a_bad_question_is_a_clear_error() -> Outcome {
     assert_says!(ask("What?", "").fails(1), "the context is empty");
     let words = |count| "cat ".repeat(count);
     assert_says!(
-        ask(&words(253), &words(500)).fails(1),
-        "too long: it has 253 tokens",
-        "leaves it 252"
+        ask(&words(190), &words(500)).fails(1),
+        "too long: it has 190 tokens",
+        "leaves it 189"
     );
     assert_says!(ask(&words(381), "river").fails(1), "leaves it 380");
     assert_says!(ask(&words(380), "--river").fails(1), "leaves it 378");

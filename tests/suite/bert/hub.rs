@@ -26,7 +26,7 @@ const ASK: &str = "bert answer --model owner/tiny --device cpu --question What? 
 struct Hub {
     /// Each request's first line, and then those of its headers that matter here.
     requests: Vec<String>,
-    /// What goes wrong: `cut`, `damage`, `hash`, or a status.
+    /// What goes wrong: `cut`, `damage`, `hash`, `lag`, or a status.
     fault: &'static str,
 }
 
@@ -52,7 +52,10 @@ fn respond(stream: &mut TcpStream, hub: &Mutex<Hub>) {
         header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
     let head = match hub.fault {
         status @ ("401" | "503") => format!("{status} No\r\ncontent-length: 0"),
-        _ if bytes.is_empty() => "404 No\r\ncontent-length: 0".into(),
+        "lag" if is_large => "404 No\r\ncontent-length: 0".into(),
+        _ if bytes.is_empty() || path.starts_with("/mirror/stored/") => {
+            "404 No\r\nx-error-code: EntryNotFound\r\ncontent-length: 0".into()
+        }
         _ if is_stored => format!(
             "{} OK\r\netag: \"{hash}\"\r\ncontent-length: {}",
             if from > 0 { 206 } else { 200 },
@@ -79,7 +82,7 @@ fn respond(stream: &mut TcpStream, hub: &Mutex<Hub>) {
 fn start() -> (Sandbox, Arc<Mutex<Hub>>) {
     let (listener, hub) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Hub>>::default());
     let (mut sandbox, shared) = (sandbox(), hub.clone());
-    sandbox.set("HF_ENDPOINT", format!("http://{}/", listener.local_addr().unwrap()));
+    sandbox.set("HF_ENDPOINT", format!("http://{}/mirror/", listener.local_addr().unwrap()));
     sandbox.set("HF_HUB_OFFLINE", "0").set("HF_TOKEN", "secret").set("NO_PROXY", "*");
     thread::spawn(move || {
         listener.incoming().flatten().for_each(|mut stream| respond(&mut stream, &shared))
@@ -115,12 +118,20 @@ fn a_model_is_downloaded_once_into_the_standard_cache() -> Outcome {
     hub.lock().unwrap().requests.clear();
     assert_eq!(sandbox.set("HF_HUB_OFFLINE", "true").run(ASK).exits(0).stdout, answer);
     assert_says!(sandbox.run(&ASK.replace("tiny", "other")).fails(1), "HF_HUB_OFFLINE");
+    // Nothing has asked whether it says how to pool.
+    let embed = "bert embed --model owner/tiny --device cpu --text river";
+    assert_says!(sandbox.run(embed).fails(1), "sentence_bert_config.json", "HF_HUB_OFFLINE");
     assert!(hub.lock().unwrap().requests.is_empty());
+    hub.lock().unwrap().fault = "";
+    let vector = sandbox.set("HF_HUB_OFFLINE", "0").run(embed).exits(0).stdout;
+    assert_eq!(sandbox.set("HF_HUB_OFFLINE", "1").run(embed).exits(0).stdout, vector);
     Ok(())
 }
 
 fn a_cut_download_resumes_and_a_damaged_one_is_not_kept() -> Outcome {
     let (sandbox, hub) = start();
+    hub.lock().unwrap().fault = "lag";
+    assert_says!(sandbox.run(ASK).fails(1), "has no model.safetensors");
     hub.lock().unwrap().fault = "damage";
     assert_says!(sandbox.run(ASK).fails(1), "model.safetensors arrived damaged");
     // Three tries get 30,000 of its 52,000 bytes, and the next run the rest.

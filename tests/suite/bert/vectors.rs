@@ -104,6 +104,19 @@ fn the_models_pooling_is_followed_or_refused() -> Outcome {
     );
     let first = with(r#"{"pooling_mode_cls_token": true}"#).exits(0).stdout;
     assert!(first != unsaid.stdout && first == with(r#"{"pooling_mode": "cls"}"#).exits(0).stdout);
+    // An export never replaces the weights.
+    assert_says!(
+        sandbox.run("bert export --model own -o own/model.safetensors").fails(1),
+        "is not an ONNX model"
+    );
+    // JSON Lines are told by their content, and blank lines after a vocabulary are no tokens.
+    sandbox.write("piped", "{\"text\": \"cat,mat\"}\r");
+    let vocabulary = fs::read_to_string(sandbox.path("own/vocab.txt")).unwrap();
+    sandbox.write("own/vocab.txt", vocabulary + "\n \n");
+    assert_eq!(
+        sandbox.run("bert embed --model own --device cpu --input piped").exits(0).stdout,
+        first
+    );
     assert_says!(with(r#"{"pooling_mode_lasttoken": true}"#).fails(1), "lasttoken");
     sandbox.write(
         "own/modules.json",

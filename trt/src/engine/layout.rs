@@ -41,12 +41,14 @@ impl Layout {
         Some(Self(Some(Vectors { spatial, channels, width, all_last })))
     }
 
-    /// The memory's shape, from one of TensorRT's. A negative extent stays negative.
+    /// The memory's shape, from one of TensorRT's. A negative extent stays negative, and with other
+    /// channels than the engine's none is known.
     pub(crate) fn in_memory(self, shape: &[i64]) -> Vec<i64> {
         let Some(Vectors { spatial, channels, width, all_last }) = self.0 else {
             return shape.into();
         };
-        let Some(axis) = shape.len().checked_sub(spatial + 1) else { return vec![-1] };
+        let axis = shape.len().checked_sub(spatial + 1).filter(|axis| shape[*axis] == channels);
+        let Some(axis) = axis else { return vec![-1; shape.len().max(1)] };
         let (outer, inner, vectors) =
             (&shape[..axis], &shape[axis + 1..], (channels - 1) / width + 1);
         match all_last {
@@ -63,12 +65,23 @@ impl Layout {
     }
 }
 
+/// Whether a DLA would pad this tensor's rows to 32 or 64 bytes, which its format does not tell.
+pub(super) fn dla_may_pad(tensor: &ffi::Tensor) -> bool {
+    // A pixel takes at least four bytes.
+    let is_padded = matches!(tensor.shape[..], [.., ..=4, _, width] if width % 16 != 0);
+    tensor.is_input && tensor.format == Format::Chw4 && is_padded
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn layout(format: Format, shape: &[i64]) -> Option<Layout> {
-        Layout::of(&ffi::Tensor {
+        Layout::of(&tensor(format, shape))
+    }
+
+    fn tensor(format: Format, shape: &[i64]) -> ffi::Tensor {
+        ffi::Tensor {
             name: String::new(),
             is_input: true,
             data_type: ffi::DataType::F16,
@@ -77,7 +90,15 @@ mod tests {
             is_shape: false,
             format,
             is_alias: false,
-        })
+        }
+    }
+
+    #[test]
+    fn a_dla_may_pad_the_rows_of_an_image() {
+        let may_pad = |format, shape: &[i64]| dla_may_pad(&tensor(format, shape));
+        assert!(may_pad(Format::Chw4, &[1, 3, 300, 300]) && may_pad(Format::Chw4, &[1, 3, 8, -1]));
+        assert!(!may_pad(Format::Chw4, &[1, 3, 300, 640]) && !may_pad(Format::Chw4, &[5, 9, 9]));
+        assert!(!may_pad(Format::Linear, &[1, 3, 300, 300]));
     }
 
     #[test]
@@ -108,5 +129,6 @@ mod tests {
         assert!(layout(Format::Hwc8, &[1, -1, 4, 4]).is_none());
         assert!(layout(Format::Cdhw32, &[3, 4, 4]).is_none());
         assert!(layout(Format::Other, &[1, 3, 4, 4]).is_none());
+        assert_eq!(layout(Format::Hwc8, &[3, 4, 4]).unwrap().in_memory(&[9, 4, 4]), [-1; 3]);
     }
 }

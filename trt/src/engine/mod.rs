@@ -87,7 +87,9 @@ impl Engine {
         let name = call(device, "reading the engine's name", || native.name())?;
         let target = plan.target().cloned().or_else(|| Target::from_label(&name));
         let verification = gate.after(target.as_ref(), &log)?;
-        let signature = call(device, "reading the engine's tensors", || Signature::read(native))?;
+        let signature = call(device, "reading the engine's tensors", || {
+            Signature::read(native, device.is_integrated())
+        })?;
 
         let compiles = library.api().supports(Feature::KernelCache);
         let kernels =

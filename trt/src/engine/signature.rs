@@ -2,7 +2,7 @@
 
 use trt_sys::{Exception, ffi};
 
-use super::Layout;
+use super::{Layout, layout::dla_may_pad};
 use crate::{DataType, Error, Result, ShapeRange, TensorInfo};
 
 pub(super) struct Signature {
@@ -34,7 +34,7 @@ impl Placement {
 }
 
 impl Signature {
-    pub(super) fn read(engine: &ffi::Engine) -> Result<Self, Exception> {
+    pub(super) fn read(engine: &ffi::Engine, may_have_dla: bool) -> Result<Self, Exception> {
         let mut natives: Vec<_> = engine.tensors()?.into_iter().enumerate().collect();
         natives.sort_by_key(|(_, tensor)| !tensor.is_input);
         let input_count = natives.iter().filter(|(_, tensor)| tensor.is_input).count();
@@ -83,7 +83,7 @@ impl Signature {
             native_indices: natives.iter().map(|(index, _)| *index).collect(),
             ranges: (0..engine.profile_count()).map(profile).collect::<Result<_, Exception>>()?,
             implicit_batch: max_batch.is_some(),
-            obstacle: natives.iter().find_map(|(_, tensor)| obstacle(tensor)),
+            obstacle: natives.iter().find_map(|(_, tensor)| obstacle(tensor, may_have_dla)),
             input_count,
         })
     }
@@ -102,7 +102,7 @@ impl Signature {
     }
 }
 
-fn obstacle(tensor: &ffi::Tensor) -> Option<(String, &'static str)> {
+fn obstacle(tensor: &ffi::Tensor, may_have_dla: bool) -> Option<(String, &'static str)> {
     let (which, help) = if DataType::from_ffi(tensor.data_type) == DataType::Unknown {
         ("has a data type that trt does not know", "update trt")
     } else if (tensor.is_shape || !tensor.on_device)
@@ -113,7 +113,7 @@ fn obstacle(tensor: &ffi::Tensor) -> Option<(String, &'static str)> {
     } else if tensor.is_shape && tensor.data_type == ffi::DataType::Bool {
         // TensorRT 8 takes four bytes for each of its values.
         ("is a shape tensor of bools", "make it int32 in the model")
-    } else if Layout::of(tensor).is_none() {
+    } else if Layout::of(tensor).is_none() || may_have_dla && dla_may_pad(tensor) {
         (
             "has a format of the DLA, or one that is vectorised and not of one fixed width",
             "build the plan with linear input and output formats",

@@ -87,8 +87,7 @@ pub struct Embed {
     #[arg(long, required_unless_present = "input", allow_hyphen_values = true)]
     pub text: Vec<String>,
 
-    /// A text on each line, or JSON Lines with `text` if named .jsonl, .ndjson or .json; `-` is
-    /// standard input
+    /// A text on each line, or JSON Lines with `text`; `-` is standard input
     #[arg(long, value_name = "FILE", conflicts_with = "text")]
     pub input: Option<PathBuf>,
 

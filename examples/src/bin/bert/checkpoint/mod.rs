@@ -53,6 +53,14 @@ impl Checkpoint {
                 return Err(Failure::new(cause, "use the model's own tokenizer"));
             }
         }
+        // Embeddings are often padded to a round number, but not by much.
+        let (has, held) = (tokenizer.size(), self.config.vocab_size);
+        if has < held - held / 50 {
+            tracing::warn!(
+                "warning: the tokenizer has {has} tokens and {} has {held}, so it may be another model's",
+                self.name
+            );
+        }
         Ok(())
     }
 
@@ -67,7 +75,11 @@ impl Checkpoint {
                 }
                 _ => Failure::new(
                     format_args!("{path} is cut short or damaged: {error}"),
-                    "delete it, and download or save it again",
+                    // In the Hub's cache it is a link.
+                    format_args!(
+                        "delete {}, and download or save it again",
+                        self.weights.canonicalize().unwrap_or_default().display()
+                    ),
                 ),
             }
         })?;

@@ -49,6 +49,9 @@ fn one(args: &args::Answer, question: Question, mut output: Output) -> Result<()
 
 /// A bad record gets a line too, so that the lines match the records.
 fn many(args: &args::Answer, records: &[Record], mut output: Output) -> Result<()> {
+    if records.is_empty() {
+        return Err(Failure::new("the input has no questions", "check the file"));
+    }
     if let Some(first) =
         records.first().filter(|_| records.iter().all(|record| record.question().is_err()))
     {

@@ -35,7 +35,7 @@ pub fn run(args: &args::Embed) -> Result<()> {
         None => args
             .text
             .iter()
-            .map(|text| Record::new(String::new(), json!({ "text": text })))
+            .map(|text| Record::new("--text".into(), json!({ "text": text })))
             .collect(),
     };
     let texts = records
@@ -50,6 +50,7 @@ pub fn run(args: &args::Embed) -> Result<()> {
     let mut cut = 0;
     for (page, records) in texts.chunks(PAGE).zip(records.chunks(PAGE)) {
         for (found, record) in embed(&model, page)?.into_iter().zip(records) {
+            let found = found.map_err(|failure| failure.at(&record.place))?;
             cut += usize::from(found.truncated);
             match &mut array {
                 Some(array) => array.extend(found.vector),

@@ -6,10 +6,12 @@ mod embed;
 mod eval;
 mod serve;
 
+use trt::FileKind;
+
 use crate::{
     args::{Command, Export},
     checkpoint::Checkpoint,
-    failure::Result,
+    failure::{Failure, Result},
     files::{Source, output::Output},
     model::Task,
 };
@@ -29,6 +31,13 @@ pub fn run(command: Command) -> Result<()> {
 }
 
 fn export(args: &Export) -> Result<()> {
+    if args.output.is_file()
+        && FileKind::of_file(&args.output)
+            .is_ok_and(|kind| !matches!(kind, FileKind::Onnx | FileKind::Empty))
+    {
+        let cause = format!("{} exists, and is not an ONNX model", args.output.display());
+        return Err(Failure::new(cause, "write to another file"));
+    }
     let mut output = Output::create(Some(&args.output), None)?;
     let onnx = Checkpoint::read(&Source::of(&args.checkpoint, Task::Answer)?)?.to_onnx(None)?;
     output.with(|to| to.write_all(onnx.as_bytes()))?;

@@ -26,6 +26,14 @@ pub struct Client {
     token: Option<String>,
 }
 
+pub enum Found {
+    File(Remote),
+    /// The commit is there, and lacks the file for good.
+    NoSuchFile,
+    /// Any other 404, such as a mirror's that lags.
+    Nothing,
+}
+
 /// What the Hub says of a file.
 pub struct Remote {
     pub commit: String,
@@ -77,11 +85,11 @@ impl Client {
         )
     }
 
-    /// `None` if there is no such file.
-    pub fn look_up(&self, path: &str) -> Result<Option<Remote>> {
-        let mut path = path.to_owned();
+    pub fn look_up(&self, path: &str) -> Result<Found> {
+        let mut url = format!("{}{path}", self.endpoint);
+        let origin = self.endpoint.split('/').take(3).collect::<Vec<_>>().join("/");
         for _ in 0..5 {
-            let request = self.signed(self.agent.head(format!("{}{path}", self.endpoint))).config();
+            let request = self.signed(self.agent.head(&url)).config();
             let request =
                 request.max_redirects(0).timeout_global(timeout("HF_HUB_ETAG_TIMEOUT")).build();
             let response = request.call().map_err(|error| self.failure(error))?;
@@ -92,7 +100,10 @@ impl Client {
             };
             let size = |name| header(name)?.parse().ok();
             match (response.status().as_u16(), header("location")) {
-                (404, _) => return Ok(None),
+                (404, _) if header("x-error-code") == Some("EntryNotFound") => {
+                    return Ok(Found::NoSuchFile);
+                }
+                (404, _) => return Ok(Found::Nothing),
                 (status @ (401 | 403), _) => {
                     return Err(Failure::new(
                         format_args!(
@@ -102,14 +113,16 @@ impl Client {
                     ));
                 }
                 // A new name. A redirect to another host is to the file's storage, and says all.
-                (300..=399, Some(location)) if location.starts_with('/') => path = location.into(),
+                (300..=399, Some(location)) if location.starts_with('/') => {
+                    url = format!("{origin}{location}")
+                }
                 (200..=399, location) => {
                     let size = size("x-linked-size")
                         .or(size("content-length").filter(|_| location.is_none()));
                     let found = hash("x-repo-commit").zip(hash("x-linked-etag").or(hash("etag")));
                     let (commit, hash) =
                         found.ok_or_else(|| self.failure("it does not answer as the Hub does"))?;
-                    return Ok(Some(Remote { commit, hash, size }));
+                    return Ok(Found::File(Remote { commit, hash, size }));
                 }
                 _ => return Err(self.failure(response.status())),
             }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    download::{Client, Remote, is_hash},
+    download::{Client, Found, Remote, is_hash},
     stays_inside,
 };
 use crate::failure::{Failure, Result};
@@ -79,13 +79,13 @@ impl Hub {
             .filter(|text| is_hash(text));
         let asked = hub.client.as_ref().map(|client| client.look_up(&hub.url("config.json")));
         hub.commit = match (asked, cached) {
-            (Some(Ok(Some(Remote { commit, .. }))), cached) => {
+            (Some(Ok(Found::File(Remote { commit, .. }))), cached) => {
                 if cached.as_ref() != Some(&commit) {
                     write(&reference, &commit)?;
                 }
                 commit
             }
-            (Some(Ok(None)), _) => {
+            (Some(Ok(_)), _) => {
                 let cause = format!("the Hub has no model {name} with a config.json at {revision}");
                 return Err(Failure::new(cause, "check the name, or the path if it is a folder"));
             }
@@ -123,17 +123,21 @@ impl Hub {
 
     /// The path of a file in the cache, downloaded if need be. `None` if there is no such file.
     pub fn get(&self, file: &str) -> Result<Option<PathBuf>> {
-        let [path, absent] = ["snapshots", ".no_exist"]
-            .map(|kind| self.folder.join(kind).join(&self.commit).join(file));
+        let path = self.folder.join("snapshots").join(&self.commit).join(file);
+        let absent = self.absence_note(file);
         let Some(client) = self.client.as_ref().filter(|_| !path.exists() && !absent.exists())
         else {
             return Ok(Some(path).filter(|path| path.exists()));
         };
         let url = self.url(file);
-        let Some(remote) = client.look_up(&url).map_err(|failure| failure.at(&self.name))? else {
-            // The note only saves asking again.
-            let _ = write(&absent, "");
-            return Ok(None);
+        let remote = match client.look_up(&url).map_err(|failure| failure.at(&self.name))? {
+            Found::File(remote) => remote,
+            Found::NoSuchFile => {
+                // The note only saves asking again.
+                let _ = write(&absent, "");
+                return Ok(None);
+            }
+            Found::Nothing => return Ok(None),
         };
         let blob = Path::new("blobs").join(&remote.hash);
         make_folder_of(&self.folder.join(&blob))?;
@@ -148,6 +152,11 @@ impl Hub {
             return Ok(Some(self.folder.join(blob)));
         }
         Ok(Some(path))
+    }
+
+    /// Where the cache notes that the model has no such file.
+    pub fn absence_note(&self, file: &str) -> PathBuf {
+        self.folder.join(".no_exist").join(&self.commit).join(file)
     }
 
     fn url(&self, file: &str) -> String {

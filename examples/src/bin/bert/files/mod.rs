@@ -79,6 +79,17 @@ impl Source {
     pub fn json<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>> {
         self.get(file)?.map(|path| read_json(&path)).transpose()
     }
+
+    /// Like [`Self::json`], for a file that changes the results: one that is only not in the cache
+    /// is a failure.
+    pub fn json_for_sure<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>> {
+        match (self.json(file)?, self) {
+            (None, Self::Hub(hub)) if hub.is_offline() && !hub.absence_note(file).exists() => {
+                Err(hub.not_cached(file))
+            }
+            (found, _) => Ok(found),
+        }
+    }
 }
 
 impl fmt::Display for Source {
@@ -110,7 +121,7 @@ pub fn read_text(path: &Path) -> Result<String> {
         let cause = format!("{} is not UTF-8 text, from line {line}", path.display());
         return Err(Failure::new(cause, "save it as UTF-8"));
     }
-    Ok(text.into())
+    Ok(if text.contains('\n') { text.into() } else { text.replace('\r', "\n") })
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {

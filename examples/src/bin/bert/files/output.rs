@@ -40,6 +40,8 @@ impl Output {
             let mode =
                 fs::metadata(path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
             let folder = real.parent().unwrap_or(".".as_ref());
+            // Unlike the temporary file's error, this does not name that file.
+            fs::metadata(folder.join(".")).map_err(&failure)?;
             let (file, staged) = tempfile::Builder::new()
                 .permissions(mode)
                 .tempfile_in(folder)

@@ -60,8 +60,12 @@ impl Record {
 
 /// JSON Lines, a JSON array, or SQuAD's nested JSON. A bad line is a record that says so.
 pub fn read(path: &Path) -> Result<Vec<Record>> {
-    let (text, name) = (read_text(path)?, path.display());
-    let whole = match serde_json::from_str(&text) {
+    parse(&read_text(path)?, path)
+}
+
+fn parse(text: &str, path: &Path) -> Result<Vec<Record>> {
+    let name = path.display();
+    let whole = match serde_json::from_str(text) {
         Ok(Value::Array(entries)) => entries,
         Ok(whole) if whole["data"].is_array() => {
             flatten_squad(&whole).map_err(|failure| failure.at(&name))?
@@ -121,16 +125,21 @@ fn flatten_squad(whole: &Value) -> Result<Vec<Value>> {
     Ok(all)
 }
 
-/// Records with a `text`: from JSON if the file is named so, and else one for each line.
+/// Records with a `text`: from JSON if the file is named or starts so, and else one for each line.
 pub fn read_texts(path: &Path) -> Result<Vec<Record>> {
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    if ["json", "jsonl", "ndjson"].iter().any(|known| extension == *known) {
-        return read(path);
+    let text = read_text(path)?;
+    let is_record =
+        |line| serde_json::from_str::<Value>(line).is_ok_and(|line| line["text"].is_string());
+    if ["json", "jsonl", "ndjson"].iter().any(|known| extension == *known)
+        || text.lines().next().is_some_and(is_record)
+    {
+        return parse(&text, path);
     }
     // An empty line keeps its row, so that row N is line N.
     let line = |(number, line)| Record::new(format!("line {number}"), json!({ "text": line }));
     Ok((1..)
-        .zip(read_text(path)?.trim_end().replace("\r\n", "\n").split_terminator(['\n', '\r']))
+        .zip(text.trim_end().replace("\r\n", "\n").split_terminator(['\n', '\r']))
         .map(line)
         .collect())
 }

@@ -90,7 +90,7 @@ impl Model {
     }
 
     /// Runs sequences in batches, and has `read` turn each one's tokens x values into a result.
-    /// The results come in any order.
+    /// One with NaN is a failure of its own. The results come in any order.
     ///
     /// A few threads take turns to draw a batch from `sequences`, so a lazy iterator tokenises while
     /// the GPU works. `expected` is roughly how many it gives.
@@ -98,7 +98,7 @@ impl Model {
         &self,
         sequences: impl Iterator<Item = (K, Sequence)> + Send,
         expected: usize,
-        read: impl Fn(K, ArrayView2<f32>) -> T + Sync,
+        read: impl Fn(K, Result<ArrayView2<f32>>) -> T + Sync,
     ) -> Result<Vec<T>>
     where
         K: Send,
@@ -111,10 +111,11 @@ impl Model {
                 let outputs = self.run_batch(&batch)?;
                 for (row, (key, sequence)) in outputs.outer_iter().zip(batch.members) {
                     let row = row.slice(s![..sequence.ids.len().min(row.nrows()), ..]);
-                    if row.fold(false, |found, value| found | !value.is_finite()) {
-                        let help = "use --fp32; a plan must be built again with more in fp32";
-                        return Err(Failure::new("the model gave NaN or infinity", help));
-                    }
+                    let help = "use --fp32; a plan must be built again with more in fp32";
+                    let row = match row.fold(false, |found, value| found | !value.is_finite()) {
+                        true => Err(Failure::new("the model gave NaN or infinity", help)),
+                        false => Ok(row),
+                    };
                     results.push(read(key, row));
                 }
             }

@@ -16,7 +16,10 @@ use crate::{
     checkpoint::Checkpoint,
     failure::{Failure, Result},
     files::Source,
-    text::{embed::Settings, tokenizer::Tokenizer},
+    text::{
+        embed::{Pooling, Settings},
+        tokenizer::Tokenizer,
+    },
 };
 
 /// What SQuAD models are trained on.
@@ -35,7 +38,12 @@ impl Model {
         let own = args.weights.as_deref().map(read).transpose()?;
         let device = device(args, matches!(own, Some(Weights::Plan(_))))?;
         let source = match (&args.checkpoint.model, &args.weights) {
-            (None, Some(weights)) => Source::beside(weights),
+            // A tokenizer's folder or name has the model's other files too.
+            (None, Some(weights)) => match args.tokenizer.as_deref().filter(|path| !path.is_file())
+            {
+                Some(name) => Source::open(name, &args.checkpoint.revision)?,
+                None => Source::beside(weights),
+            },
             _ => Source::of(&args.checkpoint, task.unwrap_or(Task::Answer))?,
         };
         let (weights, tokenizer, positions) = match own {
@@ -64,54 +72,42 @@ impl Model {
             Ok((args.max_length.unwrap_or(usual), settings.pooling))
         };
         let options = LoadOptions::new().allow_other_device(args.allow_other_device);
-        let (engine, (length, pooling)) = match (weights, &device) {
+        let (onnx, device) = match (weights, device) {
+            (Weights::Onnx(onnx), device) => (onnx, device),
             (Weights::Plan(plan), device) => {
-                let engine =
-                    Engine::from_plan(device.as_ref().expect("a plan has one"), &plan, &options)?;
+                let engine = Engine::from_plan(&device.expect("a plan has one"), &plan, &options)?;
                 let wanted = wanted(&Signature::of(engine.inputs(), engine.outputs(), task)?)?;
-                (engine, wanted)
-            }
-            (Weights::Onnx(onnx), device) => {
-                let signature = Signature::of(onnx.inputs(), onnx.outputs(), task)?;
-                let (length, pooling) = wanted(&signature)?;
-                let shapes = shapes_of(&onnx, args.batch, length);
-                let build = |device| {
-                    Engine::from_plan(
-                        device,
-                        &gpu::build(device, &onnx, &shapes, !args.fp32)?,
-                        &options,
-                    )
-                };
-                match or_the_cpu(args, device.as_ref().map(build).transpose())?.flatten() {
-                    Some(engine) => (engine, (length, pooling)),
-                    None => {
-                        let buckets = buckets(&shapes, args.batch.min(8), length, false);
-                        let (backend, length) =
-                            (Backend::Cpu(Box::new(Cpu::new(&onnx)?)), length.min(buckets.most.1));
-                        return Ok(Self {
-                            tokenizer,
-                            pooling,
-                            buckets,
-                            length,
-                            signature,
-                            backend,
-                        });
-                    }
-                }
+                return Self::on_gpu(engine, tokenizer, task, args.batch, wanted);
             }
         };
+        let signature = Signature::of(onnx.inputs(), onnx.outputs(), task)?;
+        let (length, pooling) = wanted(&signature)?;
+        let shapes = shapes_of(&onnx, args.batch, length);
+        let build = |device| {
+            Engine::from_plan(&device, &gpu::build(&device, &onnx, &shapes, !args.fp32)?, &options)
+        };
+        if let Some(engine) = or_the_cpu(args, device.map(build).transpose())?.flatten() {
+            return Self::on_gpu(engine, tokenizer, task, args.batch, (length, pooling));
+        }
+        let buckets = buckets(&shapes, args.batch.min(8), length, false);
+        let (backend, length) =
+            (Backend::Cpu(Box::new(Cpu::new(&onnx)?)), length.min(buckets.most.1));
+        Ok(Self { tokenizer, pooling, buckets, length, signature, backend })
+    }
+
+    fn on_gpu(
+        engine: Engine,
+        tokenizer: Tokenizer,
+        task: Option<Task>,
+        rows: usize,
+        (length, pooling): (usize, Pooling),
+    ) -> Result<Self> {
         // An engine's types can differ from its model's: TensorRT 8 has no i64.
         let signature = Signature::of(engine.inputs(), engine.outputs(), task)?;
-        let (profile, buckets) = best_profile(&engine, args.batch, length)?;
+        let (profile, buckets) = best_profile(&engine, rows, length)?;
         let backend = Backend::Gpu(Gpu::new(engine, profile, buckets.all().len())?);
-        Ok(Self {
-            tokenizer,
-            pooling,
-            buckets,
-            length: length.min(buckets.most.1),
-            signature,
-            backend,
-        })
+        let length = length.min(buckets.most.1);
+        Ok(Self { tokenizer, pooling, buckets, length, signature, backend })
     }
 }
 

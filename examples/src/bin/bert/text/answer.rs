@@ -75,23 +75,27 @@ pub fn answer(model: &Model, questions: &[Question]) -> Result<Vec<Result<Answer
     // A long passage is many sequences.
     let expected = questions.iter().map(|asked| 1 + asked.context.len() / (4 * model.length)).sum();
     let mut found = model.run(sequences, expected, |window, logits| {
-        let (tokens, score) = best_span(logits, window.at..window.at + window.tokens.len());
-        let tokens = tokens.map(|at| at - window.at + window.tokens.start);
-        let bytes = whole_words(&window.passage, tokens);
-        (
-            (window.question, window.tokens.start),
-            quote(questions[window.question].context, bytes, score),
-        )
+        let answer = logits.map(|logits| {
+            let (tokens, score) = best_span(logits, window.at..window.at + window.tokens.len());
+            let tokens = tokens.map(|at| at - window.at + window.tokens.start);
+            quote(questions[window.question].context, whole_words(&window.passage, tokens), score)
+        });
+        ((window.question, window.tokens.start), answer)
     })?;
 
     found.sort_by_key(|(place, _)| *place);
     let mut best: Vec<Option<Answer>> = questions.iter().map(|_| None).collect();
     for ((question, _), answer) in found {
-        if best[question].as_ref().is_none_or(|best| answer.score > best.score) {
-            best[question] = Some(answer);
+        match (answer, &mut best[question]) {
+            (Err(failure), _) => drop(refused.insert(question, failure)),
+            (Ok(answer), Some(best)) if answer.score <= best.score => {}
+            (Ok(answer), best) => *best = Some(answer),
         }
     }
-    let outcome = |(index, answer): (_, Option<_>)| answer.ok_or_else(|| refused[&index].clone());
+    let outcome = |(index, answer): (_, Option<_>)| match refused.remove(&index) {
+        Some(failure) => Err(failure),
+        None => Ok(answer.expect("it has a window")),
+    };
     Ok(best.into_iter().enumerate().map(outcome).collect())
 }
 
@@ -132,9 +136,9 @@ fn windows(
                 "the question is too long: it has {} tokens, and with this passage a window of {} leaves it {}",
                 question.len(),
                 model.length,
-                free.saturating_sub(passage.len().min(stride + 1))
+                free.saturating_sub(passage.len().min(stride + stride / 2))
             ),
-            "shorten it, and check that the question and the context are not swapped",
+            "shorten it or raise --max-length, and check that the question and the context are not swapped",
         )
     })?;
     let window = |tokens: Range<usize>| {
@@ -145,10 +149,14 @@ fn windows(
     Ok(parts.into_iter().map(window).collect())
 }
 
-/// Cuts `tokens` into parts of at most `room`, each sharing `stride` with the one before.
+/// Cuts `tokens` into parts of at most `room`, each sharing `stride` with the one before. Each adds
+/// at least half a stride, so that a long question cannot make a part for every token.
 fn split(tokens: usize, room: usize, stride: usize) -> Option<Vec<Range<usize>>> {
-    let step =
-        if tokens <= room { tokens } else { room.checked_sub(stride).filter(|step| *step > 0)? };
+    let step = if tokens <= room {
+        tokens
+    } else {
+        room.checked_sub(stride).filter(|step| *step >= stride / 2)?
+    };
     let count = 1 + tokens.saturating_sub(room).div_ceil(step);
     Some((0..count).map(|part| part * step..tokens.min(part * step + room)).collect())
 }
@@ -205,7 +213,7 @@ mod tests {
         assert_eq!(split(700, 370, 128).unwrap(), [0..370, 242..612, 484..700]);
         assert_eq!(split(612, 370, 128).unwrap(), [0..370, 242..612]);
         assert_eq!(split(100, 100, 128).unwrap().len(), 1);
-        assert_eq!((split(129, 128, 128), split(1, 0, 128)), (None, None));
+        assert_eq!((split(999, 191, 128), split(1, 0, 128)), (None, None));
     }
 
     #[test]

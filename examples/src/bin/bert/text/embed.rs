@@ -42,22 +42,25 @@ impl Settings {
                 "export the whole model to ONNX with an output sentence_embedding, and pass that as --weights",
             )
         };
-        let config: Option<Value> = source.json("sentence_bert_config.json")?;
+        let config: Option<Value> = source.json_for_sure("sentence_bert_config.json")?;
         let length =
             config.and_then(|config| config["max_seq_length"].as_u64()).map(|n| n as usize);
         if head == Head::Pooled {
             return Ok(Self { length, ..Self::default() });
         }
         let mut folder = "1_Pooling".to_owned();
-        for module in source.json::<Vec<Module>>("modules.json")?.unwrap_or_default() {
+        for module in source.json_for_sure::<Vec<Module>>("modules.json")?.unwrap_or_default() {
             match module.r#type.rsplit('.').next() {
                 Some("Transformer" | "Normalize") => {}
                 Some("Pooling") => folder = module.path,
                 _ => return Err(refuse(&format_args!("a module {}", module.r#type))),
             }
         }
-        let Some(modes) = source.json::<Map<_, _>>(&format!("{folder}/config.json"))? else {
-            tracing::warn!("warning: {source} does not say how to pool, so the mean is taken");
+        let Some(modes) = source.json_for_sure::<Map<_, _>>(&format!("{folder}/config.json"))?
+        else {
+            tracing::warn!(
+                "warning: {source} does not say how to pool, so the mean is taken; name the original with --model"
+            );
             return Ok(Self { length, ..Self::default() });
         };
         // Older releases write a flag for each mode, and newer ones its name.
@@ -83,8 +86,8 @@ pub struct Embedding {
     pub truncated: bool,
 }
 
-/// Each text's vector, in order.
-pub fn embed(model: &Model, texts: &[&str]) -> Result<Vec<Embedding>> {
+/// Each text's vector or why it has none, in order.
+pub fn embed(model: &Model, texts: &[&str]) -> Result<Vec<Result<Embedding>>> {
     let room = model.length.saturating_sub(model.tokenizer.specials(1));
     let mut failure = None;
     let chunks = texts.chunks(CHUNK).map_while(|chunk| {
@@ -95,7 +98,10 @@ pub fn embed(model: &Model, texts: &[&str]) -> Result<Vec<Embedding>> {
         ((index, tokens.len() > room), model.tokenizer.join(&[kept]).0)
     });
     let mut found = model.run(sequences, texts.len(), |(index, truncated), vectors| {
-        (index, Embedding { vector: pool(vectors, model.pooling), truncated })
+        (
+            index,
+            vectors.map(|vectors| Embedding { vector: pool(vectors, model.pooling), truncated }),
+        )
     })?;
     found.sort_by_key(|(index, _)| *index);
     failure.map_or(Ok(found.into_iter().map(|(_, embedding)| embedding).collect()), Err)

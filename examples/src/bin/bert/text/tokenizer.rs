@@ -113,7 +113,7 @@ impl Tokenizer {
 }
 
 fn word_piece(text: &str, options: &Options) -> tokenizers::Result<tokenizers::Tokenizer> {
-    let vocabulary = WordPiece::read_bytes(text.as_bytes())?;
+    let vocabulary = WordPiece::read_bytes(text.trim_end().as_bytes())?;
     let special = |token: &str| match vocabulary.get(token) {
         Some(&id) => Ok((token.to_owned(), id)),
         None => Err(format!("it has no {token}")),

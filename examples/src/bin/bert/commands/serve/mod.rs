@@ -21,7 +21,7 @@ use hyper_util::{
 };
 use tokio::{
     net::TcpSocket,
-    signal::unix::{SignalKind, signal},
+    signal::unix::{Signal, SignalKind, signal},
     sync::{Semaphore, mpsc::unbounded_channel},
     time,
 };
@@ -80,19 +80,13 @@ async fn serve(args: args::Serve) -> Result<()> {
     let (tell, mut news) = unbounded_channel();
     let workers = thread::spawn(move || worker::run(&args.model, queue, &tell));
 
-    let (open, mut signals) = (GracefulShutdown::new(), None::<[tokio::signal::unix::Signal; 2]>);
+    let (open, mut signals) = (GracefulShutdown::new(), None);
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(16 << 10);
     let outcome = loop {
         let accept = async {
             let place = connections.clone().acquire_owned().await;
             (listener.accept().await, place)
-        };
-        let stop = async {
-            let Some([interrupt, terminate]) = &mut signals else {
-                return std::future::pending().await;
-            };
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         };
         tokio::select! {
             (accepted, place) = accept => match accepted {
@@ -115,14 +109,31 @@ async fn serve(args: args::Serve) -> Result<()> {
                 Some(Err(failure)) => break Err(failure),
                 None => break Err(Failure::new("the model's threads have stopped", "report this as a bug")),
             },
-            () = stop => break Ok(()),
+            () = signalled(&mut signals) => break Ok(()),
         }
     };
 
     // Requests that were admitted get their replies. The workers end when the queue has no sender.
     drop((listener, router, service));
-    if time::timeout(3 * PATIENCE, open.shutdown()).await.is_ok() {
-        let _ = tokio::task::spawn_blocking(|| workers.join()).await;
-    }
-    outcome
+    let drain = async {
+        open.shutdown().await;
+        let mut failure = None;
+        while let Some(news) = news.recv().await {
+            failure = failure.or(news.err());
+        }
+        let _ = workers.join();
+        failure.map_or(Ok(()), Err)
+    };
+    let cut_short =
+        || Failure::new("stopped with requests unanswered", "let their clients send them again");
+    let drained = tokio::select! {
+        drained = time::timeout(3 * PATIENCE, drain) => drained.unwrap_or_else(|_| Err(cut_short())),
+        () = signalled(&mut signals) => Err(cut_short()),
+    };
+    outcome.and(drained)
+}
+
+async fn signalled(signals: &mut Option<[Signal; 2]>) {
+    let Some([interrupt, terminate]) = signals else { return std::future::pending().await };
+    tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
 }

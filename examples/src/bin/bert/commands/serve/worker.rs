@@ -130,18 +130,22 @@ fn vectors(model: &Model, bodies: Vec<Result<Value>>) -> Result<Vec<Result<Respo
     let asked: Vec<_> =
         bodies.iter().map(|body| texts_in(body.as_ref().map_err(Failure::clone)?)).collect();
     let all: Vec<_> = asked.iter().flatten().flat_map(|(texts, _)| texts).copied().collect();
-    let mut found = embed(model, &all)?.into_iter().map(|found| (found.vector, found.truncated));
+    let mut found = embed(model, &all)?.into_iter();
     let mut reply = |(texts, is_list): (Vec<_>, bool)| {
+        // All of its own are taken, even if one has failed.
+        let own: Vec<_> = found.by_ref().take(texts.len()).collect();
+        let own = own.into_iter().collect::<Result<Vec<_>>>()?;
+        let mut own = own.into_iter().map(|found| (found.vector, found.truncated));
         let vectors = if is_list {
-            let (embeddings, truncated) = found.by_ref().take(texts.len()).unzip();
+            let (embeddings, truncated) = own.unzip();
             Vectors::Many { embeddings, truncated }
         } else {
-            let (embedding, truncated) = found.next().expect("each text has one");
+            let (embedding, truncated) = own.next().expect("each text has one");
             Vectors::One { embedding, truncated }
         };
-        Json(vectors).into_response()
+        Ok(Json(vectors).into_response())
     };
-    Ok(asked.into_iter().map(|asked| asked.map(&mut reply)).collect())
+    Ok(asked.into_iter().map(|asked| asked.and_then(&mut reply)).collect())
 }
 
 /// A request's texts, and whether it gave them as a list.
@@ -153,6 +157,6 @@ fn texts_in(body: &Value) -> Result<(Vec<&str>, bool)> {
     found.ok_or_else(|| {
         let help =
             format!("send {{\"text\": \"...\"}}, or {{\"texts\": [...]}} with at most {TEXTS}");
-        Failure::new("the request has no text, or too many", help)
+        Failure::new("the request's text is missing or not a string, or there are too many", help)
     })
 }
