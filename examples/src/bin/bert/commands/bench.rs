@@ -1,6 +1,6 @@
 //! `bert bench`.
 
-use std::time::Instant;
+use std::{collections::HashMap, time::Instant};
 
 use serde_json::{Map, json};
 use trt::{
@@ -13,11 +13,15 @@ use super::answer::answer_records;
 use crate::{
     args,
     failure::{Failure, Result},
-    files::{output::Output, records},
+    files::{
+        output::Output,
+        records::{self, Record},
+    },
     model::{
         Model, Task,
         batch::{Batch, Sequence},
     },
+    text::answer,
 };
 
 const TURNS: usize = 20;
@@ -54,6 +58,24 @@ pub fn run(args: &args::Bench) -> Result<()> {
         add("questions", json!(records.len()));
         add("seconds", json!(seconds));
         add("questions_per_second", json!(records.len() as f64 / seconds));
+
+        // The two stages that overlap above, each alone.
+        let questions: Vec<_> = records.iter().flat_map(Record::question).collect();
+        let (mut tokenising, mut running, mut windows) = (Vec::new(), Vec::new(), Vec::new());
+        for _ in 0..9 {
+            time(&mut tokenising, || {
+                let mut refused = HashMap::new();
+                let all = answer::sequences(&model, &questions, &mut refused);
+                windows = all.map(|(_, sequence)| ((), sequence)).collect();
+                Ok(())
+            })?;
+            let copy = windows.clone().into_iter();
+            time(&mut running, || model.run(copy, windows.len(), |(), _| ()).map(drop))?;
+        }
+        let shapes = model.buckets.group(windows.into_iter()).map(|batch| batch.shape);
+        add("padded_tokens", json!(shapes.map(|(rows, length)| rows * length).sum::<usize>()));
+        add("tokenise_seconds", json!(median(tokenising)));
+        add("model_seconds", json!(median(running)));
     }
 
     let mut output = Output::create(None, None)?;

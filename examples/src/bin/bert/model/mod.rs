@@ -6,9 +6,10 @@ pub mod gpu;
 mod open;
 mod signature;
 
-use std::{sync::Mutex, thread};
+use std::{iter, thread};
 
 use batch::{Batch, Buckets, Sequence};
+use crossbeam_channel::Receiver;
 pub use signature::Head;
 use signature::Signature;
 use trt::{
@@ -20,6 +21,11 @@ use crate::{
     failure::{Failure, Result},
     text::{embed::Pooling, tokenizer::Tokenizer},
 };
+
+/// Two hold the contexts while two read results.
+const HELPERS: usize = 4;
+/// Enough to keep the GPU busy while the next texts are tokenised.
+const WAITING_BATCHES: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Task {
@@ -92,45 +98,51 @@ impl Model {
     /// Runs sequences in batches, and has `read` turn each one's tokens x values into a result.
     /// One with NaN is a failure of its own. The results come in any order.
     ///
-    /// A few threads take turns to draw a batch from `sequences`, so a lazy iterator tokenises while
-    /// the GPU works. `expected` is roughly how many it gives.
-    pub fn run<K, T: Send>(
+    /// This thread draws from `sequences` while a few others run the batches, so a lazy iterator
+    /// tokenises while the GPU works. `expected` is roughly how many it gives.
+    pub fn run<K: Send, T: Send>(
         &self,
-        sequences: impl Iterator<Item = (K, Sequence)> + Send,
+        sequences: impl Iterator<Item = (K, Sequence)>,
         expected: usize,
         read: impl Fn(K, Result<ArrayView2<f32>>) -> T + Sync,
-    ) -> Result<Vec<T>>
-    where
-        K: Send,
-    {
-        let batches = Mutex::new(self.buckets.group(sequences));
-        let next = || batches.lock().ok()?.next();
-        let work = || -> Result<Vec<T>> {
-            let mut results = Vec::new();
-            while let Some(batch) = next() {
-                let outputs = self.run_batch(&batch)?;
-                for (row, (key, sequence)) in outputs.outer_iter().zip(batch.members) {
-                    let row = row.slice(s![..sequence.ids.len().min(row.nrows()), ..]);
-                    let help = "use --fp32; a plan must be built again with more in fp32";
-                    let row = match row.fold(false, |found, value| found | !value.is_finite()) {
-                        true => Err(Failure::new("the model gave NaN or infinity", help)),
-                        false => Ok(row),
-                    };
-                    results.push(read(key, row));
-                }
-            }
-            Ok(results)
-        };
+    ) -> Result<Vec<T>> {
+        let mut batches = self.buckets.group(sequences);
         // rten uses every core by itself.
-        let helpers =
-            if self.gpu().is_some() { 3.min(expected / (self.buckets.most.0 + 1)) } else { 0 };
+        if self.gpu().is_none() || expected <= self.buckets.most.0 {
+            return self.run_all(batches, &read);
+        }
+        let (sender, receiver) = crossbeam_channel::bounded(WAITING_BATCHES);
         thread::scope(|threads| {
-            let helpers: Vec<_> = (0..helpers).map(|_| threads.spawn(work)).collect();
-            let mut results = work()?;
+            let start = |waiting: Receiver<_>| threads.spawn(|| self.run_all(waiting, &read));
+            let helpers: Vec<_> = iter::repeat_n(receiver, HELPERS).map(start).collect();
+            // Sending fails only when every helper has, and they tell why.
+            let _ = batches.try_for_each(move |batch| sender.send(batch));
+            let mut results = Vec::new();
             for helper in helpers {
                 results.extend(helper.join().expect("a helper has panicked")?);
             }
             Ok(results)
         })
+    }
+
+    fn run_all<K, T>(
+        &self,
+        batches: impl IntoIterator<Item = Batch<K>>,
+        read: impl Fn(K, Result<ArrayView2<f32>>) -> T,
+    ) -> Result<Vec<T>> {
+        let mut results = Vec::new();
+        for batch in batches {
+            let outputs = self.run_batch(&batch)?;
+            for (row, (key, sequence)) in outputs.outer_iter().zip(batch.members) {
+                let row = row.slice(s![..sequence.ids.len().min(row.nrows()), ..]);
+                let help = "use --fp32; a plan must be built again with more in fp32";
+                let row = match row.fold(false, |found, value| found | !value.is_finite()) {
+                    true => Err(Failure::new("the model gave NaN or infinity", help)),
+                    false => Ok(row),
+                };
+                results.push(read(key, row));
+            }
+        }
+        Ok(results)
     }
 }

@@ -34,7 +34,7 @@ pub struct Answer {
 }
 
 /// The part of a passage that is in one sequence.
-struct Window {
+pub struct Window {
     question: usize,
     passage: Arc<Encoding>,
     /// Which of the passage's tokens it has, and where in the sequence they start.
@@ -61,17 +61,7 @@ fn empty(what: &str) -> Failure {
 /// Each question's answer or what is wrong with it, in order.
 pub fn answer(model: &Model, questions: &[Question]) -> Result<Vec<Result<Answer>>> {
     let mut refused = HashMap::new();
-    let sequences = questions.chunks(CHUNK).zip((0..).step_by(CHUNK)).flat_map(|(chunk, first)| {
-        let mut sequences = Vec::new();
-        for (index, tokens) in (first..).zip(tokenise(model, chunk)) {
-            match tokens.and_then(|(question, passage)| windows(model, index, &question, &passage))
-            {
-                Ok(windows) => sequences.extend(windows),
-                Err(failure) => drop(refused.insert(index, failure)),
-            }
-        }
-        sequences
-    });
+    let sequences = sequences(model, questions, &mut refused);
     // A long passage is many sequences.
     let expected = questions.iter().map(|asked| 1 + asked.context.len() / (4 * model.length)).sum();
     let mut found = model.run(sequences, expected, |window, logits| {
@@ -97,6 +87,26 @@ pub fn answer(model: &Model, questions: &[Question]) -> Result<Vec<Result<Answer
         None => Ok(answer.expect("it has a window")),
     };
     Ok(best.into_iter().enumerate().map(outcome).collect())
+}
+
+/// The windows of every question, tokenised as they are asked for. A question that has none is
+/// added to `refused`.
+pub fn sequences(
+    model: &Model,
+    questions: &[Question],
+    refused: &mut HashMap<usize, Failure>,
+) -> impl Iterator<Item = (Window, Sequence)> + Send {
+    questions.chunks(CHUNK).zip((0..).step_by(CHUNK)).flat_map(|(chunk, first)| {
+        let mut sequences = Vec::new();
+        for (index, tokens) in (first..).zip(tokenise(model, chunk)) {
+            match tokens.and_then(|(question, passage)| windows(model, index, &question, &passage))
+            {
+                Ok(windows) => sequences.extend(windows),
+                Err(failure) => drop(refused.insert(index, failure)),
+            }
+        }
+        sequences
+    })
 }
 
 /// The tokens of each question and its passage. A passage that several share is tokenised once.

@@ -6,4 +6,4 @@ pub mod score;
 pub mod tokenizer;
 
 /// How many texts are tokenised together, on all cores, before the GPU gets their sequences.
-const CHUNK: usize = 256;
+const CHUNK: usize = 128;
