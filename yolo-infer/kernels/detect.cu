@@ -3,57 +3,96 @@
 
 #include "prelude.cuh"
 
+// A candidate is one number, and a larger one ranks first: the score's bits above the complement of
+// row x classes + class. No two are equal, so the result does not depend on the threads' timing.
+using Key = u64;
+
 // What may change between two replays of the graph.
 struct Settings {
-  u8 const* frame;
-  u32 red; // the offset of red in a pixel: 0 or 2
+  Key* keys;
+  u32 keys_per_image;
+  u32 images; // how many of the batch are in use
   float confidence;
   float iou;
   u32 max_detections;
+  u16 agnostic, multi_label;
 };
 
 // ---- Letterbox ----
 
+// Where a frame's red, green and blue, or Y, U and V, are.
+struct Source {
+  u8 const* channels[3];
+  u32 strides[3];
+  u32 step; // from one pixel to the next in the last two channels: 3 for RGB, and otherwise YUV
+};
+
 // The two source pixels (or rows) that an output column (or row) blends. Padding has no weight.
 struct alignas(16) Tap {
-  u32 first, second; // byte offsets
+  u32 first, second;
   int first_weight, second_weight;
 };
 
-template <class T>
-DEVICE void letterbox(Settings const* settings, Tap const* taps, u32 width, u32 height, T* out) {
-  u32 const x = global_x(), y = global_y();
-  if (x >= width || y >= height) return;
-  Tap const column = taps[x], row = taps[width + y];
-  bool const inside = column.first_weight + column.second_weight && row.first_weight + row.second_weight;
-  u32 const red = settings->red;
-  u8 const* const frame = settings->frame;
+struct Pixel {
+  int channels[3];
+};
 
-  int values[3] = {114, 114, 114};
-  if (inside) {
+DEVICE Pixel read_rgb(Source const& source, u32 x, u32 y) {
+  u32 const at = y * source.strides[0] + x * 3;
+  return {{source.channels[0][at], source.channels[1][at], source.channels[2][at]}};
+}
+
+DEVICE Pixel read_yuv(Source const& source, u32 x, u32 y) {
+  int const luma = source.channels[0][y * source.strides[0] + x];
+  int const u = source.channels[1][y / 2 * source.strides[1] + x / 2 * source.step] - 128;
+  int const v = source.channels[2][y / 2 * source.strides[2] + x / 2 * source.step] - 128;
+  int const light = (luma > 16 ? luma - 16 : 0) * 1220542 + (1 << 19);
+  auto byte = [&](int colour) {
+    int const value = (light + colour) >> 20;
+    return value < 0 ? 0 : value > 255 ? 255 : value;
+  };
+  return {{byte(1673527 * v), byte(-852492 * v - 409993 * u), byte(2116026 * u)}};
+}
+
+template <Pixel read(Source const&, u32, u32)>
+DEVICE Pixel blend(Source const& source, Tap column, Tap row) {
+  Pixel const a = read(source, column.first, row.first), b = read(source, column.second, row.first);
+  Pixel const c = read(source, column.first, row.second), d = read(source, column.second, row.second);
+  Pixel blended;
 #pragma unroll
-    for (u32 channel = 0; channel < 3; ++channel) {
-      u8 const* const plane = frame + (channel == 1 ? 1 : channel ^ red);
-      auto across = [&](u8 const* line) {
-        return (line[column.first] * column.first_weight + line[column.second] * column.second_weight) >> 4;
-      };
-      int const upper = across(plane + row.first) * row.first_weight >> 16;
-      int const lower = across(plane + row.second) * row.second_weight >> 16;
-      values[channel] = (upper + lower + 2) >> 2;
-    }
+  for (u32 i = 0; i < 3; ++i) {
+    int const upper = (a.channels[i] * column.first_weight + b.channels[i] * column.second_weight) >> 4;
+    int const lower = (c.channels[i] * column.first_weight + d.channels[i] * column.second_weight) >> 4;
+    blended.channels[i] = ((upper * row.first_weight >> 16) + (lower * row.second_weight >> 16) + 2) >> 2;
   }
+  return blended;
+}
+
+template <class T>
+DEVICE void letterbox(Settings const* settings, Source const* sources, Tap const* taps, u32 width, u32 height,
+                      int padding, T* out) {
+  u32 const x = global_x(), y = global_y(), image = block_z();
+  if (x >= width || y >= height || image >= settings->images) return;
+  taps += image * (width + height);
+  out += u64(image) * (3 * width * height);
+  Tap const column = taps[x], row = taps[width + y];
+  Source const source = sources[image];
+
+  Pixel pixel{{padding, padding, padding}};
+  if (column.first_weight + column.second_weight && row.first_weight + row.second_weight)
+    pixel = source.step == 3 ? blend<read_rgb>(source, column, row) : blend<read_yuv>(source, column, row);
 #pragma unroll
   for (u32 channel = 0; channel < 3; ++channel)
-    store(out + (channel * height + y) * width + x, float(values[channel]) / 255.0f);
+    store(out + (channel * height + y) * width + x, float(pixel.channels[channel]) / 255.0f);
 }
 
-KERNEL void letterbox_f32(Settings const* settings, Tap const* taps, u32 width, u32 height, float* out) {
-  letterbox(settings, taps, width, height, out);
-}
-
-KERNEL void letterbox_f16(Settings const* settings, Tap const* taps, u32 width, u32 height, Half* out) {
-  letterbox(settings, taps, width, height, out);
-}
+#define LETTERBOX(name, T)                                                                              \
+  KERNEL void name(Settings const* settings, Source const* sources, Tap const* taps, u32 width,         \
+                   u32 height, int padding, T* out) {                                                   \
+    letterbox(settings, sources, taps, width, height, padding, out);                                    \
+  }
+LETTERBOX(letterbox_f32, float)
+LETTERBOX(letterbox_f16, Half)
 
 // ---- Decoding ----
 
@@ -61,56 +100,86 @@ struct alignas(16) Box {
   float left, top, right, bottom;
 };
 
-// A candidate is one number, and a larger one ranks first: the score's bits above the complement of
-// row x classes + class. No two are equal, so the result does not depend on the threads' timing.
-using Key = u64;
+// Some rows of one tensor; see decode.rs.
+struct Map {
+  u32 tensor, len, offset, row_step, column_step, rows, first_row, first_class, has_logits, cells_across;
+  float stride, anchor_width, anchor_height;
+};
 
-template <class T>
-DEVICE void decode(Settings const* settings, T const* output, u32 rows, u32 classes, Box* boxes, Key* keys,
-                   u32* count) {
-  u32 const index = global_x();
-  if (index >= rows) return;
-  T const* const row = output + u64(index) * (5 + classes);
-  float const threshold = settings->confidence, objectness = load(row + 4);
+DEVICE float sigmoid(float x) {
+  if (x != x) return x;
+  float const power = __builtin_fminf(__builtin_fmaxf(-x, -80.0f), 80.0f);
+  float const n = (power * 1.44269504088896341f + 12582912.0f) - 12582912.0f;
+  float const r = (power - n * 0.6933594f) + n * 2.1219444e-4f;
+  float const series = (((((1.0f / 720 * r + 1.0f / 120) * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f) * r + 1) * r + 1;
+  return 1 / (1 + series * __builtin_bit_cast(float, u32(int(n) + 127) << 23));
+}
+
+// A thread takes a row. `rows` counts those of all maps.
+template <bool HAS_LOGITS, class T>
+DEVICE void decode(Settings const* settings, T const* output, Map const& map, u32 rows, u32 classes,
+                   u8 const* wanted, Box* boxes, u32* counts) {
+  u32 const index = global_x(), image = block_y();
+  if (index >= map.rows || image >= settings->images) return;
+  T const* const row = output + u64(image) * map.len + (map.offset + index * map.row_step);
+  auto value = [](T raw) INLINE { return HAS_LOGITS ? sigmoid(load(&raw)) : load(&raw); };
+  auto read = [&](u32 column) INLINE { return value(row[column * map.column_step]); };
+  float const threshold = settings->confidence, objectness = map.first_class == 5 ? read(4) : 1.0f;
   if (!(objectness > threshold)) return;
 
+  // Sixteen loads are in flight at once. Past the end, the last class is loaded again.
+  auto each_score = [&](auto visit) INLINE {
+    for (u32 first = 0; first < classes; first += 16) {
+      T scores[16];
+#pragma unroll
+      for (u32 i = 0; i < 16; ++i)
+        scores[i] = row[(map.first_class + (first + i < classes ? first + i : classes - 1)) * map.column_step];
+#pragma unroll
+      for (u32 i = 0; i < 16; ++i) visit(first + i, objectness * value(scores[i]));
+    }
+  };
   float best = threshold;
   u32 best_class = classes;
   bool finite = true;
-  // Sixteen loads are in flight at once. Past the end, the last class repeats and cannot win again.
-  for (u32 first = 0; first < classes; first += 16) {
-    T scores[16];
-#pragma unroll
-    for (u32 i = 0; i < 16; ++i) scores[i] = row[5 + (first + i < classes ? first + i : classes - 1)];
-#pragma unroll
-    for (u32 i = 0; i < 16; ++i) {
-      float const score = objectness * load(scores + i);
-      finite &= is_finite(score);
-      if (score > best) best = score, best_class = first + i;
-    }
-  }
-  float const x = load(row), y = load(row + 1), half_w = load(row + 2) / 2, half_h = load(row + 3) / 2;
-  Box const box{x - half_w, y - half_h, x + half_w, y + half_h};
-  finite &= is_finite(box.left) && is_finite(box.top) && is_finite(box.right) && is_finite(box.bottom);
+  each_score([&](u32 class_id, float score) {
+    finite &= is_finite(score);
+    if (score > best) best = score, best_class = class_id;
+  });
   if (!finite || best_class == classes) return;
 
-  boxes[index] = box;
-  keys[fetch_increment(count)] = u64(__builtin_bit_cast(u32, best)) << 32 | ~(index * classes + best_class);
+  float x = read(0), y = read(1), width = read(2), height = read(3);
+  if (map.cells_across) {
+    x = (x * 2 + (float(index % map.cells_across) - 0.5f)) * map.stride;
+    y = (y * 2 + (float(index / map.cells_across) - 0.5f)) * map.stride;
+    width = width * width * 4 * map.anchor_width;
+    height = height * height * 4 * map.anchor_height;
+  }
+  Box const box{x - width / 2, y - height / 2, x + width / 2, y + height / 2};
+  if (!(is_finite(box.left) && is_finite(box.top) && is_finite(box.right) && is_finite(box.bottom))) return;
+
+  u32 const place = map.first_row + index;
+  boxes[u64(image) * rows + place] = box;
+  Key* const keys = settings->keys + u64(image) * settings->keys_per_image;
+  auto add = [&](u32 class_id, float score) INLINE {
+    if (class_id < classes && score > threshold && wanted[class_id])
+      keys[fetch_increment(counts + image)] = u64(__builtin_bit_cast(u32, score)) << 32 | ~(place * classes + class_id);
+  };
+  if (settings->multi_label) each_score(add);
+  else add(best_class, best);
 }
 
-KERNEL void decode_f32(Settings const* settings, float const* output, u32 rows, u32 classes, Box* boxes,
-                       Key* keys, u32* count) {
-  decode(settings, output, rows, classes, boxes, keys, count);
-}
-
-KERNEL void decode_f16(Settings const* settings, Half const* output, u32 rows, u32 classes, Box* boxes,
-                       Key* keys, u32* count) {
-  decode(settings, output, rows, classes, boxes, keys, count);
-}
+#define DECODE(name, T)                                                                                 \
+  KERNEL void name(Settings const* settings, T const* output, Map map, u32 rows, u32 classes,           \
+                   u8 const* wanted, Box* boxes, u32* counts) {                                         \
+    if (map.has_logits) decode<true>(settings, output, map, rows, classes, wanted, boxes, counts);      \
+    else decode<false>(settings, output, map, rows, classes, wanted, boxes, counts);                    \
+  }
+DECODE(decode_f32, float)
+DECODE(decode_f16, Half)
 
 // ---- Non-maximum suppression ----
 //
-// One block takes the candidates in batches, best first, and stops when it has kept enough. So the
+// One block takes an image's candidates in batches, best first, and stops when it has kept enough. So the
 // work follows the number kept, not the square of the number of candidates.
 
 constexpr u32 BATCH = 512; // also the block's size; sm_53 has registers for 512 threads of 64
@@ -185,15 +254,19 @@ DEVICE u32 sort_batch(Key const* keys, u32 count, Key floor, Key ceiling, Key* s
   return found;
 }
 
-// `kept` is scratch memory. `results` and `result_count` are on the host. Resets `count`.
-KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 classes, Box const* boxes,
-                                        Key const* keys, u32* count, Candidate* kept, Candidate* results,
-                                        u32* result_count) {
+// `kept` is scratch memory, and `results` and `result_counts` are on the host. The first two have
+// room for `most` an image. Resets `counts`.
+KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 rows, u32 classes, u32 most, Box const* boxes,
+                                        u32* counts, Candidate* kept, Candidate* results, u32* result_counts) {
+  u64 const image = block_x();
+  Key const* const keys = settings->keys + image * settings->keys_per_image;
+  boxes += image * rows, kept += image * most, results += image * most;
+  bool const agnostic = settings->agnostic;
   SHARED Key sorted[BATCH];
   SHARED Box batch_boxes[BATCH];
   SHARED u32 batch_classes[BATCH], warp_winners[BATCH / 32];
   u32 const thread = thread_index(), warp = thread / 32, lane = thread % 32;
-  u32 const candidates = *count, limit = settings->max_detections;
+  u32 const candidates = counts[image], limit = settings->max_detections;
   float const threshold = settings->iou;
 
   u32 seen = 0, total = 0;
@@ -212,10 +285,10 @@ KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 classes, B
       mine.score = __builtin_bit_cast(float, u32(sorted[thread] >> 32));
     }
     for (u32 i = 0; alive && i < total; ++i)
-      alive = !(kept[i].class_id == mine.class_id && overlaps(kept[i].box, mine.box, threshold));
+      alive = !((agnostic || kept[i].class_id == mine.class_id) && overlaps(kept[i].box, mine.box, threshold));
     __syncthreads();
     auto beaten_by = [&](u32 other) {
-      return batch_classes[other] == mine.class_id && overlaps(batch_boxes[other], mine.box, threshold);
+      return (agnostic || batch_classes[other] == mine.class_id) && overlaps(batch_boxes[other], mine.box, threshold);
     };
 
     // Each warp in turn settles its 32 among themselves; the later warps then yield to its winners.
@@ -244,5 +317,5 @@ KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 classes, B
   }
 
   __syncthreads();
-  if (thread == 0) *result_count = total, *count = 0;
+  if (thread == 0) result_counts[image] = total, counts[image] = 0;
 }

@@ -3,6 +3,7 @@
 
 #define KERNEL extern "C" __attribute__((global))
 #define DEVICE static inline __attribute__((device, always_inline))
+#define INLINE __attribute__((always_inline)) // for lambdas
 #define SHARED __attribute__((shared))
 #define MAX_THREADS(n) __attribute__((launch_bounds(n)))
 
@@ -12,6 +13,9 @@ using u32 = unsigned int;
 using u64 = unsigned long long;
 
 DEVICE u32 thread_index() { return __nvvm_read_ptx_sreg_tid_x(); }
+DEVICE u32 block_x() { return __nvvm_read_ptx_sreg_ctaid_x(); }
+DEVICE u32 block_y() { return __nvvm_read_ptx_sreg_ctaid_y(); }
+DEVICE u32 block_z() { return __nvvm_read_ptx_sreg_ctaid_z(); }
 DEVICE u32 global_x() { return __nvvm_read_ptx_sreg_ctaid_x() * __nvvm_read_ptx_sreg_ntid_x() + thread_index(); }
 DEVICE u32 global_y() {
   return __nvvm_read_ptx_sreg_ctaid_y() * __nvvm_read_ptx_sreg_ntid_y() + __nvvm_read_ptx_sreg_tid_y();

@@ -12,18 +12,39 @@ pub enum Error {
     #[error(transparent)]
     Trt(#[from] trt::Error),
 
-    /// The model is not a YOLOv5 detector.
+    /// The model is not a YOLO detector.
     #[error(
-        "this is not a YOLOv5 detection model: {problem}\n  tensors: {tensors}\n\
+        "this is not a YOLO detection model: {problem}\n  tensors: {tensors}\n\
          help: export one with YOLOv5's `python export.py --weights MODEL.pt --include onnx`"
     )]
     #[non_exhaustive]
     Model { problem: String, tensors: String },
 
-    /// The model's class names do not fit it.
-    #[error("the model's class names {problem}\nhelp: export the model again")]
+    /// The model's tensors leave open how to read them.
+    #[error("the model's outputs are ambiguous: {question}\n  tensors: {tensors}\nhelp: {help}")]
+    #[non_exhaustive]
+    Ambiguous { question: String, tensors: String, help: String },
+
+    /// The model cannot take the width and height that were asked for.
+    #[error(
+        "the model cannot run at {}x{}: it takes {takes}\n\
+         help: leave the size out, or export the model at that size or with --dynamic",
+        asked.0, asked.1
+    )]
+    #[non_exhaustive]
+    Size { asked: (u32, u32), takes: String },
+
+    /// The class names do not fit the model.
+    #[error(
+        "the class names do not fit the model: {problem}\nhelp: give the names that it was trained with"
+    )]
     #[non_exhaustive]
     Names { problem: String },
+
+    /// A class to keep is not one of the model's.
+    #[error("the model has no class {class}\nhelp: its {count} classes are numbered from 0")]
+    #[non_exhaustive]
+    Class { class: usize, count: usize },
 
     /// The CPU backend could not load or run the model.
     #[error(

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::{Error, Result};
 
-/// How a frame's pixels are stored.
+/// How a frame's pixels are stored. YUV is taken as BT.601 with limited range, as OpenCV takes it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PixelFormat {
@@ -12,39 +12,75 @@ pub enum PixelFormat {
     Rgb,
     /// Blue, green and red, a byte each, as in OpenCV.
     Bgr,
+    /// A plane of Y, then one of U and V in turns, at half the width and height.
+    Nv12,
+    /// A plane of Y, then one of U and one of V, at half the width and height.
+    I420,
+}
+
+impl PixelFormat {
+    /// The bytes in a row, and the rows, of each plane.
+    fn planes(self, width: u32, height: u32) -> impl Iterator<Item = (usize, usize)> {
+        let (width, height) = (width as usize, height as usize);
+        let (across, down) = (width.div_ceil(2), height.div_ceil(2));
+        let (first, rest, count) = match self {
+            Self::Rgb | Self::Bgr => (3 * width, 0, 1),
+            Self::Nv12 => (width, 2 * across, 2),
+            Self::I420 => (width, across, 3),
+        };
+        [(first, height), (rest, down), (rest, down)].into_iter().take(count)
+    }
+
+    /// The plane of each channel and its offset there, for red, green and blue, or Y, U and V.
+    /// Then the bytes from one pixel to the next in the last two.
+    pub(crate) fn channels(self) -> ([(usize, usize); 3], usize) {
+        match self {
+            Self::Rgb => ([(0, 0), (0, 1), (0, 2)], 3),
+            Self::Bgr => ([(0, 2), (0, 1), (0, 0)], 3),
+            Self::Nv12 => ([(0, 0), (1, 0), (1, 1)], 2),
+            Self::I420 => ([(0, 0), (1, 0), (2, 0)], 1),
+        }
+    }
+
+    pub(crate) fn is_yuv(self) -> bool {
+        matches!(self, Self::Nv12 | Self::I420)
+    }
 }
 
 /// A borrowed 8-bit picture. It reaches a GPU fastest from a [`trt::cuda::PinnedBuffer`].
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
-    /// From the first pixel to the last, and less than 4 GiB.
-    pub(crate) pixels: &'a [u8],
-    pub(crate) geometry: Geometry,
+    /// Those that the format lacks are empty.
+    pub(crate) planes: [Plane<'a>; 3],
+    /// Width and height.
+    pub(crate) size: (u32, u32),
     pub(crate) format: PixelFormat,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Geometry {
-    pub width: u32,
-    pub height: u32,
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Plane<'a> {
+    /// From the first pixel to the last, and less than 4 GiB.
+    pub bytes: &'a [u8],
     pub stride: u32,
 }
 
 impl<'a> Frame<'a> {
-    /// A frame whose rows follow each other with no gap, and fill `pixels`.
+    /// A frame whose rows and planes follow each other with no gap, and fill `pixels`.
     pub fn new(pixels: &'a [u8], width: u32, height: u32, format: PixelFormat) -> Result<Self> {
-        let frame = Self::with_stride(pixels, width, height, width as usize * 3, format)?;
+        let sizes = || format.planes(width, height);
+        let needed = sizes().map(|(row, rows)| row.saturating_mul(rows));
+        let needed = needed.fold(0, usize::saturating_add);
         // More bytes than that mean a fourth channel or padded rows, which would be misread.
-        if frame.pixels.len() != pixels.len() {
-            let (needed, given) = (frame.pixels.len(), pixels.len());
-            let problem =
-                format!("{width}x{height} pixels take {needed} bytes, but there are {given}");
-            return Err(Error::Frame { problem });
+        if needed != pixels.len() {
+            return Err(short((width, height), needed, pixels.len()));
         }
-        Ok(frame)
+        Self::split(pixels, sizes().map(|(row, _)| row), (width, height), format)
     }
 
     /// A frame whose rows start `stride` bytes apart. The last row needs no padding.
+    ///
+    /// Each plane of YUV starts where the one before ends. The rows of U and V have the same
+    /// stride in NV12, and half of it in I420. For anything else use [`Self::from_planes`].
     pub fn with_stride(
         pixels: &'a [u8],
         width: u32,
@@ -52,49 +88,111 @@ impl<'a> Frame<'a> {
         stride: usize,
         format: PixelFormat,
     ) -> Result<Self> {
+        let rest = if format == PixelFormat::I420 { stride.div_ceil(2) } else { stride };
+        Self::split(pixels, [stride, rest, rest].into_iter(), (width, height), format)
+    }
+
+    /// A frame from the bytes and the stride of each of its planes, as decoders and cameras give.
+    ///
+    /// ```
+    /// use yolo_infer::{Frame, PixelFormat};
+    ///
+    /// let (y, uv) = (vec![16; 2048 * 1088], vec![128; 2048 * 544]);
+    /// let frame = Frame::from_planes(&[(&y, 2048), (&uv, 2048)], 1920, 1080, PixelFormat::Nv12)?;
+    /// # Ok::<(), yolo_infer::Error>(())
+    /// ```
+    pub fn from_planes(
+        planes: &[(&'a [u8], usize)],
+        width: u32,
+        height: u32,
+        format: PixelFormat,
+    ) -> Result<Self> {
         let refuse = |problem| Err(Error::Frame { problem });
-        let row = width as usize * 3;
+        let count = format.planes(width, height).count();
         if width == 0 || height == 0 {
             return refuse(format!("it is {width}x{height} pixels"));
         }
-        if stride < row {
-            return refuse(format!(
-                "a row of {width} pixels takes {row} bytes, but the stride is {stride}"
-            ));
+        if planes.len() != count {
+            return refuse(format!("{format:?} has {count} planes, not {}", planes.len()));
         }
-        let needed = stride.saturating_mul(height as usize - 1).saturating_add(row);
-        let (Ok(_), Ok(stride)) = (u32::try_from(needed), u32::try_from(stride)) else {
-            return refuse("it spans 4 GiB or more".into());
-        };
-        match pixels.get(..needed) {
-            Some(pixels) => {
-                Ok(Self { pixels, geometry: Geometry { width, height, stride }, format })
+        let mut frame = Self { planes: Default::default(), size: (width, height), format };
+        let given = planes.iter().zip(format.planes(width, height));
+        for (plane, (&(bytes, stride), (row, rows))) in frame.planes.iter_mut().zip(given) {
+            if stride < row {
+                return refuse(format!(
+                    "a row of {width} pixels takes {row} bytes, but the stride is {stride}"
+                ));
             }
-            None => refuse(format!(
-                "{width}x{height} pixels take {needed} bytes, but there are {}",
-                pixels.len()
-            )),
+            let needed = stride.saturating_mul(rows - 1).saturating_add(row);
+            let (Ok(_), Ok(stride)) = (u32::try_from(needed), u32::try_from(stride)) else {
+                return refuse("it spans 4 GiB or more".into());
+            };
+            let used = bytes.get(..needed).ok_or_else(|| short(frame.size, needed, bytes.len()));
+            *plane = Plane { bytes: used?, stride };
         }
+        Ok(frame)
     }
 
-    /// The offset of red within a pixel.
-    pub(crate) fn red(&self) -> u32 {
-        match self.format {
-            PixelFormat::Rgb => 0,
-            PixelFormat::Bgr => 2,
+    fn split(
+        mut pixels: &'a [u8],
+        strides: impl Iterator<Item = usize>,
+        (width, height): (u32, u32),
+        format: PixelFormat,
+    ) -> Result<Self> {
+        let (mut planes, mut count) = ([(&[][..], 0); 3], 0);
+        for (stride, (_, rows)) in strides.zip(format.planes(width, height)) {
+            planes[count] = (pixels, stride);
+            pixels = pixels.get(stride.saturating_mul(rows)..).unwrap_or_default();
+            count += 1;
         }
+        Self::from_planes(&planes[..count], width, height, format)
     }
+
+    /// Its pixels as the model sees them: red, green and blue, with no gaps.
+    pub fn to_rgb(&self) -> Vec<u8> {
+        let (width, height) = (self.size.0 as usize, self.size.1 as usize);
+        let ((channels, step), is_yuv) = (self.format.channels(), self.format.is_yuv());
+        let mut pixels = vec![[0; 3]; width * height];
+        for (y, line) in pixels.chunks_exact_mut(width).enumerate() {
+            let [first, second, third] = [0, 1, 2].map(|channel| {
+                let (plane, offset) = channels[channel];
+                let row = if is_yuv && channel > 0 { y / 2 } else { y };
+                &self.planes[plane].bytes[row * self.planes[plane].stride as usize + offset..]
+            });
+            for (x, pixel) in line.iter_mut().enumerate() {
+                *pixel = match is_yuv {
+                    true => rgb_of(first[x], second[x / 2 * step], third[x / 2 * step]),
+                    false => [first[x * step], second[x * step], third[x * step]],
+                };
+            }
+        }
+        pixels.into_flattened()
+    }
+}
+
+fn short((width, height): (u32, u32), needed: usize, given: usize) -> Error {
+    let problem = format!("{width}x{height} pixels take {needed} bytes, but there are {given}");
+    Error::Frame { problem }
+}
+
+/// In OpenCV's 20-bit fixed point.
+fn rgb_of(y: u8, u: u8, v: u8) -> [u8; 3] {
+    let light = i32::from(y.saturating_sub(16)) * 1_220_542 + (1 << 19);
+    let (u, v) = (i32::from(u) - 128, i32::from(v) - 128);
+    [1_673_527 * v, -852_492 * v - 409_993 * u, 2_116_026 * u]
+        .map(|colour| ((light + colour) >> 20).clamp(0, 255) as u8)
 }
 
 impl fmt::Debug for Frame<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Frame").field(&self.geometry).field(&self.format).finish()
+        let mut fields = f.debug_struct("Frame");
+        fields.field("size", &self.size).field("format", &self.format).finish_non_exhaustive()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{PixelFormat::Rgb, *};
+    use super::{PixelFormat::*, *};
 
     #[test]
     fn sizes_that_do_not_fit_the_pixels_are_refused() {
@@ -104,7 +202,25 @@ mod tests {
         assert!(problem(Frame::with_stride(&pixels, 2, 3, 9, Rgb)).contains("take 24 bytes"));
         assert!(problem(Frame::with_stride(&pixels, 2, 3, 5, Rgb)).contains("the stride is 5"));
         assert!(problem(Frame::with_stride(&pixels, 2, 3, usize::MAX, Rgb)).contains("4 GiB"));
-        assert!(problem(Frame::new(&pixels, 0, 3, Rgb)).contains("0x3"));
+        assert!(problem(Frame::new(&[], 0, 3, Rgb)).contains("0x3"));
         assert!(problem(Frame::new(&pixels, 2, 3, Rgb)).contains("there are 22"));
+        assert!(problem(Frame::new(&pixels, u32::MAX, u32::MAX, Nv12)).contains("there are 22"));
+
+        assert!(Frame::new(&pixels[..17], 3, 3, I420).is_ok());
+        assert!(Frame::with_stride(&pixels, 2, 4, 4, Nv12).is_ok());
+        assert!(problem(Frame::with_stride(&pixels, 4, 4, 4, Nv12)).contains("there are 6"));
+        assert!(problem(Frame::from_planes(&[(&pixels, 2)], 2, 2, Nv12)).contains("2 planes"));
+    }
+
+    #[test]
+    fn yuv_equals_opencv_to_the_bit() {
+        // The sum of (i + 1) x byte i, from cv2.cvtColor on the same bytes.
+        let bytes: Vec<_> =
+            (0..64 * 72_u32).map(|i| (i.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
+        for (format, expected) in [(Nv12, 5_477_178_420), (I420, 5_467_022_951)] {
+            let pixels = Frame::new(&bytes, 64, 48, format).unwrap().to_rgb();
+            let sum: u64 = pixels.iter().zip(1..).map(|(&byte, i)| u64::from(byte) * i).sum();
+            assert_eq!(sum, expected, "{format:?}");
+        }
     }
 }

@@ -16,15 +16,17 @@
 
 #![deny(unsafe_code)]
 
+mod builder;
 mod detect;
 mod detector;
 mod error;
 mod frame;
 mod model;
-mod names;
 
-pub use detect::{Detection, Thresholds};
-pub use detector::{Backend, Detector, DetectorBuilder, build_plan};
+pub use builder::{Backend, DetectorBuilder};
+pub use detect::{Detection, Thresholds, letterbox::letterbox};
+pub use detector::Detector;
 pub use error::{Error, Result};
 pub use frame::{Frame, PixelFormat};
+pub use model::{Layout, names::COCO_NAMES};
 pub use trt;

@@ -10,9 +10,8 @@ pub const PICTURE_NAME: &str = "shapes.jpg";
 pub fn next_steps() -> String {
     format!(
         "\nThat was the demo model, which knows only circles, squares, triangles and stars.\n\
-         For the 80 COCO classes, get Ultralytics' YOLOv5n (under their GPL-3.0 licence):\n  \
-         curl -LO https://github.com/ultralytics/yolov5/releases/download/v7.0/yolov5n.onnx\n  \
-         {} detect --weights yolov5n.onnx --source photo.jpg",
+         For the 80 COCO classes, let it download Ultralytics' YOLOv5n:\n  \
+         {} detect --weights yolov5n --source photo.jpg",
         program()
     )
 }

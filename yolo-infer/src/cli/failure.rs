@@ -2,8 +2,10 @@
 
 use std::{fmt::Display, path::Path, process::ExitCode};
 
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
 /// A message and an exit code.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Failure {
     message: String,
     code: u8,
@@ -12,6 +14,16 @@ pub struct Failure {
 impl Failure {
     pub fn new(problem: impl Display, help: impl Display) -> Self {
         Self { message: format!("{problem}\nhelp: {help}"), code: 1 }
+    }
+
+    /// Flags that cannot work.
+    pub fn usage(problem: impl Display, help: impl Display) -> Self {
+        Self { code: 2, ..Self::new(problem, help) }
+    }
+
+    /// An end that needs no message, with the code that a shell gives for this signal.
+    pub fn signal(number: i32) -> Self {
+        Self { message: String::new(), code: 128 + number as u8 }
     }
 
     /// For `map_err`, when results cannot be written.
@@ -29,7 +41,9 @@ impl Failure {
     }
 
     pub fn report(self) -> ExitCode {
-        tracing::error!("{}", self.message);
+        if !self.message.is_empty() {
+            tracing::error!("{}", self.message);
+        }
         self.code.into()
     }
 }

@@ -4,28 +4,44 @@
 
 mod args;
 mod build;
-mod decode;
+mod dataset;
 mod demo;
 mod detect;
 mod failure;
+mod http;
+mod interrupt;
+mod model;
 mod output;
+mod pipeline;
+mod pixels;
 mod source;
+mod text;
+mod val;
+mod video;
 
 use std::process::ExitCode;
 
 use args::{Cli, Command};
-use clap::Parser;
-use failure::Failure;
+use clap::{CommandFactory, Parser};
+use failure::{Failure, Result};
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     cli.log.install();
     let result = match &cli.command {
         Command::Detect(args) => detect::run(args),
+        Command::Val(args) => val::run(args),
         Command::Build(args) => build::run(args),
         Command::Doctor(args) => return doctor(args),
+        Command::Completions { shell } => completions(*shell),
     };
     result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "yolo-infer", &mut script);
+    output::print(&String::from_utf8_lossy(&script))
 }
 
 #[allow(unsafe_code, reason = "it loads native code")]

@@ -2,72 +2,96 @@
 
 use std::fmt::Display;
 
-use rten::{Model, NodeId, ValueView};
+use rten::{NodeId, Value, ValueView};
 use trt::Onnx;
 
-use super::{
-    Thresholds,
-    letterbox::Letterbox,
-    nms::{self, Candidate},
-};
-use crate::{
-    Error, Frame, Result,
-    model::{Rows, Tensors},
-};
+use super::{Filter, decode::Decoder, letterbox::Letterbox, nms::Candidate};
+use crate::{Error, Frame, Result, model::Model};
 
 pub(crate) struct Cpu {
-    model: Model,
-    tensors: Tensors,
-    ids: [NodeId; 2],
-    input: Vec<f32>,
-    kept: Vec<Candidate>,
+    network: Network,
+    decoder: Decoder,
+    shapes: Vec<Vec<usize>>,
+}
+
+struct Network {
+    model: rten::Model,
+    input: (NodeId, [usize; 4], Vec<f32>),
+    outputs: Vec<NodeId>,
 }
 
 impl Cpu {
-    pub(crate) fn new(onnx: &Onnx, tensors: Tensors) -> Result<(Self, Rows)> {
-        // From its path, rten finds weights that are in other files. It goes by the extension.
-        let model = match onnx.path().filter(|path| path.extension().is_some_and(|e| e == "onnx")) {
-            Some(path) => Model::load_file(path),
-            None => Model::load(onnx.as_bytes().into()),
-        };
-        let model = model.map_err(failure)?;
-        let id = |name| model.node_id(name).map_err(failure);
-        let ids = [id(&tensors.input.name)?, id(&tensors.output.name)?];
-        let input = vec![0.0; tensors.input_shape.iter().product()];
-        let cpu = Self { model, tensors, ids, input, kept: Vec::new() };
-        let rows = match cpu.tensors.output.fixed_shape() {
-            Some(shape) => cpu.tensors.rows(&shape)?,
-            None => cpu.infer()?.0,
-        };
-        Ok((cpu, rows))
+    /// Also returns the names of the classes.
+    pub(crate) fn new(onnx: &Onnx, model: &Model) -> Result<(Self, Vec<String>)> {
+        let network = Network::load(onnx, model)?;
+        let shapes = model.declared_shapes().map_or_else(|| network.run().map(|run| run.0), Ok)?;
+        let (mut decoder, names) = model.recognise(&shapes)?;
+        if let Some(head) = decoder.raw_head() {
+            decoder.settle_sigmoid(&network.run()?.1[head]);
+        }
+        Ok((Self { network, decoder, shapes }, names))
     }
 
+    pub(crate) fn decoder(&self) -> &Decoder {
+        &self.decoder
+    }
+
+    /// Gives `found` the boxes of each frame in turn. There are no more frames than a batch.
     pub(crate) fn detect(
         &mut self,
-        frame: &Frame,
-        letterbox: &Letterbox,
-        thresholds: &Thresholds,
-        expected: Rows,
-    ) -> Result<&[Candidate]> {
-        letterbox.apply(frame, &mut self.input);
-        let (rows, output) = self.infer()?;
-        if rows != expected {
+        frames: &[Frame],
+        letterboxes: &[Letterbox],
+        filter: &Filter,
+        mut found: impl FnMut(usize, &[Candidate]) -> Result<()>,
+    ) -> Result<()> {
+        let (_, shape, input) = &mut self.network.input;
+        let images = input.chunks_exact_mut(shape[1..].iter().product());
+        for ((frame, letterbox), image) in frames.iter().zip(letterboxes).zip(images) {
+            letterbox.apply(frame, image);
+        }
+        let (shapes, outputs) = self.network.run()?;
+        if shapes != self.shapes {
             return Err(failure("its output does not have the shape that it declares"));
         }
-        self.kept =
-            nms::select(&output[..rows.count * (5 + rows.classes)], rows.classes, thresholds);
-        Ok(&self.kept)
+        (0..frames.len()).try_for_each(|i| found(i, &self.decoder.select(&outputs, i, filter)))
+    }
+}
+
+type Outputs = (Vec<Vec<usize>>, Vec<Vec<f32>>);
+
+impl Network {
+    fn load(onnx: &Onnx, model: &Model) -> Result<Self> {
+        // From its path, rten finds weights that are in other files. It goes by the extension.
+        let loaded = match onnx.path().filter(|path| path.extension().is_some_and(|e| e == "onnx"))
+        {
+            Some(path) => rten::Model::load_file(path),
+            None => rten::Model::load(onnx.as_bytes().into()),
+        };
+        let loaded = loaded.map_err(failure)?;
+        let id = |name| loaded.node_id(name).map_err(failure);
+        let input =
+            (id(&model.input().name)?, model.shape, vec![0.0; model.shape.iter().product()]);
+        let outputs =
+            onnx.outputs().iter().map(|output| id(&output.name)).collect::<Result<_>>()?;
+        Ok(Self { model: loaded, input, outputs })
     }
 
-    fn infer(&self) -> Result<(Rows, Vec<f32>)> {
-        let input =
-            ValueView::from_shape(self.tensors.input_shape, &self.input).map_err(failure)?;
-        let [output] = self
-            .model
-            .run_n(vec![(self.ids[0], input.into())], [self.ids[1]], None)
-            .map_err(failure)?;
-        let (shape, values) = output.into_shape_vec::<f32, 3>().map_err(failure)?;
-        Ok((self.tensors.rows(&shape)?, values))
+    /// The shape and the values of each output.
+    fn run(&self) -> Result<Outputs> {
+        let (id, shape, values) = &self.input;
+        let input = ValueView::from_shape(*shape, values).map_err(failure)?;
+        let outputs = self.model.run(vec![(*id, input.into())], &self.outputs, None);
+        let read = |output: Value| {
+            let shape = rten_tensor::Layout::shape(&output).to_vec();
+            match output {
+                Value::FloatTensor(floats) => Ok((shape, floats.into_data())),
+                Value::Int32Tensor(integers) => {
+                    Ok((shape, integers.into_data().into_iter().map(|n| n as f32).collect()))
+                }
+                _ => Err(failure("an output is neither of floats nor of integers")),
+            }
+        };
+        outputs.map_err(failure)?.into_iter().map(read).collect()
     }
 }
 

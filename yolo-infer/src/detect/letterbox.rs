@@ -4,27 +4,44 @@
 //! the host, for both backends: they need double precision, which is slow on small GPUs.
 
 use bytemuck::{Pod, Zeroable};
+use trt::ndarray::Array3;
 
 use super::{Detection, nms::Candidate};
-use crate::{Frame, frame::Geometry};
+use crate::{Error, Frame, PixelFormat, Result, model::MAX_SIDE};
 
 const ONE: f32 = 2048.0;
-const PADDING: i32 = 114;
+pub(crate) const PADDING: u8 = 114;
+
+/// What a model with an input of this size is given for `frame`: planes of red, green and blue,
+/// from 0 to 1. It serves to calibrate for INT8, with [`trt::Builder::calibrate`].
+pub fn letterbox(frame: Frame, width: u32, height: u32) -> Result<Array3<f32>> {
+    let (across, down) = (width as usize, height as usize);
+    if [across, down].iter().any(|side| !(1..=MAX_SIDE).contains(side)) {
+        let takes = format!("1x1 to {MAX_SIDE}x{MAX_SIDE}");
+        return Err(Error::Size { asked: (width, height), takes });
+    }
+    let mut letterbox = Letterbox::new(across, down, PADDING);
+    let mut input = Array3::zeros((3, down, across));
+    letterbox.fit(frame.size);
+    letterbox.apply(&frame, input.as_slice_mut().expect("it is row-major"));
+    Ok(input)
+}
 
 /// The two source pixels (or rows) that an output column (or row) blends. Padding has no weight.
 #[repr(C)]
-#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
 pub(crate) struct Tap {
-    offsets: [u32; 2],
+    places: [u32; 2],
     weights: [i32; 2],
 }
 
-/// How frames of one geometry map to an input of one size.
-#[derive(Debug)]
+/// How frames of one size map to an input of one size.
+#[derive(Debug, Clone)]
 pub(crate) struct Letterbox {
     width: usize,
     height: usize,
-    geometry: Geometry,
+    padding: u8,
+    frame: (u32, u32),
     gain: f64,
     /// One for each column of the input, then one for each row.
     taps: Vec<Tap>,
@@ -32,42 +49,47 @@ pub(crate) struct Letterbox {
 
 impl Letterbox {
     /// It is all padding until it is fitted to a frame.
-    pub(crate) fn new(width: usize, height: usize) -> Self {
-        let geometry = Geometry { width: 0, height: 0, stride: 0 };
-        Self { width, height, geometry, gain: 1.0, taps: vec![Tap::default(); width + height] }
+    pub(crate) fn new(width: usize, height: usize, padding: u8) -> Self {
+        let taps = vec![Tap::default(); width + height];
+        Self { width, height, padding, frame: (0, 0), gain: 1.0, taps }
     }
 
-    pub(crate) fn geometry(&self) -> Geometry {
-        self.geometry
+    pub(crate) fn frame_size(&self) -> (u32, u32) {
+        self.frame
     }
 
-    /// Every tap lies within a frame of [`Self::geometry`].
+    /// Every tap lies within a frame of [`Self::frame_size`].
     pub(crate) fn taps(&self) -> &[Tap] {
         &self.taps
     }
 
-    pub(crate) fn fit(&mut self, geometry: Geometry) {
-        if geometry == self.geometry {
+    pub(crate) fn fit(&mut self, frame: (u32, u32)) {
+        if frame == self.frame {
             return;
         }
-        let (width, height) = (f64::from(geometry.width), f64::from(geometry.height));
+        let (width, height) = (f64::from(frame.0), f64::from(frame.1));
         self.gain = (self.height as f64 / height).min(self.width as f64 / width);
-        self.geometry = geometry;
+        self.frame = frame;
         let (columns, rows) = self.taps.split_at_mut(self.width);
-        fill(columns, geometry.width, 3, self.gain, Axis::Across);
-        fill(rows, geometry.height, geometry.stride, self.gain, Axis::Down);
+        fill(columns, frame.0, self.gain, Axis::Across);
+        fill(rows, frame.1, self.gain, Axis::Down);
     }
 
     /// Writes the input's red, green and blue planes. The letterbox is fitted to `frame`.
     pub(crate) fn apply(&self, frame: &Frame, input: &mut [f32]) {
+        let converted = frame.format.is_yuv().then(|| frame.to_rgb());
+        let (pixels, stride, format) = match &converted {
+            Some(pixels) => (&pixels[..], 3 * frame.size.0 as usize, PixelFormat::Rgb),
+            None => (frame.planes[0].bytes, frame.planes[0].stride as usize, frame.format),
+        };
         let (columns, rows) = self.taps.split_at(self.width);
-        let red = frame.red() as usize;
         let planes = input.chunks_exact_mut(self.width * self.height);
-        for (plane, channel) in planes.zip([red, 1, 2 - red]) {
+        for (plane, (_, channel)) in planes.zip(format.channels().0) {
             for (line, row) in plane.chunks_exact_mut(self.width).zip(rows) {
-                let sources = row.offsets.map(|offset| &frame.pixels[offset as usize + channel..]);
+                let sources = row.places.map(|y| &pixels[y as usize * stride + channel..]);
                 for (value, column) in line.iter_mut().zip(columns) {
-                    *value = blend(sources, row, column) as f32 / 255.0;
+                    *value =
+                        blend(sources, row, column).unwrap_or(self.padding.into()) as f32 / 255.0;
                 }
             }
         }
@@ -83,10 +105,10 @@ impl Letterbox {
         Detection {
             class: candidate.class as usize,
             confidence: candidate.score,
-            left: back(left, self.width, self.geometry.width),
-            top: back(top, self.height, self.geometry.height),
-            right: back(right, self.width, self.geometry.width),
-            bottom: back(bottom, self.height, self.geometry.height),
+            left: back(left, self.width, self.frame.0),
+            top: back(top, self.height, self.frame.1),
+            right: back(right, self.width, self.frame.0),
+            bottom: back(bottom, self.height, self.frame.1),
         }
     }
 }
@@ -97,8 +119,8 @@ enum Axis {
     Down,
 }
 
-/// The taps along one axis, whose `source` pixels are `step` bytes apart.
-fn fill(taps: &mut [Tap], source: u32, step: u32, gain: f64, axis: Axis) {
+/// The taps along an axis of `source` pixels.
+fn fill(taps: &mut [Tap], source: u32, gain: f64, axis: Axis) {
     let size = ((f64::from(source) * gain).round_ties_even() as usize).clamp(1, taps.len());
     let scale = 1.0 / (size as f64 / f64::from(source));
     let (before, last) = ((taps.len() - size) / 2, i64::from(source) - 1);
@@ -109,37 +131,34 @@ fn fill(taps: &mut [Tap], source: u32, step: u32, gain: f64, axis: Axis) {
         // At the edges OpenCV drops the fraction across, but not down, where it rounds differently.
         let at_edge = axis == Axis::Across && !(0..last).contains(&first);
         let fraction = if at_edge { 0.0 } else { centre - centre.floor() };
-        tap.offsets = [first, first + 1].map(|at| at.clamp(0, last) as u32 * step);
+        tap.places = [first, first + 1].map(|at| at.clamp(0, last) as u32);
         tap.weights =
             [1.0 - fraction, fraction].map(|weight| (weight * ONE).round_ties_even() as i32);
     }
 }
 
-fn blend(sources: [&[u8]; 2], row: &Tap, column: &Tap) -> i32 {
+fn blend(sources: [&[u8]; 2], row: &Tap, column: &Tap) -> Option<i32> {
     if row.weights == [0; 2] || column.weights == [0; 2] {
-        return PADDING;
+        return None;
     }
     let across = |line: &[u8]| {
-        let part = |i: usize| i32::from(line[column.offsets[i] as usize]) * column.weights[i];
+        let part = |i: usize| i32::from(line[3 * column.places[i] as usize]) * column.weights[i];
         (part(0) + part(1)) >> 4
     };
     let part = |i: usize| (across(sources[i]) * row.weights[i]) >> 16;
-    (part(0) + part(1) + 2) >> 2
+    Some((part(0) + part(1) + 2) >> 2)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::PixelFormat;
 
     /// The input's bytes, in planes, for a frame whose byte i is a fixed function of i.
-    fn letterboxed(width: u32, height: u32, side: usize) -> Vec<u8> {
+    fn letterboxed(width: u32, height: u32, side: u32) -> Vec<u8> {
         let pixels: Vec<_> =
             (0..width * height * 3).map(|i| (i.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
         let frame = Frame::new(&pixels, width, height, PixelFormat::Rgb).unwrap();
-        let (mut letterbox, mut input) = (Letterbox::new(side, side), vec![0.0; 3 * side * side]);
-        letterbox.fit(frame.geometry);
-        letterbox.apply(&frame, &mut input);
+        let input = letterbox(frame, side, side).unwrap();
         input.iter().map(|value| (value * 255.0).round() as u8).collect()
     }
 
@@ -173,8 +192,8 @@ mod tests {
 
     #[test]
     fn boxes_come_back_clipped() {
-        let mut letterbox = Letterbox::new(640, 640);
-        letterbox.fit(Geometry { width: 1280, height: 720, stride: 3840 });
+        let mut letterbox = Letterbox::new(640, 640, PADDING);
+        letterbox.fit((1280, 720));
         let found = letterbox.restore(&Candidate::new([-5.0, 150.0, 320.0, 600.0], 0.5, 3));
         assert_eq!([found.left, found.top, found.right, found.bottom], [0.0, 20.0, 640.0, 720.0]);
     }

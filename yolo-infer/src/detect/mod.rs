@@ -1,10 +1,12 @@
 //! From a frame to boxes, on the GPU or the CPU.
 
 pub(crate) mod cpu;
+pub(crate) mod decode;
 #[allow(unsafe_code, reason = "it launches the kernels")]
 pub(crate) mod gpu;
 pub(crate) mod letterbox;
 pub(crate) mod nms;
+pub(crate) mod records;
 
 use crate::{Error, Result};
 
@@ -36,11 +38,37 @@ pub struct Thresholds {
     pub iou: f32,
     /// The most boxes in a frame. 1000.
     pub max_detections: usize,
+    /// Whether a better box of any class drops a box. No.
+    pub agnostic: bool,
+    /// Whether a box counts once for each class that is confident enough, as in `val.py`, and not
+    /// only for its best. No.
+    pub multi_label: bool,
+}
+
+/// All that decides which boxes are kept.
+#[derive(Debug)]
+pub(crate) struct Filter {
+    pub thresholds: Thresholds,
+    /// For each class, 1 if it is kept.
+    pub wanted: Vec<u8>,
+}
+
+impl Filter {
+    /// A class that should not exist is kept, to be reported.
+    fn wants(&self, class: u32) -> bool {
+        self.wanted.get(class as usize) != Some(&0)
+    }
 }
 
 impl Default for Thresholds {
     fn default() -> Self {
-        Self { confidence: 0.25, iou: 0.45, max_detections: 1000 }
+        Self {
+            confidence: 0.25,
+            iou: 0.45,
+            max_detections: 1000,
+            agnostic: false,
+            multi_label: false,
+        }
     }
 }
 

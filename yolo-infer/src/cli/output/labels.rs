@@ -1,29 +1,43 @@
-//! Label files, as `detect.py` writes them.
+//! Label files, as `detect.py` and `val.py` write them.
+
+use std::{fs, io, path::Path};
 
 use yolo_infer::Detection;
 
-/// One `class cx cy w h [confidence]` line per box, lowest confidence first. The corners are
-/// rounded to whole pixels, and the numbers are fractions of the picture.
-pub fn format(
-    detections: &[Detection],
-    (width, height): (u32, u32),
-    with_confidence: bool,
-) -> String {
-    let (width, height) = (width as f32, height as f32);
-    let line = |found: &Detection| {
-        let [left, top, right, bottom] =
-            [found.left, found.top, found.right, found.bottom].map(f32::round_ties_even);
-        let numbers = [
-            (left + right) / 2.0 / width,
-            (top + bottom) / 2.0 / height,
-            (right - left) / width,
-            (bottom - top) / height,
-            found.confidence,
-        ];
-        let numbers = numbers.map(percent_g);
-        format!("{} {}\n", found.class, numbers[..4 + usize::from(with_confidence)].join(" "))
-    };
-    detections.iter().rev().map(line).collect()
+/// A line is `class cx cy w h [confidence]`, in fractions of the picture.
+#[derive(Clone, Copy, Default)]
+pub struct Format {
+    pub with_confidence: bool,
+    /// `x1 y1 x2 y2` in place of the centre and size.
+    pub as_corners: bool,
+    /// `detect.py` rounds corners to pixels and starts with the lowest confidence. `val.py` does
+    /// neither.
+    pub as_val: bool,
+}
+
+impl Format {
+    /// Writes no file for no boxes, and removes an earlier run's, which must not pass for this one's.
+    /// Returns whether it removed one.
+    pub fn save(self, path: &Path, detections: &[Detection], size: (u32, u32)) -> io::Result<bool> {
+        if detections.is_empty() {
+            return if path.exists() { fs::remove_file(path).map(|()| true) } else { Ok(false) };
+        }
+        let lines = detections.iter().map(|found| self.line(found, size));
+        let text: String = if self.as_val { lines.collect() } else { lines.rev().collect() };
+        super::files::replace(path, text.as_bytes()).map(|()| false)
+    }
+
+    fn line(self, found: &Detection, (width, height): (u32, u32)) -> String {
+        let corners = [found.left, found.top, found.right, found.bottom];
+        let corners @ [left, top, right, bottom] =
+            if self.as_val { corners } else { corners.map(f32::round_ties_even) };
+        let centred = [(left + right) / 2.0, (top + bottom) / 2.0, right - left, bottom - top];
+        let [a, b, c, d] = if self.as_corners { corners } else { centred };
+        let (width, height) = (width as f32, height as f32);
+        let numbers =
+            [a / width, b / height, c / width, d / height, found.confidence].map(percent_g);
+        format!("{} {}\n", found.class, numbers[..4 + usize::from(self.with_confidence)].join(" "))
+    }
 }
 
 /// C's `%g`: six significant digits, no trailing zeros, and an exponent for the very small or large.

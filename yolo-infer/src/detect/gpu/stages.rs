@@ -1,7 +1,5 @@
 //! The kernels of `kernels/detect.cu`, and the memory that they work in.
 
-use std::slice;
-
 use bytemuck::{Pod, Zeroable};
 use trt::{
     DataType, Device, DeviceTensor,
@@ -9,13 +7,13 @@ use trt::{
 };
 
 use crate::{
-    Frame, Result, Thresholds,
+    Frame, Result,
     detect::{
+        Filter,
+        decode::Grid,
         letterbox::{Letterbox, Tap},
         nms::{Candidate, MAX_CANDIDATES},
     },
-    frame::Geometry,
-    model::Rows,
 };
 
 const PTX: &str = include_str!("../../../kernels/detect.ptx");
@@ -24,155 +22,281 @@ const PTX: &str = include_str!("../../../kernels/detect.ptx");
 const SUPPRESS_THREADS: u32 = 512;
 
 /// What may change between two replays. The kernels read it from device memory, so that one graph
-/// serves frames of every size.
+/// serves every setting, and frames of every size.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 struct Settings {
-    frame: u64,
-    red: u32,
+    keys: u64,
+    keys_per_image: u32,
+    /// How many images of the batch are in use.
+    images: u32,
     confidence: f32,
     iou: f32,
     max_detections: u32,
+    agnostic: u16,
+    multi_label: u16,
+}
+
+/// Where a frame's red, green and blue, or Y, U and V, are.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+struct Source {
+    channels: [u64; 3],
+    strides: [u32; 3],
+    /// From one pixel to the next in the last two channels: 3 for RGB, and otherwise YUV.
+    step: u32,
+}
+
+/// An array on the device that is uploaded only when it has changed.
+struct Mirrored<T> {
+    host: PinnedBuffer<T>,
+    device: DeviceBuffer<T>,
+    is_stale: bool,
+}
+
+impl<T: Pod + PartialEq> Mirrored<T> {
+    fn zeros(device: &Device, len: usize) -> Result<Self> {
+        let host = PinnedBuffer::zeros(device, len)?;
+        Ok(Self { host, device: DeviceBuffer::zeros(device, len)?, is_stale: false })
+    }
+
+    fn set(&mut self, at: usize, values: &[T]) {
+        let old = &mut self.host[at..at + values.len()];
+        if old != values {
+            old.copy_from_slice(values);
+            self.is_stale = true;
+        }
+    }
+
+    fn upload<'env>(&'env self, queue: &trt::cuda::Queue<'env>) -> trt::Result<()> {
+        if self.is_stale { queue.upload(&self.host, &self.device) } else { Ok(()) }
+    }
 }
 
 /// A graph made with these stages may be replayed only by [`Self::run`].
 pub(super) struct Stages {
     module: Module,
     stream: Stream,
-    size: [u32; 2],
-    rows: Rows,
-    frame: DeviceBuffer<u8>,
-    settings: DeviceBuffer<Settings>,
-    taps: DeviceBuffer<Tap>,
-    /// What `settings` and `taps` hold, unless a run has failed.
-    uploaded: Option<(Settings, Geometry)>,
-    /// How many candidates there are. The last kernel sets it back to zero.
-    count: DeviceBuffer<u32>,
+    /// Width, height and batch.
+    size: [u32; 3],
+    /// Three for each image.
+    planes: Vec<DeviceBuffer<u8>>,
+    settings: Mirrored<Settings>,
+    sources: Mirrored<Source>,
+    taps: Mirrored<Tap>,
+    /// The size of the frame that each image's taps are for.
+    fitted: Vec<(u32, u32)>,
+    selection: Option<Selection>,
+}
+
+struct Selection {
+    rows: usize,
+    wanted: Mirrored<u8>,
+    keys: DeviceBuffer<u64>,
+    /// How many candidates each image has. The last kernel sets them back to zero.
+    counts: Mirrored<u32>,
     results: PinnedBuffer<Candidate>,
-    result_count: PinnedBuffer<u32>,
+    result_counts: PinnedBuffer<u32>,
 }
 
 impl Stages {
-    pub(super) fn new(device: &Device, width: usize, height: usize, rows: Rows) -> Result<Self> {
+    pub(super) fn new(device: &Device, [batch, _, height, width]: [usize; 4]) -> Result<Self> {
+        let planes = (0..3 * batch).map(|_| DeviceBuffer::zeros(device, 0));
         Ok(Self {
             module: Module::from_ptx(device, PTX)?,
             stream: Stream::new(device)?,
-            size: [width as u32, height as u32],
-            rows,
-            frame: DeviceBuffer::zeros(device, 0)?,
-            settings: DeviceBuffer::zeros(device, 1)?,
-            taps: DeviceBuffer::zeros(device, width + height)?,
-            uploaded: None,
-            count: DeviceBuffer::zeros(device, 1)?,
-            results: PinnedBuffer::zeros(device, rows.count.min(MAX_CANDIDATES))?,
-            result_count: PinnedBuffer::zeros(device, 1)?,
+            size: [width, height, batch].map(|extent| extent as u32),
+            planes: planes.collect::<trt::Result<_>>()?,
+            settings: Mirrored::zeros(device, 1)?,
+            sources: Mirrored::zeros(device, batch)?,
+            taps: Mirrored::zeros(device, batch * (width + height))?,
+            fitted: vec![(0, 0); batch],
+            selection: None,
         })
     }
 
-    /// Adds the step that fills the first image of `input` from the frame.
+    /// Adds the step that fills `input` from the frames.
     pub(super) fn add_letterbox(
         &self,
         graph: GraphBuilder,
         input: &DeviceTensor,
+        padding: u8,
     ) -> Result<GraphBuilder> {
-        let [width, height] = self.size;
+        let [width, height, batch] = self.size;
         let launch = self
             .kernel_for("letterbox", input, 3 * width as usize * height as usize)?
-            .with_size([width.div_ceil(32), height.div_ceil(8), 1], [32, 8, 1])
-            .buffer(&self.settings)
-            .buffer(&self.taps)
+            .with_size([width.div_ceil(32), height.div_ceil(8), batch], [32, 8, 1])
+            .buffer(&self.settings.device)
+            .buffer(&self.sources.device)
+            .buffer(&self.taps.device)
             .value(width)
             .value(height)
+            .value(i32::from(padding))
             .buffer(input.bytes());
-        // SAFETY: the arguments are the kernel's, and `input` has its type and room for one image.
-        // It reads the frame only through the taps: zeros at first, which read nothing, and later
-        // those that `run` uploads along with the frame and its address.
+        // SAFETY: the arguments are the kernel's, and `input` has its type and room for the batch.
+        // It reads only the frames that the settings count: none at first, and later those that
+        // `run` uploads along with their addresses and with taps that lie within them.
         Ok(unsafe { graph.kernel(launch) })
     }
 
-    /// Adds the steps that turn the first image of `output` into the results.
+    /// Adds the steps that turn `outputs` into what [`Self::kept`] gives.
     pub(super) fn add_selection(
-        &self,
-        graph: GraphBuilder,
-        output: &DeviceTensor,
+        &mut self,
+        mut graph: GraphBuilder,
+        grid: &Grid,
+        outputs: &[DeviceTensor],
     ) -> Result<GraphBuilder> {
-        let (device, Rows { count, classes }) = (self.stream.device(), self.rows);
-        let boxes = DeviceBuffer::<[f32; 4]>::zeros(device, count)?;
-        let keys = DeviceBuffer::<u64>::zeros(device, count)?;
-        let kept = DeviceBuffer::<Candidate>::zeros(device, self.results.len())?;
-        let decode = self
-            .kernel_for("decode", output, count * (5 + classes))?
-            .with_size([(count as u32).div_ceil(128), 1, 1], [128, 1, 1])
-            .buffer(&self.settings)
-            .buffer(output.bytes())
-            .value(count as u32)
-            .value(classes as u32)
-            .buffer(&boxes)
-            .buffer(&keys)
-            .buffer(&self.count);
+        let (device, batch) = (self.stream.device(), self.size[2] as usize);
+        let (rows, classes) = (grid.rows as u32, grid.classes as u32);
+        let most = rows.checked_mul(classes).expect("it fits").min(MAX_CANDIDATES as u32);
+        let selection = Selection {
+            rows: grid.rows,
+            wanted: Mirrored::zeros(device, grid.classes)?,
+            keys: DeviceBuffer::zeros(device, 0)?,
+            counts: Mirrored::zeros(device, batch)?,
+            results: PinnedBuffer::zeros(device, batch * most as usize)?,
+            result_counts: PinnedBuffer::zeros(device, batch)?,
+        };
+        let boxes = DeviceBuffer::<[f32; 4]>::zeros(device, batch * grid.rows)?;
+        let mut first_row = 0;
+        for map in &grid.maps {
+            let last = u64::from(map.offset)
+                + u64::from(map.rows - 1) * u64::from(map.row_step)
+                + u64::from(map.first_class + classes - 1) * u64::from(map.column_step);
+            assert!(last < map.len.into() && map.first_row == first_row);
+            first_row += map.rows;
+            assert!(first_row <= rows);
+            let output = &outputs[map.tensor as usize];
+            let decode = self
+                .kernel_for("decode", output, map.len as usize)?
+                .with_size([map.rows.div_ceil(128), batch as u32, 1], [128, 1, 1])
+                .buffer(&self.settings.device)
+                .buffer(output.bytes())
+                .value(*map)
+                .value(rows)
+                .value(classes)
+                .buffer(&selection.wanted.device)
+                .buffer(&boxes)
+                .buffer(&selection.counts.device);
+            // SAFETY: the arguments are the kernel's, and the map's rows were just seen to lie
+            // within its tensor and within `boxes`. The counts are zero at the start of each run,
+            // and `run` makes room for as many keys as its settings let the rows give.
+            graph = unsafe { graph.kernel(decode) };
+        }
         let suppress = self
             .module
             .kernel("suppress")?
-            .with_size([1, 1, 1], [SUPPRESS_THREADS, 1, 1])
-            .buffer(&self.settings)
-            .value(classes as u32)
+            .with_size([batch as u32, 1, 1], [SUPPRESS_THREADS, 1, 1])
+            .buffer(&self.settings.device)
+            .value(rows)
+            .value(classes)
+            .value(most)
             .buffer(&boxes)
-            .buffer(&keys)
-            .buffer(&self.count)
-            .buffer(&kept)
-            .pinned(&self.results)
-            .pinned(&self.result_count);
-        // SAFETY: the arguments are the kernels'. `self.count` is zero at the start of each run, so
-        // each row has room for its one key, and no more are kept than there are rows or
-        // MAX_CANDIDATES. The host reads the pinned results only in `run`, after the scope.
-        Ok(unsafe { graph.kernel(decode).kernel(suppress) })
+            .buffer(&selection.counts.device)
+            .buffer(&DeviceBuffer::<Candidate>::zeros(device, selection.results.len())?)
+            .pinned(&selection.results)
+            .pinned(&selection.result_counts);
+        self.selection = Some(selection);
+        // SAFETY: the arguments are the kernel's. An image keeps no more boxes than it has keys or
+        // than MAX_CANDIDATES, which is `most`. The host reads the pinned results only in `kept`,
+        // whose borrow excludes `run`.
+        Ok(unsafe { graph.kernel(suppress) })
     }
 
-    /// The variant of a kernel for the type of `tensor`, which must have `len` elements or more.
+    /// The variant of a kernel for the type of `tensor`, which must have `len` elements an image.
     fn kernel_for(&self, name: &str, tensor: &DeviceTensor, len: usize) -> Result<Kernel> {
         assert!(matches!(tensor.data_type(), DataType::F16 | DataType::F32));
-        assert!(tensor.shape().iter().product::<usize>() >= len);
+        assert!(tensor.shape().iter().product::<usize>() >= len * self.size[2] as usize);
         Ok(self.module.kernel(&format!("{name}_{}", tensor.data_type()))?)
     }
 
-    /// `letterbox` is fitted to `frame`.
+    /// Each of `letterboxes` is fitted to its frame.
     pub(super) fn run(
         &mut self,
         graph: &Graph,
-        frame: &Frame,
-        letterbox: &Letterbox,
-        thresholds: &Thresholds,
-    ) -> Result<&[Candidate]> {
-        assert!(
-            letterbox.geometry() == frame.geometry && letterbox.taps().len() == self.taps.len()
-        );
-        let uploaded = self.uploaded.take();
-        if frame.pixels.len() > self.frame.len() {
-            // With room to spare, so that a folder of growing pictures seldom reallocates.
-            self.frame = DeviceBuffer::zeros(self.stream.device(), frame.pixels.len() / 4 * 5 + 4)?;
+        frames: &[Frame],
+        letterboxes: &[Letterbox],
+        filter: &Filter,
+    ) -> Result<()> {
+        assert!(frames.len() <= self.fitted.len() && frames.len() <= letterboxes.len());
+        for (image, (frame, letterbox)) in frames.iter().zip(letterboxes).enumerate() {
+            self.place(image, frame, letterbox)?;
         }
-        let settings = Settings {
-            frame: self.frame.address(),
-            red: frame.red(),
+        self.configure(frames.len(), filter)?;
+        let outcome = self.stream.scope(|queue| {
+            let planes = frames.iter().flat_map(|frame| &frame.planes).zip(&self.planes);
+            let mut planes = planes.filter(|(plane, _)| !plane.bytes.is_empty());
+            planes.try_for_each(|(plane, buffer)| queue.upload(plane.bytes, buffer))?;
+            self.settings.upload(queue)?;
+            self.sources.upload(queue)?;
+            self.taps.upload(queue)?;
+            if let Some(selection) = &self.selection {
+                selection.wanted.upload(queue)?;
+                selection.counts.upload(queue)?;
+            }
+            queue.replay(graph)
+        });
+        // A run that failed midway may have missed an upload, or left candidates behind.
+        let failed = outcome.is_err();
+        [self.settings.is_stale, self.sources.is_stale, self.taps.is_stale] = [failed; 3];
+        if let Some(selection) = &mut self.selection {
+            [selection.wanted.is_stale, selection.counts.is_stale] = [failed; 2];
+        }
+        Ok(outcome?)
+    }
+
+    /// The boxes of one image of the last run.
+    pub(super) fn kept(&self, image: usize) -> &[Candidate] {
+        let Selection { results, result_counts, .. } = self.selection.as_ref().expect("it selects");
+        &results[image * (results.len() / result_counts.len())..][..result_counts[image] as usize]
+    }
+
+    /// Makes room for a frame, and notes where it will be.
+    fn place(&mut self, image: usize, frame: &Frame, letterbox: &Letterbox) -> Result<()> {
+        let (taps, buffers) = (letterbox.taps(), &mut self.planes[3 * image..][..3]);
+        assert!(letterbox.frame_size() == frame.size);
+        assert!(taps.len() == (self.size[0] + self.size[1]) as usize);
+        for (buffer, plane) in buffers.iter_mut().zip(&frame.planes) {
+            if plane.bytes.len() > buffer.len() {
+                // With room to spare, so that a folder of growing pictures seldom reallocates.
+                *buffer = DeviceBuffer::zeros(self.stream.device(), plane.bytes.len() / 4 * 5 + 4)?;
+            }
+        }
+        let (channels, step) = frame.format.channels();
+        let source = Source {
+            channels: channels.map(|(plane, offset)| buffers[plane].address() + offset as u64),
+            strides: channels.map(|(plane, _)| frame.planes[plane].stride),
+            step: step as u32,
+        };
+        self.sources.set(image, &[source]);
+        if std::mem::replace(&mut self.fitted[image], frame.size) != frame.size {
+            self.taps.set(image * taps.len(), taps);
+        }
+        Ok(())
+    }
+
+    fn configure(&mut self, images: usize, Filter { thresholds, wanted }: &Filter) -> Result<()> {
+        let mut settings = Settings {
+            keys: 0,
+            keys_per_image: 0,
+            images: images as u32,
             confidence: thresholds.confidence,
             iou: thresholds.iou,
             max_detections: thresholds.max_detections.min(MAX_CANDIDATES) as u32,
+            agnostic: thresholds.agnostic.into(),
+            multi_label: thresholds.multi_label.into(),
         };
-        self.stream.scope(|queue| {
-            queue.upload(frame.pixels, &self.frame)?;
-            if uploaded.is_none() {
-                // A run that failed midway may have left candidates behind.
-                queue.upload(&[0], &self.count)?;
+        if let Some(selection) = &mut self.selection {
+            assert!(wanted.len() == selection.wanted.host.len());
+            selection.wanted.set(0, wanted);
+            let each = selection.rows * if thresholds.multi_label { wanted.len() } else { 1 };
+            if selection.keys.len() < each * self.fitted.len() {
+                selection.keys =
+                    DeviceBuffer::zeros(self.stream.device(), each * self.fitted.len())?;
             }
-            if uploaded.is_none_or(|(old, _)| old != settings) {
-                queue.upload(slice::from_ref(&settings), &self.settings)?;
-            }
-            if uploaded.is_none_or(|(_, old)| old != frame.geometry) {
-                queue.upload(letterbox.taps(), &self.taps)?;
-            }
-            queue.replay(graph)
-        })?;
-        self.uploaded = Some((settings, frame.geometry));
-        Ok(&self.results[..self.result_count[0] as usize])
+            (settings.keys, settings.keys_per_image) = (selection.keys.address(), each as u32);
+        }
+        self.settings.set(0, &[settings]);
+        Ok(())
     }
 }

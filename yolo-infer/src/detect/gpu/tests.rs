@@ -1,52 +1,90 @@
 //! The kernels against the CPU code, on seeded random cases. They must agree to the bit.
 
+use std::iter;
+
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
-use trt::{DataType, Device, DeviceTensor, cuda::Graph, half::f16, ndarray::Array1};
+use trt::{
+    DataType, Device, DeviceTensor,
+    cuda::Graph,
+    half::f16,
+    ndarray::{Array1, Array2},
+};
 
 use super::Stages;
 use crate::{
     Frame, PixelFormat, Thresholds,
-    detect::{letterbox::Letterbox, nms},
-    model::Rows,
+    detect::{
+        Filter,
+        decode::{Decoder, Grid, Map},
+        letterbox::Letterbox,
+    },
 };
+
+type Planes = Vec<(Vec<u8>, usize)>;
+
+/// Random planes with random strides, and not a byte to spare.
+fn picture(rng: &mut SmallRng, (width, height): (u32, u32)) -> (PixelFormat, Planes) {
+    use PixelFormat::*;
+    let (w, h, format) =
+        (width as usize, height as usize, *[Rgb, Bgr, Nv12, I420].choose(rng).unwrap());
+    let half = (w.div_ceil(2), h.div_ceil(2));
+    let sizes = match format {
+        Rgb | Bgr => vec![(3 * w, h)],
+        Nv12 => vec![(w, h), (2 * half.0, half.1)],
+        I420 => vec![(w, h), half, half],
+    };
+    let plane = |(row, rows): (usize, usize)| {
+        let stride = row + [0, 0, 1, 64].choose(rng).unwrap();
+        let mut bytes = vec![0; stride * (rows - 1) + row];
+        rng.fill(&mut bytes[..]);
+        (bytes, stride)
+    };
+    (format, sizes.into_iter().map(plane).collect())
+}
 
 #[test]
 #[ignore = "needs a GPU"]
 fn letterbox_equals_the_cpu() {
     let (device, mut rng) = (Device::new(0).unwrap(), SmallRng::seed_from_u64(1));
-    for (width, height, data_type) in
-        [(640, 640, DataType::F16), (96, 64, DataType::F32), (33, 7, DataType::F32)]
-    {
-        let input = DeviceTensor::zeros(&device, data_type, &[1, 3, height, width]).unwrap();
-        let mut stages =
-            Stages::new(&device, width, height, Rows { count: 1, classes: 1 }).unwrap();
-        let graph = stages.add_letterbox(Graph::builder(&device), &input).unwrap().build().unwrap();
+    for (batch, width, height, data_type, padding) in [
+        (1, 640, 640, DataType::F16, 114),
+        (3, 96, 64, DataType::F32, 128),
+        (5, 33, 7, DataType::F32, 114),
+    ] {
+        let shape = [batch, 3, height, width];
+        let input = DeviceTensor::zeros(&device, data_type, &shape).unwrap();
+        let mut stages = Stages::new(&device, shape).unwrap();
+        let graph = stages.add_letterbox(Graph::builder(&device), &input, padding).unwrap();
+        let graph = graph.build().unwrap();
         assert!(graph.is_captured());
-        let mut letterbox = Letterbox::new(width, height);
+        let mut letterboxes = vec![Letterbox::new(width, height, padding); batch];
+        let filter = Filter { thresholds: Thresholds::default(), wanted: Vec::new() };
 
         let mut sizes =
             vec![(1, 1), (1, 999), (4001, 1), (2, 2), (640, 640), (810, 1080), (810, 1080)];
         sizes.extend((0..25).map(|_| (rng.random_range(1..1400), rng.random_range(1..1400))));
-        for (w, h) in sizes {
-            let stride = w as usize * 3 + [0, 0, 1, 64].choose(&mut rng).unwrap();
-            let mut pixels = vec![0; stride * (h as usize - 1) + w as usize * 3];
-            rng.fill(&mut pixels[..]);
-            let format = *[PixelFormat::Rgb, PixelFormat::Bgr].choose(&mut rng).unwrap();
-            let frame = Frame::with_stride(&pixels, w, h, stride, format).unwrap();
-            letterbox.fit(frame.geometry);
-            let mut expected = vec![0.0; 3 * width * height];
-            letterbox.apply(&frame, &mut expected);
+        for sizes in sizes.chunks(batch) {
+            let pictures: Vec<_> = sizes.iter().map(|&size| picture(&mut rng, size)).collect();
+            let (mut frames, mut expected) = (Vec::new(), Vec::new());
+            for (((format, planes), size), its) in pictures.iter().zip(sizes).zip(&mut letterboxes)
+            {
+                let planes: Vec<_> =
+                    planes.iter().map(|(bytes, stride)| (&bytes[..], *stride)).collect();
+                let frame = Frame::from_planes(&planes, size.0, size.1, *format).unwrap();
+                let mut image = vec![0.0; 3 * width * height];
+                its.fit(frame.size);
+                its.apply(&frame, &mut image);
+                frames.push(frame);
+                expected.extend(image);
+            }
 
-            stages.run(&graph, &frame, &letterbox, &Thresholds::default()).unwrap();
+            stages.run(&graph, &frames, &letterboxes, &filter).unwrap();
             let same = match data_type {
-                DataType::F16 => input
-                    .to_array::<f16>()
-                    .unwrap()
-                    .into_iter()
-                    .eq(expected.into_iter().map(f16::from_f32)),
-                _ => input.to_array::<f32>().unwrap().into_iter().eq(expected),
+                DataType::F16 => (input.to_array::<f16>().unwrap().into_iter().zip(expected))
+                    .all(|(actual, expected)| actual == f16::from_f32(expected)),
+                _ => input.to_array::<f32>().unwrap().iter().zip(&expected).all(|(a, b)| a == b),
             };
-            assert!(same, "{frame:?} into {width}x{height} {data_type}");
+            assert!(same, "{frames:?} into {width}x{height} {data_type}");
         }
     }
 }
@@ -63,9 +101,9 @@ enum Scene {
     Broken,
 }
 
-fn output(rng: &mut SmallRng, rows: Rows, scene: Scene) -> Vec<f32> {
+fn output(rng: &mut SmallRng, (rows, classes): (usize, usize), scene: Scene) -> Vec<f32> {
     let mut values = Vec::new();
-    for _ in 0..rows.count {
+    for _ in 0..rows {
         let objectness = match scene {
             Scene::NoCandidates => rng.random_range(0.0..0.001),
             Scene::Sparse if rng.random_ratio(199, 200) => 0.0,
@@ -74,7 +112,7 @@ fn output(rng: &mut SmallRng, rows: Rows, scene: Scene) -> Vec<f32> {
         let mut row: Vec<f32> =
             [0.0..640.0, 0.0..640.0, 4.0..200.0, 4.0..200.0].map(|r| rng.random_range(r)).into();
         row.push(objectness);
-        row.extend((0..rows.classes).map(|_| rng.random_range(0.6..1.0)));
+        row.extend((0..classes).map(|_| rng.random_range(0.6..1.0)));
         match scene {
             Scene::Ties => {
                 row[..4].iter_mut().for_each(|value| *value = (*value / 40.0).round() * 40.0);
@@ -97,59 +135,91 @@ fn output(rng: &mut SmallRng, rows: Rows, scene: Scene) -> Vec<f32> {
 #[ignore = "needs a GPU"]
 fn decoding_and_nms_equal_the_cpu() {
     // Around a warp, and around a batch.
-    assert!(compare_selection(&[(1, 1), (33, 2), (512, 1), (513, 3), (1531, 19)]) > 1000);
+    assert!(compare_selection(&[(1, 1), (33, 2), (512, 1), (513, 3), (1531, 19)], 3) > 1000);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn decoding_and_nms_equal_the_cpu_at_full_size() {
     // YOLOv5's own size, and more than may enter NMS.
-    assert!(compare_selection(&[(25_200, 80), (40_001, 20)]) > 29_000);
+    assert!(compare_selection(&[(25_200, 80), (40_001, 20)], 1) > 29_000);
+}
+
+/// Ways to read rows of box, objectness and classes: as they are, as YOLOv8's columns, and as raw
+/// heads with and without logits.
+fn grid(way: usize, (rows, classes): (usize, usize)) -> Grid {
+    let (columns, len) = (5 + classes, rows * (5 + classes));
+    let head = |first: usize, rows, stride| Map {
+        offset: (first * columns) as u32,
+        has_logits: (way % 2) as u32,
+        cells_across: 7,
+        stride,
+        anchor: [1.3 * stride, 2.9],
+        ..Map::new(0, len, rows, [columns, 1], true)
+    };
+    match way % 4 {
+        0 => Grid::new(vec![Map::new(0, len, rows, [columns, 1], true)], classes),
+        1 => Grid::new(vec![Map::new(0, len, rows, [1, rows], false)], classes + 1),
+        _ if rows == 1 => Grid::new(vec![head(0, 1, 8.0)], classes),
+        _ => {
+            Grid::new(vec![head(0, rows / 2, 8.0), head(rows / 2, rows.div_ceil(2), 16.0)], classes)
+        }
+    }
 }
 
 /// Compares every scene at each number of rows and classes. Returns the most boxes that were kept.
-fn compare_selection(sizes: &[(usize, usize)]) -> usize {
+fn compare_selection(sizes: &[(usize, usize)], batch: usize) -> usize {
     use Scene::*;
     let (device, mut rng) = (Device::new(0).unwrap(), SmallRng::seed_from_u64(2));
-    let frame = Frame::new(&[0; 3], 1, 1, PixelFormat::Rgb).unwrap();
-    let mut letterbox = Letterbox::new(1, 1);
-    letterbox.fit(frame.geometry);
+    let frames = vec![Frame::new(&[0; 3], 1, 1, PixelFormat::Rgb).unwrap(); batch];
+    let mut letterboxes = vec![Letterbox::new(1, 1, 0); batch];
+    letterboxes.iter_mut().for_each(|letterbox| letterbox.fit((1, 1)));
 
     let mut most_kept = 0;
-    for &(count, classes) in sizes {
-        for scene in [NoCandidates, Sparse, EveryRow, Ties, AllEqual, Broken] {
-            let rows = Rows { count, classes };
-            let mut values = Array1::from(output(&mut rng, rows, scene));
-            let tensor = if rng.random() {
-                values.mapv_inplace(|value| f16::from_f32(value).to_f32());
-                DeviceTensor::from_array(&device, &values.mapv(f16::from_f32))
-            } else {
-                DeviceTensor::from_array(&device, &values)
-            };
-            let mut stages = Stages::new(&device, 1, 1, rows).unwrap();
-            let graph = stages
-                .add_selection(Graph::builder(&device), &tensor.unwrap())
-                .unwrap()
-                .build()
-                .unwrap();
+    let scenes = [NoCandidates, Sparse, EveryRow, Ties, AllEqual, Broken];
+    let ways = scenes.iter().flat_map(|&scene| (0..4).map(move |way| (scene, way)));
+    let ways: Vec<_> = ways.filter(|(_, way)| batch > 1 || *way == 0).collect();
+    for (&size, &(scene, way)) in sizes.iter().flat_map(|size| iter::repeat(size).zip(&ways)) {
+        let image = |_| {
+            let rows = output(&mut rng, size, scene);
+            let rows = Array2::from_shape_vec((size.0, 5 + size.1), rows).unwrap();
+            match way {
+                1 => rows.t().iter().copied().collect(),
+                // From far below zero to far above.
+                3 => rows.iter().map(|value| (value * 77.0) % 12.0 - 6.0).collect(),
+                _ => rows.into_iter().collect::<Vec<_>>(),
+            }
+        };
+        let mut values = Array1::from_iter((0..batch).flat_map(image));
+        let tensor = if rng.random() {
+            values.mapv_inplace(|value| f16::from_f32(value).to_f32());
+            DeviceTensor::from_array(&device, &values.mapv(f16::from_f32))
+        } else {
+            DeviceTensor::from_array(&device, &values)
+        };
+        let (grid, outputs) = (grid(way, size), [values.to_vec()]);
+        let mut stages = Stages::new(&device, [batch, 3, 1, 1]).unwrap();
+        let graph = stages.add_selection(Graph::builder(&device), &grid, &[tensor.unwrap()]);
+        let graph = graph.unwrap().build().unwrap();
 
-            for (confidence, iou, max_detections) in [
-                (0.25, 0.45, 1000),
-                (0.001, 0.6, 300),
-                (0.7, 0.0, 33),
-                (0.25, 0.45, 0),
-                (0.25, 0.9, usize::MAX),
-            ] {
-                let thresholds = Thresholds { confidence, iou, max_detections };
-                let expected = nms::select(values.as_slice().unwrap(), classes, &thresholds);
-                let actual = stages.run(&graph, &frame, &letterbox, &thresholds).unwrap();
-                assert!(
-                    actual == expected,
-                    "{rows:?} {scene:?} {thresholds:?}: {} of {}",
-                    actual.len(),
-                    expected.len()
-                );
-                assert!(scene != NoCandidates || actual.is_empty());
+        for (confidence, iou, max_detections, agnostic, multi_label) in [
+            (0.25, 0.45, 1000, false, false),
+            (0.001, 0.6, 300, false, true),
+            (0.7, 0.0, 33, true, false),
+            (0.25, 0.45, 0, false, false),
+            (0.5, 0.5, 700, true, true),
+            (0.25, 0.9, usize::MAX, false, false),
+        ] {
+            let thresholds = Thresholds { confidence, iou, max_detections, agnostic, multi_label };
+            let wanted = (0..grid.classes).map(|_| u8::from(!agnostic || rng.random())).collect();
+            let (filter, images) = (Filter { thresholds, wanted }, rng.random_range(1..=batch));
+            stages.run(&graph, &frames[..images], &letterboxes, &filter).unwrap();
+            for image in 0..images {
+                let expected = Decoder::Grid(grid.clone()).select(&outputs, image, &filter);
+                let actual = stages.kept(image);
+                let counts = (actual.len(), expected.len());
+                assert!(actual == expected, "{size:?} {scene:?} {way} {filter:?}: {counts:?}");
+                assert!(scene != NoCandidates || way != 0 || actual.is_empty());
                 most_kept = most_kept.max(actual.len());
             }
         }

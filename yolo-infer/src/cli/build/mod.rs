@@ -1,30 +1,49 @@
 //! `yolo-infer build`.
 
+mod calibration;
+
 use std::path::Path;
 
 use trt::{Builder, Device, Error, FileKind, Flavor, GpuError, Onnx};
 
 use crate::{
+    Failure, Result,
     args::BuildArgs,
-    failure::{Failure, program, quote},
+    failure::{program, quote},
+    model::weights,
 };
 
-pub fn run(args: &BuildArgs) -> Result<(), Failure> {
-    let model = Onnx::read(&args.weights)?;
+pub fn run(args: &BuildArgs) -> Result<()> {
+    let model = Onnx::read(weights::find(&args.weights)?)?;
     let output = args.output.clone().unwrap_or_else(|| args.weights.with_extension("plan"));
     check_output(&output)?;
+    let options = args.size.builder(1);
+    let shape @ [batch, _, height, width] = options.input_shape(&model)?;
+    if let Some(asked) = args.size.batch_size.filter(|asked| *asked != batch) {
+        return Err(Failure::new(
+            format_args!("the model takes a batch of {batch}, not {asked}"),
+            format_args!("export it with --batch-size {asked} or with --dynamic"),
+        ));
+    }
     crate::load_plugins(&args.plugins)?;
 
-    let plan = yolo_infer::build_plan(builder(args)?, &model)?;
+    let mut builder = builder(args)?;
+    if let Some(images) = &args.calibration {
+        builder = calibration::add(builder, images, &model.inputs()[0], shape)?;
+    }
+    let plan = options.build_plan(builder, &model)?;
     plan.save(&output)?;
     let (size, path) = (plan.as_bytes().len() as f64 / 1e6, quote(&output));
-    tracing::info!("Wrote {} ({size:.1} MB) and its record. To use it:", output.display());
+    tracing::info!(
+        "Wrote {} ({size:.1} MB, {batch} at a time at {width}x{height}) and its record. To use it:",
+        output.display()
+    );
     tracing::info!("  {} detect --weights {path} --source photo.jpg", program());
     Ok(())
 }
 
 /// A build can take many minutes, so a place that cannot take its result is refused first.
-fn check_output(output: &Path) -> Result<(), Failure> {
+fn check_output(output: &Path) -> Result<()> {
     let refuse = |why: &dyn std::fmt::Display| {
         Failure::new(
             format!("cannot write {}: {why}", output.display()),

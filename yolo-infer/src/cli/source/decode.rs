@@ -5,7 +5,7 @@ use std::io::{BufRead, Cursor, Seek};
 use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, Limits, RgbImage};
 
 /// A larger picture is refused before memory is allocated for it.
-const MAX_PIXELS: u64 = 250_000_000;
+pub const MAX_PIXELS: u64 = 250_000_000;
 
 /// The upright picture, or why there is none.
 pub fn from(mut file: impl BufRead + Seek) -> Result<RgbImage, String> {

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, iter::Peekable, str::Chars};
 
 use crate::{Error, Result};
 
+/// The 80 classes of COCO, in the order in which YOLO models number them.
 #[rustfmt::skip]
-const COCO: [&str; 80] = [
+pub const COCO_NAMES: [&str; 80] = [
     "person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat",
     "traffic light", "fire hydrant", "stop sign", "parking meter", "bench", "bird", "cat",
     "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe", "backpack",
@@ -18,22 +19,31 @@ const COCO: [&str; 80] = [
     "clock", "vase", "scissors", "teddy bear", "hair drier", "toothbrush",
 ];
 
-/// A name for each class, from the model's metadata. A model with none gets COCO's if it has 80
-/// classes, as in `detect.py`, and otherwise `class0`, `class1` and so on.
-pub(crate) fn resolve(metadata: &BTreeMap<String, String>, classes: usize) -> Result<Vec<String>> {
-    let Some(text) = metadata.get("names") else {
-        return Ok(if classes == COCO.len() {
-            COCO.map(String::from).into()
-        } else {
-            (0..classes).map(|class| format!("class{class}")).collect()
-        });
+/// How many names a model gets if nothing tells its number of classes.
+const UNCOUNTED: usize = 1000;
+
+/// The names in a model's metadata.
+pub(super) fn of_model(metadata: &BTreeMap<String, String>) -> Result<Option<Vec<String>>> {
+    let read = |text: &String| {
+        let problem =
+            format!("its own are not a list, or a map from 0, 1, 2 and so on: {text:.60}");
+        parse(text).ok_or(Error::Names { problem })
     };
-    let problem = match parse(text) {
-        Some(names) if names.len() == classes => return Ok(names),
-        Some(names) => format!("number {}, but its output has {classes} classes", names.len()),
-        None => format!("are not a list, or a map from 0, 1, 2 and so on: {text:.60}"),
-    };
-    Err(Error::Names { problem })
+    metadata.get("names").map(read).transpose()
+}
+
+/// A name for each class. With none given, 80 classes get COCO's, as in `detect.py`, and others
+/// `class0`, `class1` and so on.
+pub(super) fn fit(given: Option<Vec<String>>, classes: Option<usize>) -> Result<Vec<String>> {
+    match (given, classes) {
+        (Some(names), Some(classes)) if names.len() != classes => {
+            let problem = format!("there are {}, but it has {classes} classes", names.len());
+            Err(Error::Names { problem })
+        }
+        (Some(names), _) => Ok(names),
+        (None, Some(80)) => Ok(COCO_NAMES.map(String::from).into()),
+        (None, _) => Ok((0..classes.unwrap_or(UNCOUNTED)).map(|n| format!("class{n}")).collect()),
+    }
 }
 
 /// Reads a list or a map as Python prints it (ONNX metadata) or as JSON (an `.engine`'s prefix).
@@ -114,11 +124,10 @@ mod tests {
     #[test]
     fn the_count_must_match_the_model() {
         let names = BTreeMap::from([("names".into(), "['a', 'b']".into())]);
-        assert_eq!(resolve(&names, 2).unwrap(), ["a", "b"]);
-        assert!(
-            resolve(&names, 3).unwrap_err().to_string().contains("number 2, but its output has 3")
-        );
-        assert_eq!(resolve(&BTreeMap::new(), 80).unwrap()[79], "toothbrush");
-        assert_eq!(resolve(&BTreeMap::new(), 2).unwrap(), ["class0", "class1"]);
+        let own = |classes| fit(of_model(&names)?, Some(classes));
+        assert_eq!(own(2).unwrap(), ["a", "b"]);
+        assert!(own(3).unwrap_err().to_string().contains("there are 2, but it has 3"));
+        assert_eq!(fit(None, Some(80)).unwrap()[79], "toothbrush");
+        assert_eq!(fit(None, Some(2)).unwrap(), ["class0", "class1"]);
     }
 }

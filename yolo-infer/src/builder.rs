@@ -1,0 +1,199 @@
+//! Opening a model and choosing its backend.
+
+use std::path::Path;
+
+use trt::{
+    Builder, Cache, DataType, Device, Engine, ErrorKind, FileKind, LoadOptions, Onnx, Plan,
+    ShapeRange,
+};
+
+use crate::{
+    Detector, Error, Layout, Result,
+    detect::{cpu::Cpu, gpu::Gpu},
+    detector::Runner,
+    model::{Hints, Model, Signature},
+};
+
+/// Where a model should run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// On GPU 0. With no usable GPU or TensorRT an ONNX model, but never a plan, runs on the CPU,
+    /// and [`Detector::fallback_reason`] says why.
+    #[default]
+    Auto,
+    /// On the GPU with this index, or not at all.
+    Gpu(usize),
+    /// On the CPU.
+    Cpu,
+}
+
+/// The options for opening a [`Detector`].
+///
+/// ```no_run
+/// use yolo_infer::{Backend, Detector};
+///
+/// let options = Detector::builder().backend(Backend::Gpu(1)).size(640, 384).batch(8).half(true);
+/// let detector = options.open("yolov5n-dynamic.onnx")?;
+/// # Ok::<(), yolo_infer::Error>(())
+/// ```
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct DetectorBuilder {
+    backend: Backend,
+    load: LoadOptions,
+    cache: Cache,
+    half: bool,
+    hints: Hints,
+}
+
+impl DetectorBuilder {
+    /// Where the model runs.
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.backend = backend;
+        self
+    }
+
+    /// Which plans are let through. The cache is set by [`Self::cache`] alone.
+    pub fn load_options(mut self, options: LoadOptions) -> Self {
+        self.load = options;
+        self
+    }
+
+    /// Where an ONNX model's plan, and compiled kernels, are kept.
+    pub fn cache(mut self, cache: Cache) -> Self {
+        self.cache = cache;
+        self
+    }
+
+    /// The size of the model's input, which is rounded up to its stride. A model that cannot take
+    /// it is an error. The default is the model's own size, or else 640 x 640.
+    pub fn size(mut self, width: u32, height: u32) -> Self {
+        self.hints.size = Some((width, height));
+        self
+    }
+
+    /// How many frames a GPU should run at once, as far as the model allows. The default is 1.
+    pub fn batch(mut self, frames: usize) -> Self {
+        self.hints.batch = Some(frames);
+        self
+    }
+
+    /// Builds an fp32 ONNX model in fp16. A plan, and the CPU, keep their precision.
+    pub fn half(mut self, on: bool) -> Self {
+        self.half = on;
+        self
+    }
+
+    /// The name of each class, in place of the model's own.
+    pub fn names(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.hints.names = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// How to read outputs that fit more than one layout.
+    pub fn layout(mut self, layout: Layout) -> Self {
+        self.hints.layout = Some(layout);
+        self
+    }
+
+    /// For a model that ends in raw heads: the width and height of each anchor, in pixels, from the
+    /// finest head to the coarsest.
+    pub fn anchors(mut self, anchors: &[[f32; 2]]) -> Self {
+        self.hints.anchors = Some(anchors.into());
+        self
+    }
+
+    /// Opens an ONNX model or a plan.
+    pub fn open(&self, weights: impl AsRef<Path>) -> Result<Detector> {
+        let path = weights.as_ref();
+        let is_named_onnx = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"));
+        match path.is_file().then(|| FileKind::of_file(path)).transpose()? {
+            Some(FileKind::Plan) => self.open_plan(&Plan::read(path)?),
+            kind if is_named_onnx || kind == Some(FileKind::Onnx) => {
+                self.open_onnx(&Onnx::read(path)?)
+            }
+            _ => self.open_plan(&Plan::read(path)?),
+        }
+    }
+
+    /// Opens a plan, which never runs on the CPU.
+    pub fn open_plan(&self, plan: &Plan) -> Result<Detector> {
+        let index = self.gpu_index().ok_or(Error::PlanOnCpu)?;
+        plan.check()?;
+        self.load(&Device::new(index)?, plan)
+    }
+
+    /// Opens an ONNX model. For a GPU its plan is built once, and then comes from the cache.
+    pub fn open_onnx(&self, onnx: &Onnx) -> Result<Detector> {
+        let model = model_of(onnx, &self.hints)?;
+        model.check()?;
+        let Some(index) = self.gpu_index() else { return self.on_cpu(onnx) };
+        let on_gpu = Device::new(index).map_err(Error::from).and_then(|device| {
+            let builder = self.configure(Builder::new(&device), &model);
+            self.load(&device, &builder.build_cached(onnx, &self.cache)?)
+        });
+        match on_gpu {
+            Err(Error::Trt(reason))
+                if self.backend == Backend::Auto && reason.kind() == ErrorKind::Unavailable =>
+            {
+                tracing::warn!("running on the CPU, because {reason}");
+                let mut detector = self.on_cpu(onnx)?;
+                detector.fallback_reason = Some(reason);
+                Ok(detector)
+            }
+            result => result,
+        }
+    }
+
+    /// The batch, channels, height and width at which `onnx` is built with these options.
+    pub fn input_shape(&self, onnx: &Onnx) -> Result<[usize; 4]> {
+        Ok(model_of(onnx, &self.hints)?.shape)
+    }
+
+    /// Builds the plan that [`Self::open_onnx`] would use, with what else `builder` asks for.
+    pub fn build_plan(&self, builder: Builder, onnx: &Onnx) -> Result<Plan> {
+        let model = model_of(onnx, &self.hints)?;
+        // The rest can be settled when the plan is opened.
+        if let Err(error @ Error::Model { .. }) = model.check() {
+            return Err(error);
+        }
+        Ok(self.configure(builder, &model).build(onnx)?)
+    }
+
+    fn configure(&self, builder: Builder, model: &Model) -> Builder {
+        let builder = builder.shape(&model.input().name, ShapeRange::fixed(&model.shape));
+        let is_fp32 = model.input().data_type == DataType::F32;
+        if self.half && is_fp32 { builder.fp16(true) } else { builder }
+    }
+
+    fn gpu_index(&self) -> Option<usize> {
+        match self.backend {
+            Backend::Auto => Some(0),
+            Backend::Gpu(index) => Some(index),
+            Backend::Cpu => None,
+        }
+    }
+
+    fn load(&self, device: &Device, plan: &Plan) -> Result<Detector> {
+        let engine = Engine::from_plan(device, plan, &self.load.clone().cache(self.cache.clone()))?;
+        let (inputs, outputs, metadata) = (engine.inputs(), engine.outputs(), engine.metadata());
+        let range = inputs.first().map(|input| engine.input_range(&input.name)).transpose()?;
+        let model = Model::new(Signature { inputs, outputs, metadata }, range, &self.hints)?;
+        let (gpu, names) = Gpu::new(&engine, &model)?;
+        Ok(Detector::new(Runner::Gpu(Box::new(gpu), engine.clone()), &model, names))
+    }
+
+    fn on_cpu(&self, onnx: &Onnx) -> Result<Detector> {
+        // One image keeps every core busy.
+        let hints = Hints { batch: None, ..self.hints.clone() };
+        let model = model_of(onnx, &hints)?;
+        let (cpu, names) = Cpu::new(onnx, &model)?;
+        Ok(Detector::new(Runner::Cpu(Box::new(cpu)), &model, names))
+    }
+}
+
+fn model_of<'a>(onnx: &'a Onnx, hints: &'a Hints) -> Result<Model<'a>> {
+    let (inputs, outputs, metadata) = (onnx.inputs(), onnx.outputs(), onnx.metadata());
+    Model::new(Signature { inputs, outputs, metadata }, None, hints)
+}

@@ -1,0 +1,178 @@
+//! The flags of `detect`.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{ArgAction::Set, Args};
+use yolo_infer::Thresholds;
+
+use super::{ModelArgs, NO_AUGMENT, NO_DNN, values};
+use crate::source::Shard;
+
+#[derive(Debug, Args)]
+pub struct DetectArgs {
+    /// An image, video, folder, glob, .txt or .streams list, URL, camera index or GStreamer
+    /// pipeline, or - for standard input [default: a demo picture of shapes]
+    #[arg(long, num_args = 1.., action = Set)]
+    pub source: Vec<PathBuf>,
+
+    /// Look at every Nth frame of a video or stream
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = values::count::<1_000_000>)]
+    pub vid_stride: usize,
+
+    /// Give up on a download, or reconnect to a stream, that sends nothing for this long
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = values::seconds)]
+    pub stream_timeout: Duration,
+
+    /// Take part I of N of the source, counted from 0; auto asks Slurm or Kubernetes
+    #[arg(long, value_name = "I/N", value_parser = Shard::parse)]
+    pub shard: Option<Shard>,
+
+    /// Skip what an earlier run has finished in PROJECT/NAME
+    #[arg(long)]
+    pub resume: bool,
+
+    #[command(flatten)]
+    pub model: ModelArgs,
+
+    #[command(flatten)]
+    pub boxes: BoxArgs,
+
+    #[command(flatten)]
+    pub save: SaveArgs,
+
+    #[arg(long, hide = true)]
+    augment: bool,
+    #[arg(long, hide = true)]
+    visualize: bool,
+    #[arg(long, hide = true)]
+    update: bool,
+    #[arg(long, hide = true)]
+    dnn: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Boxes")]
+pub struct BoxArgs {
+    /// Keep boxes with more confidence than this
+    #[arg(long, visible_alias = "conf", value_name = "0..1", value_parser = values::fraction,
+          allow_negative_numbers = true, default_value_t = Thresholds::default().confidence)]
+    conf_thres: f32,
+
+    /// Drop a box that overlaps a better one of its class by more than this
+    #[arg(long, visible_alias = "iou", value_name = "0..1", value_parser = values::fraction,
+          allow_negative_numbers = true, default_value_t = Thresholds::default().iou)]
+    iou_thres: f32,
+
+    /// The most boxes in an image
+    #[arg(long, value_name = "N", default_value_t = Thresholds::default().max_detections)]
+    max_det: usize,
+
+    /// Keep only these classes, by number or name
+    #[arg(long, value_name = "CLASS", num_args = 1.., action = Set)]
+    pub classes: Vec<String>,
+
+    /// Let a better box of any class drop a box
+    #[arg(long)]
+    agnostic_nms: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Results")]
+pub struct SaveArgs {
+    /// Save results in PROJECT/NAME
+    #[arg(long, default_value = "runs/detect")]
+    pub project: PathBuf,
+
+    /// Save results in PROJECT/NAME; a number is added if that exists
+    #[arg(long, default_value = "exp")]
+    pub name: PathBuf,
+
+    /// Use PROJECT/NAME even if it exists, as --shard and --resume do
+    #[arg(long)]
+    pub exist_ok: bool,
+
+    /// Print a line of JSON for each image or frame
+    #[arg(long)]
+    pub json: bool,
+
+    /// Write the boxes to labels/NAME.txt
+    #[arg(long)]
+    pub save_txt: bool,
+
+    /// Add the confidence to each line of --save-txt
+    #[arg(long)]
+    pub save_conf: bool,
+
+    /// For --save-txt: 0 for a box's centre and size, 1 for its corners
+    #[arg(long, value_name = "0|1", default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=1))]
+    pub save_format: u8,
+
+    /// Write each box's image, class and confidence to predictions.csv
+    #[arg(long)]
+    pub save_csv: bool,
+
+    /// Save what is in each box to crops/CLASS/
+    #[arg(long)]
+    pub save_crop: bool,
+
+    /// Do not save pictures or videos
+    #[arg(long)]
+    pub nosave: bool,
+
+    /// Show the results in a window
+    #[arg(long)]
+    pub view_img: bool,
+
+    /// The thickness of a box's lines
+    #[arg(long, value_name = "PIXELS", default_value_t = 3, value_parser = values::count::<100>)]
+    pub line_thickness: usize,
+
+    /// Draw boxes with no text
+    #[arg(long)]
+    pub hide_labels: bool,
+
+    /// Draw a box's class without its confidence
+    #[arg(long)]
+    pub hide_conf: bool,
+
+    /// The length of each file in a stream's recording
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = values::seconds)]
+    pub segment_time: Duration,
+
+    /// Delete the oldest files of the streams' recordings to stay within this
+    #[arg(long, value_name = "MEGABYTES", default_value_t = 2000.0, value_parser = values::positive)]
+    pub record_limit: f64,
+}
+
+impl BoxArgs {
+    pub fn thresholds(&self) -> Thresholds {
+        let mut thresholds = Thresholds::default();
+        thresholds.confidence = self.conf_thres;
+        thresholds.iou = self.iou_thres;
+        thresholds.max_detections = self.max_det;
+        thresholds.agnostic = self.agnostic_nms;
+        thresholds
+    }
+}
+
+impl SaveArgs {
+    pub fn writes_files(&self) -> bool {
+        !self.nosave || self.save_txt || self.save_csv || self.save_crop
+    }
+}
+
+impl DetectArgs {
+    pub fn reuses_folder(&self) -> bool {
+        self.save.exist_ok || self.resume || self.shard.is_some()
+    }
+
+    pub fn note_unused(&self) {
+        super::note_unused(&[
+            (self.augment, "--augment", NO_AUGMENT),
+            (self.visualize, "--visualize", "only a PyTorch model shows its feature maps"),
+            (self.update, "--update", "it rewrites PyTorch checkpoints"),
+            (self.dnn, "--dnn", NO_DNN),
+            (self.save.save_conf && !self.save.save_txt, "--save-conf", "it needs --save-txt"),
+        ]);
+    }
+}

@@ -1,0 +1,94 @@
+//! The command line.
+
+mod detect;
+mod model;
+mod val;
+mod values;
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+pub use detect::DetectArgs;
+pub use model::{ModelArgs, SizeArgs};
+use trt::cli::{EXIT_CODES, LogArgs, PluginArgs};
+pub use val::ValArgs;
+
+/// YOLOv5 detection on TensorRT
+#[derive(Debug, Parser)]
+// Python's argparse takes any unambiguous start of a flag, and the last of two.
+#[command(version, after_help = EXIT_CODES, infer_long_args = true, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    #[command(flatten)]
+    pub log: LogArgs,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Detect objects in images, videos and streams, as detect.py does
+    #[command(after_help = EXIT_CODES)]
+    Detect(DetectArgs),
+    /// Measure a model's accuracy on labelled images, as val.py does
+    #[command(after_help = EXIT_CODES)]
+    Val(ValArgs),
+    /// Build a TensorRT plan from an ONNX model
+    #[command(after_help = EXIT_CODES)]
+    Build(BuildArgs),
+    /// Check the driver, the GPUs and TensorRT, and whether they fit together
+    Doctor(trt::cli::doctor::Args),
+    /// Print a script that makes a shell complete this command's flags
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, Args)]
+pub struct BuildArgs {
+    /// An ONNX model, or one of yolov5n, yolov5s, yolov5m, yolov5l and yolov5x to download
+    #[arg(long, value_name = "FILE")]
+    pub weights: PathBuf,
+
+    /// Where to write the plan [default: beside the model, as .plan]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub size: SizeArgs,
+
+    /// Build in INT8, with scales from --calibration; a model with Q/DQ nodes needs neither
+    #[arg(long, requires = "calibration")]
+    pub int8: bool,
+
+    /// Typical images for --int8: a folder, a glob or a list
+    #[arg(long, value_name = "DIR", requires = "int8")]
+    pub calibration: Option<PathBuf>,
+
+    /// The index of the GPU to build for [default: 0; with no GPU, TensorRT-RTX builds a portable plan]
+    #[arg(long, value_name = "INDEX", value_parser = values::gpu_index)]
+    pub device: Option<usize>,
+
+    /// Build for any GPU from sm_80 on; needs TensorRT-RTX
+    #[arg(long, conflicts_with = "device")]
+    pub portable: bool,
+
+    #[command(flatten)]
+    pub plugins: PluginArgs,
+}
+
+/// Says which of these flags, which need PyTorch or OpenCV, were given.
+fn note_unused(flags: &[(bool, &str, &str)]) {
+    for (_, flag, why) in flags.iter().filter(|(is_given, ..)| *is_given) {
+        tracing::warn!("{flag} is ignored: {why}");
+    }
+}
+
+const NO_AUGMENT: &str = "only a PyTorch model can augment, so each image is run once";
+const NO_DNN: &str = "the model runs on TensorRT or the CPU backend, not on OpenCV";
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,133 @@
+//! The flags that choose a model and where it runs.
+
+use std::{path::PathBuf, thread};
+
+use clap::{ArgAction::Set, Args, ValueEnum};
+use trt::cli::{GateArgs, PluginArgs};
+use yolo_infer::{Detector, DetectorBuilder, Layout};
+
+use super::values::{self, Devices};
+use crate::{Failure, Result};
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelArgs {
+    /// A .plan, .engine or .onnx file, or one of yolov5n, yolov5s, yolov5m, yolov5l and yolov5x to
+    /// download [default: a demo model that finds shapes]
+    #[arg(long, value_name = "FILE", num_args = 1.., action = Set)]
+    weights: Vec<PathBuf>,
+
+    /// A dataset's YAML file, or a text file with a class name on each line
+    #[arg(long, value_name = "FILE")]
+    pub data: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub size: SizeArgs,
+
+    /// GPUs such as 0 or 0,1, or cpu [default: GPU 0, or the CPU for an ONNX model if there is none]
+    #[arg(long, value_parser = values::devices, default_value = "", hide_default_value = true)]
+    pub device: Devices,
+
+    /// Threads that decode images, and as many that save them [default: one for each core, up to 16]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8))]
+    workers: Option<u8>,
+
+    /// How to read outputs that fit more than one layout
+    #[arg(long)]
+    layout: Option<LayoutName>,
+
+    /// For a model cut before its head: each anchor's width and height, from the finest head on
+    #[arg(long, value_name = "PIXELS", num_args = 1.., action = Set, value_delimiter = ',', value_parser = values::positive)]
+    anchors: Vec<f64>,
+
+    #[command(flatten)]
+    pub gate: GateArgs,
+
+    #[command(flatten)]
+    pub plugins: PluginArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct SizeArgs {
+    /// The input's height, and its width if that differs [default: the model's own, or 640]
+    #[arg(long, visible_aliases = ["img", "img-size"], value_names = ["HEIGHT", "WIDTH"], num_args = 1..=2,
+          action = Set, value_parser = values::count::<16_384>)]
+    imgsz: Vec<usize>,
+
+    /// How many images a GPU runs at once, if the model leaves that open
+    #[arg(long, visible_alias = "batch", value_name = "N", value_parser = values::count::<1024>)]
+    pub batch_size: Option<usize>,
+
+    /// Build an fp32 ONNX model in fp16
+    #[arg(long)]
+    pub half: bool,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum LayoutName {
+    Yolov5,
+    Yolov8,
+    Nms,
+    Tensorrtx,
+    TensorrtxV6,
+}
+
+impl SizeArgs {
+    /// Width and height.
+    pub fn size(&self) -> Option<(u32, u32)> {
+        Some((*self.imgsz.last()? as u32, *self.imgsz.first()? as u32))
+    }
+
+    pub fn builder(&self, usual_batch: usize) -> DetectorBuilder {
+        let builder =
+            Detector::builder().half(self.half).batch(self.batch_size.unwrap_or(usual_batch));
+        match self.size() {
+            Some((width, height)) => builder.size(width, height),
+            None => builder,
+        }
+    }
+}
+
+impl ModelArgs {
+    pub fn weights(&self) -> Result<Option<&PathBuf>> {
+        match self.weights.len() {
+            0 | 1 => Ok(self.weights.first()),
+            _ => {
+                Err(Failure::usage("only PyTorch can run an ensemble", "give --weights one model"))
+            }
+        }
+    }
+
+    pub fn workers(&self) -> usize {
+        let cores = || thread::available_parallelism().map_or(1, usize::from).min(16);
+        self.workers.map_or_else(cores, usize::from).max(1)
+    }
+
+    pub fn builder(&self, usual_batch: usize) -> Result<DetectorBuilder> {
+        let mut builder = self.size.builder(usual_batch).load_options(self.gate.options());
+        if let Some(name) = self.layout {
+            builder = builder.layout(match name {
+                LayoutName::Yolov5 => Layout::Yolov5,
+                LayoutName::Yolov8 => Layout::Yolov8,
+                LayoutName::Nms => Layout::Nms,
+                LayoutName::Tensorrtx => Layout::Tensorrtx,
+                LayoutName::TensorrtxV6 => Layout::TensorrtxV6,
+            });
+        }
+        let sizes: Vec<_> = self.anchors.iter().map(|&size| size as f32).collect();
+        match sizes.as_chunks() {
+            ([], []) => Ok(builder),
+            (anchors, []) => Ok(builder.anchors(anchors)),
+            _ => Err(Failure::usage(
+                "--anchors has an odd count of numbers",
+                "give a width and a height for each",
+            )),
+        }
+    }
+
+    /// What of these flags changes how outputs are read.
+    pub fn reading(&self) -> String {
+        let layout = self.layout.and_then(|name| name.to_possible_value());
+        format!("{} {:?}", layout.as_ref().map_or("", |name| name.get_name()), self.anchors)
+    }
+}

@@ -1,0 +1,103 @@
+//! The flags of `val`.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args};
+use yolo_infer::Thresholds;
+
+use super::{ModelArgs, NO_AUGMENT, NO_DNN, values};
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("images").args(["source", "data"]).required(true).multiple(true)))]
+pub struct ValArgs {
+    /// The images: a folder, a glob or a list [default: those that --data names]
+    #[arg(long)]
+    pub source: Option<PathBuf>,
+
+    /// The true boxes, as COCO JSON [default: YOLO label files, in labels/ beside images/]
+    #[arg(long, value_name = "FILE")]
+    pub annotations: Option<PathBuf>,
+
+    /// Which images of --data to use
+    #[arg(long, default_value = "val", value_parser = ["val", "test", "train"])]
+    pub task: String,
+
+    /// Keep boxes with more confidence than this
+    #[arg(long, visible_alias = "conf", value_name = "0..1", value_parser = values::fraction,
+          allow_negative_numbers = true, default_value_t = 0.001)]
+    conf_thres: f32,
+
+    /// Drop a box that overlaps a better one of its class by more than this
+    #[arg(long, visible_alias = "iou", value_name = "0..1", value_parser = values::fraction,
+          allow_negative_numbers = true, default_value_t = 0.6)]
+    iou_thres: f32,
+
+    /// The most boxes in an image
+    #[arg(long, value_name = "N", default_value_t = 300)]
+    max_det: usize,
+
+    /// Count all classes as one
+    #[arg(long)]
+    pub single_cls: bool,
+
+    /// Print the scores as JSON
+    #[arg(long)]
+    pub json: bool,
+
+    /// Write the boxes to labels/NAME.txt
+    #[arg(long)]
+    pub save_txt: bool,
+
+    /// Add the confidence to each line of --save-txt
+    #[arg(long)]
+    pub save_conf: bool,
+
+    /// Save results in PROJECT/NAME
+    #[arg(long, default_value = "runs/val")]
+    pub project: PathBuf,
+
+    /// Save results in PROJECT/NAME; a number is added if that exists
+    #[arg(long, default_value = "exp")]
+    pub name: PathBuf,
+
+    /// Use PROJECT/NAME even if it exists
+    #[arg(long)]
+    pub exist_ok: bool,
+
+    #[command(flatten)]
+    pub model: ModelArgs,
+
+    /// The predictions are always saved.
+    #[arg(long, hide = true)]
+    save_json: bool,
+    #[arg(long, hide = true)]
+    save_hybrid: bool,
+    #[arg(long, hide = true)]
+    augment: bool,
+    #[arg(long, hide = true)]
+    dnn: bool,
+}
+
+impl ValArgs {
+    pub fn thresholds(&self) -> Thresholds {
+        let mut thresholds = Thresholds::default();
+        thresholds.confidence = self.conf_thres;
+        thresholds.iou = self.iou_thres;
+        thresholds.max_detections = self.max_det;
+        thresholds.agnostic = self.single_cls;
+        thresholds.multi_label = true;
+        thresholds
+    }
+
+    pub fn note_unused(&self) {
+        if self.conf_thres > 0.001 {
+            tracing::warn!("a --conf-thres above 0.001 lowers the mAP");
+        }
+        super::note_unused(&[
+            (self.augment, "--augment", NO_AUGMENT),
+            (self.dnn, "--dnn", NO_DNN),
+            (self.save_hybrid, "--save-hybrid", "it would score the labels against themselves"),
+            (self.save_conf && !self.save_txt, "--save-conf", "it needs --save-txt"),
+        ]);
+    }
+}

@@ -1,0 +1,43 @@
+//! The values of flags.
+
+use std::time::Duration;
+
+use yolo_infer::Backend;
+
+type Parsed<T> = Result<T, &'static str>;
+
+#[derive(Debug, Clone)]
+pub struct Devices(pub Vec<Backend>);
+
+pub fn fraction(text: &str) -> Parsed<f32> {
+    text.parse().ok().filter(|value| (0.0..=1.0).contains(value)).ok_or("give a number from 0 to 1")
+}
+
+pub fn positive(text: &str) -> Parsed<f64> {
+    text.parse().ok().filter(|value| *value > 0.0 && *value < 1e9).ok_or("give a number above 0")
+}
+
+pub fn seconds(text: &str) -> Parsed<Duration> {
+    positive(text).map(Duration::from_secs_f64)
+}
+
+pub fn count<const MOST: usize>(text: &str) -> Result<usize, String> {
+    let count = text.parse().ok().filter(|count| (1..=MOST).contains(count));
+    count.ok_or(format!("give a whole number from 1 to {MOST}"))
+}
+
+pub fn gpu_index(text: &str) -> Parsed<usize> {
+    text.trim().trim_start_matches("cuda:").parse().map_err(|_| "give one GPU's index, such as 0")
+}
+
+pub fn devices(text: &str) -> Parsed<Devices> {
+    let gpus = |list: &str| -> Parsed<_> {
+        list.split(',').map(|index| gpu_index(index).map(Backend::Gpu)).collect()
+    };
+    Ok(Devices(match text.trim().to_lowercase().as_str() {
+        "" => vec![Backend::Auto],
+        "cpu" => vec![Backend::Cpu],
+        "cuda" => vec![Backend::Gpu(0)],
+        list => gpus(list).map_err(|_| "give GPUs by index, such as 0 or 0,1, or cpu")?,
+    }))
+}

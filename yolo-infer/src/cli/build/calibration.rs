@@ -1,0 +1,69 @@
+//! Images for INT8 calibration, prepared as they are for detection.
+
+use std::{path::Path, time::Duration};
+
+use trt::{
+    Builder, DataType, TensorInfo,
+    half::f16,
+    ndarray::{Array4, Axis},
+};
+
+use crate::{
+    Failure, Result,
+    http::Client,
+    output::files,
+    pixels::frame_of,
+    source::{Lister, Origin},
+    text::counted,
+};
+
+/// More changes the scales little, so of more an even spread is taken.
+const MOST: usize = 1000;
+
+pub fn add(
+    builder: Builder,
+    source: &Path,
+    input: &TensorInfo,
+    shape: [usize; 4],
+) -> Result<Builder> {
+    let client = Client::new(Duration::from_secs(10));
+    let all = Lister::picture_files(&[source.into()], &client)?;
+    let count = all.len().min(MOST);
+    let chosen = (0..count).map(|index| Origin::File(all[index * all.len() / count].clone()));
+    // A file that fails later would end the calibration early, and nothing would show it.
+    let is_good = |file: &Origin| {
+        let decoded = file.decode(&client);
+        decoded.inspect_err(|why| tracing::warn!("{}: left out: {why}", file.title())).is_ok()
+    };
+    let pictures: Vec<_> = chosen.filter(is_good).collect();
+    if pictures.is_empty() {
+        let problem = format!("no image in {} can be read", source.display());
+        return Err(Failure::new(problem, "give --calibration some hundreds of typical images"));
+    }
+    let titles: Vec<_> = pictures.iter().map(Origin::title).collect();
+    let name = format!(
+        "{}, {}",
+        counted(pictures.len(), "image"),
+        files::digest(&[titles.join("\n").as_bytes()])
+    );
+    tracing::info!("Calibrating on {}", counted(pictures.len(), "image"));
+
+    let ([batch, _, height, width], input) = (shape, input.clone());
+    Ok(builder.calibrate(&name, move |index| {
+        (index * batch < pictures.len()).then_some(())?;
+        let mut images = Array4::zeros(shape);
+        // The last batch is filled from the start.
+        let pictures = pictures.iter().cycle().skip(index * batch);
+        for (mut image, file) in images.axis_iter_mut(Axis(0)).zip(pictures) {
+            let picture = file.decode(&client).ok()?;
+            image.assign(
+                &yolo_infer::letterbox(frame_of(&picture), width as u32, height as u32).ok()?,
+            );
+        }
+        let images = match input.data_type {
+            DataType::F16 => images.mapv(f16::from_f32).into(),
+            _ => images.into(),
+        };
+        Some(vec![(input.name.clone(), images)])
+    }))
+}

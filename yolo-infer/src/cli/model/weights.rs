@@ -1,0 +1,109 @@
+//! What `--weights` names: a file, or an official model to download.
+
+use std::{
+    env,
+    fmt::Display,
+    fs,
+    io::Read,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use sha2::{Digest, Sha256};
+use trt::{Cache, FileKind, Onnx};
+
+use crate::{
+    Failure, Result,
+    failure::{program, quote},
+    http::Client,
+    output::files,
+    source::{address, has_extension},
+};
+
+const RELEASE: &str = "https://github.com/ultralytics/yolov5/releases/download/v7.0";
+
+/// With the SHA-256 of each file that we have seen.
+const OFFICIAL: [(&str, Option<&str>); 5] = [
+    ("yolov5n", Some("04f0e55c26f58d17145b36045780fe1250d5bd2187543e11568e5141d05b3262")),
+    ("yolov5s", None),
+    ("yolov5m", None),
+    ("yolov5l", None),
+    ("yolov5x", None),
+];
+
+/// Far more than the largest of them.
+const MAX_BYTES: u64 = 1 << 30;
+
+/// The file to open.
+pub fn find(weights: &Path) -> Result<PathBuf> {
+    let official = |name: &Path| OFFICIAL.into_iter().find(|(known, _)| name == Path::new(known));
+    let kind = weights.is_file().then(|| FileKind::of_file(weights)).transpose()?;
+    if kind == Some(FileKind::PyTorch) || kind.is_none() && has_extension(weights, &["pt"]) {
+        let failure = Failure::new(
+            format_args!("only PyTorch can run the checkpoint {}", weights.display()),
+            "export it in a YOLOv5 checkout, and use the ONNX model:",
+        );
+        let failure = failure
+            .suggest(format!("python export.py --weights {} --include onnx", quote(weights)))
+            .suggest(format!(
+                "{} detect --weights {}",
+                program(),
+                quote(&weights.with_extension("onnx"))
+            ));
+        return Err(match official(Path::new(weights.file_stem().unwrap_or_default())) {
+            Some((name, _)) => {
+                failure.suggest(format!("or, for the official model: --weights {name}"))
+            }
+            None => failure,
+        });
+    }
+    match official(weights) {
+        Some((name, sha256)) if kind.is_none() => fetch(name, sha256),
+        _ => Ok(weights.into()),
+    }
+}
+
+fn fetch(name: &str, sha256: Option<&str>) -> Result<PathBuf> {
+    let file = format!("{name}.onnx");
+    let path = Cache::default().folder().unwrap_or(Path::new(".")).join("models").join(&file);
+    let check = |bytes: Vec<u8>| match sha256 {
+        Some(pinned) if format!("{:x}", Sha256::digest(&bytes)) != pinned => {
+            Err("its SHA-256 is not that of the official file")
+        }
+        _ if Onnx::from_bytes(bytes.as_slice()).is_err() => Err("it is not an ONNX model"),
+        _ => Ok(bytes),
+    };
+    if fs::read(&path).is_ok_and(|bytes| check(bytes).is_ok()) {
+        return Ok(path);
+    }
+
+    let mirror = env::var("YOLO_INFER_MODELS_URL").ok().filter(|url| !url.is_empty());
+    let url = format!("{}/{file}", mirror.as_deref().unwrap_or(RELEASE).trim_end_matches('/'));
+    let refuse = |why: &dyn Display| {
+        let help =
+            "check the network and try again, or download it elsewhere and give --weights the file";
+        Failure::new(format_args!("cannot download {}: {why}", address::hide(&url)), help)
+    };
+    tracing::info!("Downloading {}", address::hide(&url));
+    tracing::info!(
+        "It is Ultralytics' model, released under the GPL-3.0 licence; YOLOv5 is now under AGPL-3.0."
+    );
+    let response = Client::new(Duration::from_secs(30)).get(&url).map_err(|why| refuse(&why))?;
+    let style = ProgressStyle::with_template("[{bar:30}] {bytes} of {total_bytes}, {eta} left");
+    let bar = ProgressBar::new(response.body().content_length().unwrap_or(0))
+        .with_style(style.expect("the template is valid").progress_chars("=> "))
+        .with_finish(ProgressFinish::AndClear);
+    let mut bytes = Vec::new();
+    let read =
+        bar.wrap_read(response.into_body().into_reader()).take(MAX_BYTES).read_to_end(&mut bytes);
+    read.map_err(|error| refuse(&error))?;
+    let bytes = check(bytes).map_err(|why| refuse(&why))?;
+    files::replace_shared(&path, |file| std::io::Write::write_all(file, &bytes)).map_err(
+        |error| {
+            let help = "set TRT_CACHE_DIR to a folder that can be written";
+            Failure::new(format_args!("cannot write {}: {error}", path.display()), help)
+        },
+    )?;
+    Ok(path)
+}

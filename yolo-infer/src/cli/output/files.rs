@@ -1,0 +1,119 @@
+//! The folder of results, and whole files in it.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::{self, File, Permissions},
+    io::{self, Cursor},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use image::{ImageFormat, RgbImage, codecs::jpeg::JpegEncoder};
+use sha2::{Digest, Sha256};
+
+use crate::{Failure, Result};
+
+/// Makes `PROJECT/NAME`, or unless it may be `reused`, the first of `NAME2`, `NAME3` and so on that
+/// is free.
+pub fn make_folder(project: &Path, name: &Path, reused: bool) -> Result<PathBuf> {
+    let first: PathBuf = project.join(name).components().collect();
+    let mut folder = first.clone();
+    if let Some(parent) = first.parent() {
+        fs::create_dir_all(parent).map_err(Failure::writing(parent))?;
+    }
+    // Making it is the test, so that two runs at once get a folder each.
+    for number in 2_u64.. {
+        match fs::create_dir(&folder) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                return Err(Failure::writing(&folder)(error));
+            }
+            Err(_) if !reused => {
+                folder = first.clone();
+                folder.as_mut_os_string().push(number.to_string());
+            }
+            _ => break,
+        }
+    }
+    Ok(folder)
+}
+
+/// Refuses a folder that holds any of these files, by name or through a link, or whose `labels`
+/// are a dataset's own.
+pub fn keep_apart<'a>(folder: &Path, files: impl Iterator<Item = &'a Path>) -> Result<()> {
+    let Ok(folder) = folder.canonicalize() else { return Ok(()) };
+    let is_taken = |place: io::Result<PathBuf>| {
+        place.is_ok_and(|place| place == folder || place == folder.join("images"))
+    };
+    let mut last = None;
+    for file in files {
+        let is_new = last.replace(file.parent()) != Some(file.parent());
+        let target = || file.canonicalize().map(|file| file.with_file_name(""));
+        if is_new && is_taken(file.with_file_name(".").canonicalize())
+            || file.is_symlink() && is_taken(target())
+        {
+            let problem = format!(
+                "the results would replace the source images, or their labels, in {}",
+                folder.display()
+            );
+            return Err(Failure::new(problem, "choose another --project or --name"));
+        }
+    }
+    Ok(())
+}
+
+pub fn with_ending(stem: &OsStr, ending: &str) -> OsString {
+    OsString::from_iter([stem, ending.as_ref()])
+}
+
+/// 16 hexadecimal digits that stand for these parts.
+pub fn digest(parts: &[&[u8]]) -> String {
+    format!("{:.16x}", Sha256::digest(parts.join(&0)))
+}
+
+/// Where a file is while it is written. It is always the same place, so that the run which does
+/// the work again clears what a killed one left.
+pub fn partial(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    path.with_file_name(format!(".{}.part", digest(&[name])))
+}
+
+/// Writes a file whole or not at all.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let partial = partial(path);
+    let written = fs::write(&partial, bytes).and_then(|()| fs::rename(&partial, path));
+    written.inspect_err(|_| _ = fs::remove_file(&partial))
+}
+
+/// The same, for a file that other processes may write too.
+pub fn replace_shared(
+    path: &Path,
+    write: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
+    let folder = path.with_file_name("");
+    fs::create_dir_all(&folder)?;
+    let mut options = tempfile::Builder::new();
+    let mut file = options.permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+    write(file.as_file_mut())?;
+    file.as_file().sync_all()?;
+    Ok(file.persist(path).map(drop)?)
+}
+
+/// Saves in the format that the name asks for, or else as JPEG.
+pub fn save_picture(path: &Path, picture: &RgbImage) -> io::Result<()> {
+    let encode = |path: &Path| {
+        let mut bytes = Cursor::new(Vec::new());
+        let encoded = match ImageFormat::from_path(path) {
+            Ok(format) if format != ImageFormat::Jpeg && format.writing_enabled() => {
+                picture.write_to(&mut bytes, format)
+            }
+            _ => picture.write_with_encoder(JpegEncoder::new_with_quality(&mut bytes, 95)),
+        };
+        encoded.map(|()| bytes.into_inner()).map_err(io::Error::other)
+    };
+    if let Ok(bytes) = encode(path) {
+        return replace(path, &bytes);
+    }
+    // Not every format takes every size, but PNG does.
+    let path = path.with_added_extension("png");
+    replace(&path, &encode(&path)?)
+}

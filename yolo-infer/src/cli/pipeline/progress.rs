@@ -1,0 +1,98 @@
+//! The progress bar, and the closing summary.
+
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::Times;
+use crate::{Failure, Result, text::counted};
+
+pub struct Progress {
+    /// It shows only on a terminal.
+    bar: ProgressBar,
+    started: Instant,
+    images: usize,
+    times: Times,
+    sources: usize,
+    failed: usize,
+}
+
+impl Progress {
+    /// With one step there is no bar, but only the count of images.
+    pub fn new(steps: usize, sources: usize) -> Self {
+        let template = match steps {
+            1 => "{elapsed:>4} {msg}",
+            _ => "{elapsed:>4} [{bar:30}] {pos}/{len}, {eta} left, {msg}",
+        };
+        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        let bar = ProgressBar::new(steps as u64).with_style(style.progress_chars("=> "));
+        let bar = bar.with_finish(ProgressFinish::AndClear);
+        Self {
+            bar,
+            started: Instant::now(),
+            images: 0,
+            times: Times::default(),
+            sources,
+            failed: 0,
+        }
+    }
+
+    /// Prints without running into the bar.
+    pub fn above<T>(&self, print: impl FnOnce() -> T) -> T {
+        self.bar.suspend(print)
+    }
+
+    /// Counts a picture or a frame.
+    pub fn add(&mut self, times: Times) {
+        self.images += 1;
+        self.times.read += times.read;
+        self.times.detect += times.detect;
+        self.times.save += times.save;
+        if !self.bar.is_hidden() {
+            self.bar.set_message(self.rate());
+        }
+    }
+
+    pub fn finish_source(&self) {
+        self.bar.inc(1);
+    }
+
+    pub fn fail_source(&mut self, title: &str, why: &str) {
+        self.above(|| tracing::error!("{title}: skipped: {why}"));
+        self.failed += 1;
+        self.finish_source();
+    }
+
+    fn rate(&self) -> String {
+        let rate = self.images as f64 / self.started.elapsed().as_secs_f64();
+        format!("{}, {rate:.1} a second", counted(self.images, "image"))
+    }
+
+    pub fn summarize(&self) {
+        self.bar.finish_and_clear();
+        if self.images == 0 {
+            return;
+        }
+        let each = |time: Duration| time.as_secs_f64() * 1e3 / self.images as f64;
+        let [read, detect, save] = [self.times.read, self.times.detect, self.times.save].map(each);
+        tracing::info!(
+            "Speed: {read:.1}ms read, {detect:.1}ms detect, {save:.1}ms save per image; {}",
+            self.rate()
+        );
+    }
+
+    /// Fails if any source did.
+    pub fn verdict(&self) -> Result<()> {
+        if self.failed == 0 {
+            return Ok(());
+        }
+        Err(Failure::new(
+            format_args!(
+                "{} of {} could not be read",
+                self.failed,
+                counted(self.sources, "source")
+            ),
+            "the lines above give each reason; mend or replace those",
+        ))
+    }
+}

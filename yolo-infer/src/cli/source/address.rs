@@ -1,0 +1,137 @@
+//! URLs, and keeping their secrets out of messages and file names.
+
+use std::ops::Range;
+
+/// A parameter with one of these in its name is a secret.
+const SECRET_NAMES: [&str; 9] =
+    ["pass", "pwd", "-pw", "token", "secret", "key", "auth", "sig", "credential"];
+
+/// In lower case.
+pub fn scheme(text: &str) -> Option<String> {
+    let (scheme, _) = text.split_once("://")?;
+    let is_word = !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    is_word.then(|| scheme.to_lowercase())
+}
+
+/// A URL or a pipeline, with `***` for each secret.
+pub fn hide(text: &str) -> String {
+    let (mut shown, mut from) = (String::new(), 0);
+    for secret in secrets(text) {
+        if secret.start >= from {
+            shown += &text[from..secret.start];
+            shown += "***";
+        }
+        from = from.max(secret.end);
+    }
+    shown + &text[from..]
+}
+
+/// A message without the secrets of `address`, which it may quote in any form.
+pub fn hide_in(message: &str, address: &str) -> String {
+    let mut message = message.replace(address, &hide(address));
+    for secret in secrets(address).into_iter().map(|range| &address[range]) {
+        let password = secret.split_once(':').map_or(secret, |(_, password)| password);
+        // Fewer letters would match inside words.
+        for form in [secret, password].into_iter().filter(|form| form.len() > 3) {
+            message = message.replace(form, "***");
+        }
+    }
+    hide(&message)
+}
+
+fn secrets(text: &str) -> Vec<Range<usize>> {
+    // Within a pipeline or a message, a URL ends at a space or a quote.
+    let is_url = scheme(text).is_some();
+    let ends = |c: char| !is_url && (c.is_whitespace() || c == '"');
+    let mut found = Vec::new();
+    for (at, mark) in text.match_indices("://") {
+        let start = at + mark.len();
+        let rest = text[start..].split(ends).next().unwrap_or_default();
+        let host = rest.split(['/', '?']).next().unwrap_or_default();
+        // People leave `/` and `@` in passwords unescaped, but a path may have an `@` too.
+        let is_web = text[..at].to_lowercase().trim_end_matches('s').ends_with("http");
+        let has_no_port =
+            host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+        let within =
+            if is_web && !has_no_port || host.contains('@') && is_web { host } else { rest };
+        found.extend(within.rfind('@').map(|end| start..start + end));
+    }
+    for (at, _) in text.match_indices('=') {
+        let name = text[..at].rsplit(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).next();
+        let name = name.unwrap_or_default().to_lowercase();
+        if SECRET_NAMES.iter().any(|secret| name.contains(secret)) {
+            let value = &text[at + 1..];
+            let len = match value.strip_prefix('"') {
+                Some(quoted) => quoted.find('"').map(|len| len + 2),
+                None => value.find(|c| c == '&' || ends(c)),
+            };
+            found.push(at + 1..at + 1 + len.unwrap_or(value.len()));
+        }
+    }
+    found.sort_by_key(|range| range.start);
+    found
+}
+
+/// The host and each part of the path, fit to be file names.
+pub fn parts(url: &str) -> Vec<String> {
+    let shown = hide(url);
+    let rest = shown.split_once("://").map_or("", |(_, rest)| rest).trim_start_matches("***@");
+    let clean = |part: &str| -> String {
+        let part = unescape(part);
+        let keep = |c: char| if c.is_alphanumeric() || " .-".contains(c) { c } else { '_' };
+        let letters: Vec<_> = part.chars().map(keep).collect();
+        let end: String = letters[letters.len().saturating_sub(60)..].iter().collect();
+        end.trim_start_matches('.').into()
+    };
+    let path = rest.split(['?', '#']).next().unwrap_or_default();
+    path.split('/').map(clean).filter(|part| !part.is_empty()).collect()
+}
+
+/// Percent-encodes all but letters, digits, `-._~` and `kept`.
+pub fn escape(bytes: &[u8], kept: &[u8]) -> String {
+    let is_kept =
+        |byte: &u8| byte.is_ascii_alphanumeric() || b"-._~".contains(byte) || kept.contains(byte);
+    let one =
+        |byte| if is_kept(byte) { char::from(*byte).to_string() } else { format!("%{byte:02X}") };
+    bytes.iter().map(one).collect()
+}
+
+fn unescape(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_hidden_wherever_cameras_put_them() {
+        for (given, shown) in [
+            ("rtsp://admin:hunter2@cam:554/a", "rtsp://***@cam:554/a"),
+            ("rtsp://admin:12/hu @ter2@cam/a", "rtsp://***@cam/a"),
+            ("http://admin:hun/ter2@cam/a.jpg", "http://***@cam/a.jpg"),
+            ("http://admin:hunter2@cam/a@2x.jpg", "http://***@cam/a@2x.jpg"),
+            ("https://host:8443/logo@2x.png", "https://host:8443/logo@2x.png"),
+            (
+                "http://cam/v.cgi?user=a&loginPWD=hunter2&n=1",
+                "http://cam/v.cgi?user=a&loginPWD=***&n=1",
+            ),
+            ("rtsp://cam/user=a_password=hunter2_n=1", "rtsp://cam/user=a_password=***"),
+            ("rtspsrc location=rtsp://a:hunter2@cam/ ! x", "rtspsrc location=rtsp://***@cam/ ! x"),
+            ("rtspsrc user-pw=\"hunter2 b\" ! x", "rtspsrc user-pw=*** ! x"),
+        ] {
+            assert_eq!(hide(given), shown);
+            assert_eq!(hide_in(&format!("at {given}"), given), format!("at {shown}"));
+            assert!(!parts(given).concat().contains("ter2"));
+        }
+        assert_eq!(hide_in("bad hunter2", "rtsp://a:hunter2@cam"), "bad ***");
+    }
+
+    #[test]
+    fn a_url_cannot_name_another_folder() {
+        assert_eq!(
+            parts("http://a:b@host:80/../x%2F..%2Fy%20z.JPG?w=1"),
+            ["host_80", "x_.._y z.JPG"]
+        );
+    }
+}

@@ -1,0 +1,236 @@
+//! From what the user typed to a list of sources.
+
+use std::{
+    collections::HashSet,
+    ffi::OsStr,
+    fmt::Display,
+    fs::{self, File},
+    io::{self, Cursor, Read},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use super::{Kind, Origin, address, has_extension, search, sniff};
+use crate::{Failure, Result, http::Client, text};
+
+const STREAM_SCHEMES: [&str; 8] = ["rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "tcp", "udp"];
+
+pub struct Lister<'a> {
+    client: &'a Client,
+    /// How far below a folder to look.
+    depth: usize,
+    found: Vec<(Origin, Kind)>,
+    left_out: usize,
+    /// Their URLs are taken to be pictures too, so that a long list is not fetched twice.
+    picture_hosts: HashSet<String>,
+}
+
+/// Where a name was met.
+#[derive(Clone, Copy)]
+enum Within<'a> {
+    CommandLine,
+    List { folder: &'a Path, of_streams: bool },
+}
+
+fn unreadable(name: &Path, why: impl Display) -> Failure {
+    Failure::new(
+        format_args!("cannot read the source {}: {why}", address::hide(&name.to_string_lossy())),
+        "give an image, a video, a folder, a glob, a list, a URL or a camera's index",
+    )
+}
+
+impl<'a> Lister<'a> {
+    /// Every source that `given` names, of which there is at least one.
+    pub fn all(given: &[PathBuf], client: &'a Client) -> Result<Vec<(Origin, Kind)>> {
+        Self::run(given, client, 1)
+    }
+
+    /// The picture files among them, from subfolders too.
+    pub fn picture_files(given: &[PathBuf], client: &'a Client) -> Result<Vec<PathBuf>> {
+        let file = |found| match found {
+            (Origin::File(path), Kind::Picture) => Some(path),
+            _ => None,
+        };
+        let files: Vec<_> =
+            Self::run(given, client, usize::MAX)?.into_iter().filter_map(file).collect();
+        if files.is_empty() { Err(nothing_in(&given[0])) } else { Ok(files) }
+    }
+
+    fn run(given: &[PathBuf], client: &'a Client, depth: usize) -> Result<Vec<(Origin, Kind)>> {
+        let mut lister =
+            Self { client, depth, found: Vec::new(), left_out: 0, picture_hosts: HashSet::new() };
+        for name in given {
+            let before = lister.found.len();
+            lister.add(name, Within::CommandLine)?;
+            if lister.found.len() == before {
+                return Err(nothing_in(name));
+            }
+        }
+        if lister.left_out > 0 && depth == 1 {
+            let files = text::counted(lister.left_out, "file");
+            tracing::info!("Leaving out {files} not named as images or videos");
+        }
+        Ok(lister.found)
+    }
+
+    fn add(&mut self, name: &Path, within: Within) -> Result<()> {
+        let (word, is_typed) = (name.to_string_lossy(), matches!(within, Within::CommandLine));
+        let is_index = !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit());
+        let found = match fs::metadata(name) {
+            _ if word == "-" && is_typed => {
+                return self.add_pipe("stdin".into(), Box::new(io::stdin()));
+            }
+            _ if word.starts_with("/dev/video") || word.starts_with("/dev/v4l/") => {
+                (Origin::Camera(name.into()), Kind::Live)
+            }
+            Ok(entry) if entry.is_dir() => {
+                return self.add_files(name, search::folder(name, self.depth));
+            }
+            Ok(entry) if is_typed => return self.add_typed_file(name, entry.is_file()),
+            Ok(_) => (Origin::File(name.into()), sniff::by_name(name).unwrap_or(Kind::Picture)),
+            Err(_) if is_index => (Origin::Camera(format!("/dev/video{word}").into()), Kind::Live),
+            Err(_) if address::scheme(&word).is_some() => return self.add_url(&word, within),
+            Err(_) if word.contains(" ! ") || word.contains('!') && name.extension().is_none() => {
+                (Origin::Gstreamer(word.trim().into()), sniff::of_pipeline(&word))
+            }
+            Err(error) => match within {
+                Within::List { folder, .. } if folder.join(name).exists() => {
+                    return self.add(&folder.join(name), within);
+                }
+                Within::CommandLine if search::is_pattern(name) => {
+                    return self.add_files(name, search::matching(name));
+                }
+                Within::CommandLine => return Err(unreadable(name, error)),
+                Within::List { .. } => match search::is_pattern(name)
+                    .then(|| search::matching(name))
+                {
+                    Some(Ok(files)) if !files.is_empty() => return self.add_files(name, Ok(files)),
+                    // It is reported in its turn, and keeps its place in a shard.
+                    _ => (Origin::File(name.into()), Kind::Picture),
+                },
+            },
+        };
+        self.found.push(found);
+        Ok(())
+    }
+
+    fn add_files(&mut self, name: &Path, files: io::Result<Vec<PathBuf>>) -> Result<()> {
+        for file in files.map_err(|error| unreadable(name, error))? {
+            match sniff::by_name(&file) {
+                Some(kind) => self.found.push((Origin::File(file), kind)),
+                None => self.left_out += 1,
+            }
+        }
+        Ok(())
+    }
+
+    fn add_typed_file(&mut self, name: &Path, is_regular: bool) -> Result<()> {
+        let mut file = File::open(name).map_err(|error| unreadable(name, error))?;
+        if !is_regular {
+            return self.add_pipe(name.into(), Box::new(file));
+        }
+        let head = head_of(&mut file, name)?;
+        let kind = sniff::by_content(&head).or(sniff::by_name(name));
+        if kind.is_none() && has_extension(name, &["txt", "streams"]) {
+            return self.add_list(name, Cursor::new(head).chain(file));
+        }
+        self.found.push((Origin::File(name.into()), kind.unwrap_or(Kind::Picture)));
+        Ok(())
+    }
+
+    fn add_pipe(&mut self, name: PathBuf, mut pipe: Box<dyn Read + Send>) -> Result<()> {
+        let head = head_of(&mut pipe, &name)?;
+        let (kind, needs_seeking) = (sniff::by_content(&head), sniff::is_mp4(&head));
+        let whole = Cursor::new(head).chain(pipe);
+        let Some(kind) = kind else { return self.add_list(&name, whole) };
+        let bytes = Mutex::new(Some(Box::new(whole) as _));
+        self.found.push((Origin::Pipe { name, needs_seeking, bytes }, kind));
+        Ok(())
+    }
+
+    fn add_list(&mut self, name: &Path, list: impl Read) -> Result<()> {
+        let mut bytes = Vec::new();
+        list.take(super::MAX_BYTES)
+            .read_to_end(&mut bytes)
+            .map_err(|error| unreadable(name, error))?;
+        let entries = text::entries(&bytes);
+        if entries.iter().any(|entry| entry.contains(&0)) {
+            return Err(unreadable(name, "it is not an image, a video or a list in UTF-8"));
+        }
+        let folder = name.with_file_name("");
+        let within =
+            Within::List { folder: &folder, of_streams: has_extension(name, &["streams"]) };
+        for entry in &entries {
+            let entry = match &entry[..] {
+                [b'"', quoted @ .., b'"'] => quoted,
+                bare => bare,
+            };
+            // `./` starts from the list, as in YOLO's datasets.
+            let entry = Path::new(OsStr::from_bytes(entry));
+            let beside = entry.strip_prefix(".").map(|rest| folder.join(rest));
+            self.add(beside.as_deref().ok().filter(|path| path.exists()).unwrap_or(entry), within)?;
+        }
+        Ok(())
+    }
+
+    fn add_url(&mut self, url: &str, within: Within) -> Result<()> {
+        let (scheme, parts) = (address::scheme(url).unwrap_or_default(), address::parts(url));
+        let url = format!("{scheme}{}", &url[scheme.len()..]);
+        let host = parts.first().cloned().unwrap_or_default();
+        let named = parts.iter().skip(1).last().and_then(|name| sniff::by_name(Path::new(name)));
+        let kind = match (scheme.as_str(), within) {
+            (scheme, _) if STREAM_SCHEMES.contains(&scheme) => Kind::Live,
+            ("http" | "https", Within::List { of_streams: true, .. })
+                if named != Some(Kind::Video) =>
+            {
+                Kind::Live
+            }
+            ("http" | "https", Within::List { .. })
+                if named.is_some() || self.picture_hosts.contains(&host) =>
+            {
+                named.unwrap_or(Kind::Picture)
+            }
+            // A camera may serve an endless `video.jpg` or `live.ts`.
+            ("http" | "https", _) => match (sniff::by_asking(self.client, &url), within) {
+                (Ok(Kind::Picture), _) => {
+                    self.picture_hosts.insert(host);
+                    Kind::Picture
+                }
+                (Ok(Kind::Live), _)
+                    if has_extension(Path::new(parts.last().unwrap_or(&host)), &["mp4", "mov"]) =>
+                {
+                    Kind::Video
+                }
+                (Ok(kind), _) => kind,
+                (Err(why), Within::CommandLine) => return Err(unreadable(Path::new(&url), why)),
+                (Err(_), _) => Kind::Picture,
+            },
+            _ => {
+                return Err(unreadable(
+                    Path::new(&url),
+                    format_args!("{scheme}:// is not supported"),
+                ));
+            }
+        };
+        self.found.push((Origin::Url(url), kind));
+        Ok(())
+    }
+}
+
+fn head_of(file: &mut impl Read, name: &Path) -> Result<Vec<u8>> {
+    let mut head = Vec::new();
+    file.take(sniff::HEAD).read_to_end(&mut head).map_err(|error| unreadable(name, error))?;
+    Ok(head)
+}
+
+fn nothing_in(name: &Path) -> Failure {
+    Failure::new(
+        format_args!("there are no images in {}", name.display()),
+        format_args!(
+            "a folder's files must be named {} or, for video, {}; for its subfolders, give 'FOLDER/**/*'",
+            sniff::PICTURES.join(", "),
+            sniff::VIDEOS.join(", ")
+        ),
+    )
+}

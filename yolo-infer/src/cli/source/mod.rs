@@ -1,0 +1,147 @@
+//! The pictures, videos and streams to look at.
+
+pub mod address;
+pub mod decode;
+mod list;
+mod naming;
+mod search;
+mod shard;
+mod sniff;
+
+use std::{
+    borrow::Cow,
+    fs::File,
+    io::{BufReader, Cursor, Read},
+    panic,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use image::RgbImage;
+pub use list::Lister;
+pub use naming::Names;
+pub use shard::Shard;
+
+use crate::{demo, http::Client, text};
+
+/// The most that is read for a picture from a URL or a pipe.
+const MAX_BYTES: u64 = 1 << 30;
+
+pub struct Source {
+    pub origin: Origin,
+    pub kind: Kind,
+    pub names: Names,
+    /// In the list of all sources, from 0.
+    pub place: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    Picture,
+    /// It ends, and every frame counts.
+    Video,
+    /// It goes on, and the newest frame counts.
+    Live,
+}
+
+pub enum Origin {
+    Demo,
+    File(PathBuf),
+    Url(String),
+    Camera(PathBuf),
+    Gstreamer(String),
+    /// Standard input, or another file that can be read once.
+    Pipe {
+        name: PathBuf,
+        needs_seeking: bool,
+        bytes: Mutex<Option<Box<dyn Read + Send>>>,
+    },
+}
+
+impl Origin {
+    /// For messages and JSON. It has no passwords.
+    pub fn title(&self) -> Cow<'_, str> {
+        match self {
+            Self::Demo => demo::PICTURE_NAME.into(),
+            Self::File(path) | Self::Camera(path) | Self::Pipe { name: path, .. } => {
+                text::of_name(path.as_os_str())
+            }
+            Self::Url(text) | Self::Gstreamer(text) => address::hide(text).into(),
+        }
+    }
+
+    /// A message about it, without its passwords.
+    pub fn hide_in(&self, message: &str) -> String {
+        match self {
+            Self::Url(text) | Self::Gstreamer(text) => address::hide_in(message, text),
+            _ => message.into(),
+        }
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        if let Self::File(path) = self { Some(path) } else { None }
+    }
+
+    pub fn take_pipe(&self) -> Option<Box<dyn Read + Send>> {
+        if let Self::Pipe { bytes, .. } = self { bytes.lock().ok()?.take() } else { None }
+    }
+
+    /// What its results are named after.
+    fn as_path(&self) -> Cow<'_, Path> {
+        match self {
+            Self::Demo => Path::new(demo::PICTURE_NAME).into(),
+            Self::File(path) | Self::Pipe { name: path, .. } => path.into(),
+            Self::Url(url) => {
+                let parts = address::parts(url);
+                let ends = parts.first().into_iter().chain(parts.iter().skip(1).last());
+                Path::new("url").join(PathBuf::from_iter(ends)).into()
+            }
+            Self::Camera(path) => {
+                let name = path.file_name().unwrap_or_default().to_string_lossy();
+                PathBuf::from(name.strip_prefix("video").unwrap_or(&name)).into()
+            }
+            Self::Gstreamer(_) => Path::new("pipeline").into(),
+        }
+    }
+
+    /// The upright picture. Its format is told by its content, not its name.
+    pub fn decode(&self, client: &Client) -> Result<RgbImage, String> {
+        let all_of = |reader: &mut dyn Read| {
+            let mut bytes = Vec::new();
+            reader.take(MAX_BYTES).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+            decode::from(Cursor::new(bytes))
+        };
+        let decode = || match self {
+            Self::Demo => decode::from(Cursor::new(demo::PICTURE)),
+            // A pipe in a list would block for ever.
+            Self::File(path) if path.exists() && !path.is_file() => Err("it is not a file".into()),
+            Self::File(path) => {
+                decode::from(BufReader::new(File::open(path).map_err(|error| error.to_string())?))
+            }
+            Self::Url(url) => all_of(&mut client.get(url)?.into_body().into_reader()),
+            _ => all_of(&mut self.take_pipe().ok_or("it was read already")?),
+        };
+        let decoded = panic::catch_unwind(panic::AssertUnwindSafe(decode));
+        decoded.unwrap_or_else(|_| Err("its decoder failed on it".into()))
+    }
+}
+
+/// Numbers and names them.
+pub fn named(found: Vec<(Origin, Kind)>) -> Vec<Source> {
+    let names = {
+        let mut paths: Vec<_> = found.iter().map(|(origin, _)| origin.as_path()).collect();
+        for (path, (_, kind)) in paths.iter_mut().zip(&found) {
+            if *kind == Kind::Picture && path.extension().is_none() {
+                path.to_mut().set_extension("jpg");
+            }
+        }
+        let kinds = found.iter().map(|(_, kind)| *kind != Kind::Picture);
+        naming::assign(&paths.iter().map(|path| &**path).zip(kinds).collect::<Vec<_>>())
+    };
+    let source = |(place, ((origin, kind), names))| Source { origin, kind, names, place };
+    found.into_iter().zip(names).enumerate().map(source).collect()
+}
+
+pub fn has_extension(path: &Path, known: &[&str]) -> bool {
+    path.extension().is_some_and(|ours| known.iter().any(|known| ours.eq_ignore_ascii_case(known)))
+}

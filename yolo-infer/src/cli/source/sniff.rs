@@ -1,0 +1,86 @@
+//! Telling pictures, videos and streams apart.
+
+use std::{io::Read, path::Path};
+
+use super::{Kind, has_extension};
+use crate::http::Client;
+
+pub const PICTURES: [&str; 9] = ["bmp", "jfif", "jpeg", "jpg", "mpo", "png", "tif", "tiff", "webp"];
+pub const VIDEOS: [&str; 16] = [
+    "3gp", "asf", "avi", "flv", "gif", "h264", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "mts",
+    "ts", "webm", "wmv",
+];
+
+/// How many bytes [`by_content`] wants.
+pub const HEAD: u64 = 512;
+
+pub fn by_name(path: &Path) -> Option<Kind> {
+    let kinds = [(&PICTURES[..], Kind::Picture), (&VIDEOS[..], Kind::Video)];
+    kinds.into_iter().find(|(names, _)| has_extension(path, names)).map(|(_, kind)| kind)
+}
+
+pub fn by_content(head: &[u8]) -> Option<Kind> {
+    let has = |at: usize, mark: &[u8]| head.get(at..).is_some_and(|rest| rest.starts_with(mark));
+    let videos: [&[u8]; 8] = [
+        b"GIF8",
+        b"\x1a\x45\xdf\xa3",
+        b"YUV4MPEG2",
+        b"FLV\x01",
+        b"OggS",
+        b"\0\0\x01\xba",
+        b"\0\0\0\x01",
+        b"\x30\x26\xb2\x75",
+    ];
+    let is_still = [b"heic", b"heix", b"mif1", b"avif"].iter().any(|brand| has(8, *brand));
+    let is_transport_stream = [0, 188, 376].iter().all(|&at| has(at, b"G")) && head.contains(&0);
+    if videos.iter().any(|mark| has(0, mark))
+        || is_mp4(head) && !is_still
+        || has(8, b"AVI ")
+        || is_transport_stream
+    {
+        return Some(Kind::Video);
+    }
+    // Some formats start with two letters, as a list of names may.
+    (head.contains(&0) && (is_still || image::guess_format(head).is_ok())
+        || has(0, b"\xff\xd8\xff"))
+    .then_some(Kind::Picture)
+}
+
+/// Its index may come last.
+pub fn is_mp4(head: &[u8]) -> bool {
+    head.get(4..8) == Some(b"ftyp")
+}
+
+/// Asks a web server what it has.
+pub fn by_asking(client: &Client, url: &str) -> Result<Kind, String> {
+    let body = client.get(url)?.into_body();
+    if body.mime_type().is_some_and(|kind| kind.starts_with("multipart/")) {
+        return Ok(Kind::Live);
+    }
+    let says_picture = body.mime_type().is_some_and(|kind| kind.starts_with("image/"));
+    let (has_end, mut reader, mut head) =
+        (body.content_length().is_some(), body.into_reader(), Vec::new());
+    reader.by_ref().take(HEAD).read_to_end(&mut head).map_err(|error| error.to_string())?;
+    Ok(match by_content(&head) {
+        Some(Kind::Picture) if has_end || says_picture => Kind::Picture,
+        Some(Kind::Video) if has_end => Kind::Video,
+        Some(_) => Kind::Live,
+        None if head.starts_with(b"#EXTM3U") => {
+            reader.take(1 << 24).read_to_end(&mut head).map_err(|error| error.to_string())?;
+            if String::from_utf8_lossy(&head).contains("#EXT-X-ENDLIST") {
+                Kind::Video
+            } else {
+                Kind::Live
+            }
+        }
+        None if head.starts_with(b"--") => Kind::Live,
+        // Reading it then says what is wrong.
+        None => Kind::Picture,
+    })
+}
+
+/// A pipeline ends if it reads a file or counts its frames.
+pub fn of_pipeline(pipeline: &str) -> Kind {
+    let ends = ["filesrc", "file://", "num-buffers"].iter().any(|word| pipeline.contains(word));
+    if ends { Kind::Video } else { Kind::Live }
+}

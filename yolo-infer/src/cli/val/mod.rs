@@ -1,0 +1,232 @@
+//! `yolo-infer val`.
+
+mod annotations;
+mod coco;
+mod labels;
+mod plot;
+mod scores;
+
+use std::{
+    fs,
+    io::{BufWriter, Write},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use coco::{Guess, Scene, Truth};
+use scores::Scores;
+use serde::{Deserialize, Serialize, Serializer};
+use yolo_infer::{COCO_NAMES, Detection};
+
+use crate::{
+    Failure, Result,
+    args::ValArgs,
+    dataset::Dataset,
+    http::Client,
+    interrupt,
+    model::{self, Model},
+    output::{self, files, json, labels::Format},
+    pipeline::{Found, Pipeline, Step, progress::Progress},
+    source::{self, Kind, Lister, Origin, Source},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged, expecting = "an id must be a whole number or text")]
+enum Id {
+    Number(i64),
+    Text(String),
+}
+
+#[derive(Deserialize)]
+struct Category {
+    id: Id,
+    name: String,
+}
+
+struct Image {
+    id: Id,
+    path: PathBuf,
+    truths: Vec<Truth>,
+    /// What the annotations take it to be.
+    size: Option<(u32, u32)>,
+    /// Whether its boxes are in fractions of its size.
+    is_relative: bool,
+}
+
+struct Labelled {
+    images: Vec<Image>,
+    categories: Vec<Category>,
+}
+
+pub fn run(args: &ValArgs) -> Result<()> {
+    args.note_unused();
+    let patience = Duration::from_secs(10);
+    let (client, dataset) =
+        (Client::new(patience), args.model.data.as_deref().map(Dataset::read).transpose()?);
+    let places = match (&args.source, &dataset) {
+        (None, Some(dataset)) => dataset.images(&args.task)?,
+        (source, _) => source.iter().cloned().collect(),
+    };
+    let files = Lister::picture_files(&places, &client)?;
+    if args.exist_ok && args.save_txt {
+        let labels: Vec<_> = files.iter().map(|file| labels::beside(file)).collect();
+        files::keep_apart(
+            &args.project.join(&args.name).join("labels"),
+            labels.iter().map(|path| &**path),
+        )?;
+    }
+    let annotated =
+        args.annotations.as_ref().map(|path| annotations::read(path, &files)).transpose()?;
+
+    // A model for one class may be scored on a dataset of many.
+    let names = dataset.as_ref().map(|dataset| &dataset.names[..]);
+    let batch = model::usual_batch(files.len());
+    let mut model =
+        Model::open(&args.model, names.filter(|_| !args.single_cls), batch, args.thresholds())?;
+    let is_coco =
+        model.names == COCO_NAMES && places.iter().any(|place| place.ends_with("val2017.txt"));
+    let mut labelled = annotated
+        .map_or_else(|| labels::read(files, names.unwrap_or(&model.names), is_coco), Ok)?;
+    let categories = if args.single_cls {
+        labelled.categories = vec![Category { id: Id::Number(0), name: "item".into() }];
+        labelled
+            .images
+            .iter_mut()
+            .flat_map(|image| &mut image.truths)
+            .for_each(|truth| truth.category = 0);
+        vec![Some(0); model.names.len()]
+    } else if args.annotations.is_some() {
+        annotations::match_classes(&labelled, &model.names)?
+    } else {
+        (0..model.names.len()).map(Some).collect()
+    };
+    if labelled.images.iter().flat_map(|image| &image.truths).all(|truth| truth.is_crowd) {
+        return Err(Failure::new(
+            "the labels hold no boxes to find",
+            "check --annotations or --data",
+        ));
+    }
+
+    interrupt::catch_signals();
+    let folder = files::make_folder(&args.project, &args.name, args.exist_ok)?;
+    if args.save_txt {
+        fs::create_dir_all(folder.join("labels")).map_err(Failure::writing(&folder))?;
+    }
+    let pictures =
+        labelled.images.iter().map(|image| (Origin::File(image.path.clone()), Kind::Picture));
+    let sources = source::named(pictures.collect());
+    let sources: Vec<_> = sources.iter().collect();
+    let mut progress = Progress::new(sources.len(), sources.len());
+    let (mut ids, mut scenes) = (Vec::new(), Vec::new());
+    Pipeline {
+        sources: &sources,
+        client: &client,
+        workers: args.model.workers(),
+        stride: 1,
+        patience,
+    }
+    .run(
+        &mut model.detectors,
+        |source: &_, picture: &mut image::RgbImage, found: &_| {
+            save_labels(args, &folder, source, picture.dimensions(), found).map(Ok)
+        },
+        |source, step| {
+            let image = &labelled.images[source.place];
+            match step {
+                Step::Found(found) => {
+                    ids.push(&image.id);
+                    scenes.push(progress.above(|| scene(image, &found, &categories)));
+                    progress.add(found.times);
+                    progress.finish_source();
+                }
+                Step::Failed(why) => progress.fail_source(&source.origin.title(), &why),
+                Step::Ended => {}
+            }
+            Ok(())
+        },
+    )?;
+    progress.summarize();
+    interrupt::check()?;
+    if scenes.is_empty() {
+        return progress.verdict();
+    }
+
+    let stem = model.file.as_deref().and_then(Path::file_stem).unwrap_or("demo".as_ref());
+    let path = folder.join(files::with_ending(stem, "_predictions.json"));
+    save_predictions(&path, &ids, &scenes, &labelled.categories)
+        .map_err(Failure::writing(&path))?;
+    let names: Vec<_> = labelled.categories.iter().map(|category| category.name.clone()).collect();
+    let (scores, path) = (Scores::of(&scenes, &names), folder.join("PR_curve.png"));
+    files::save_picture(&path, &plot::curves(&scores)).map_err(Failure::writing(&path))?;
+    output::print(&if args.json { json::line(&scores) } else { scores.table() })?;
+    tracing::info!("Results saved to {}", folder.display());
+    progress.verdict()
+}
+
+fn save_labels(
+    args: &ValArgs,
+    folder: &Path,
+    source: &Source,
+    size: (u32, u32),
+    found: &[Detection],
+) -> Result<()> {
+    if !args.save_txt {
+        return Ok(());
+    }
+    let path = folder.join("labels").join(files::with_ending(&source.names.stem, ".txt"));
+    let format = Format { with_confidence: args.save_conf, as_val: true, ..Format::default() };
+    format.save(&path, found, size).map(drop).map_err(Failure::writing(&path))
+}
+
+/// The guesses are rounded as they are saved, so that the file gives the same scores.
+fn scene(image: &Image, found: &Found, categories: &[Option<usize>]) -> Scene {
+    let (width, height) = found.pixels.size();
+    if let Some((across, down)) = image.size.filter(|size| *size != (width, height)) {
+        tracing::warn!(
+            "{} is {width}x{height}, but is annotated as {across}x{down}",
+            image.path.display()
+        );
+    }
+    let scale = if image.is_relative { [width, height].map(f64::from) } else { [1.0; 2] };
+    let in_pixels = |truth: &Truth| Truth {
+        rect: std::array::from_fn(|index| truth.rect[index] * scale[index % 2]),
+        area: truth.area * scale[0] * scale[1],
+        ..*truth
+    };
+    let guess = |found: &Detection| {
+        let rect = [found.left, found.top, found.right - found.left, found.bottom - found.top];
+        let (rect, score) =
+            (rect.map(|number| json::rounded(number, 3)), json::rounded(found.confidence, 5));
+        Some(Guess { category: categories[found.class]?, rect, score })
+    };
+    let guesses = found.detections.iter().filter_map(guess).collect();
+    Scene { truths: image.truths.iter().map(in_pixels).collect(), guesses }
+}
+
+fn save_predictions(
+    path: &Path,
+    ids: &[&Id],
+    scenes: &[Scene],
+    categories: &[Category],
+) -> std::io::Result<()> {
+    #[derive(Serialize)]
+    struct Prediction<'a> {
+        image_id: &'a Id,
+        category_id: &'a Id,
+        bbox: coco::Rect,
+        score: f64,
+    }
+    let all = ids.iter().zip(scenes).flat_map(|(image_id, scene)| {
+        scene.guesses.iter().map(|&Guess { category, rect, score }| Prediction {
+            image_id,
+            category_id: &categories[category].id,
+            bbox: rect,
+            score,
+        })
+    });
+    files::replace_shared(path, |file| {
+        let mut file = BufWriter::new(file);
+        serde_json::Serializer::new(&mut file).collect_seq(all)?;
+        file.flush()
+    })
+}

@@ -1,0 +1,145 @@
+//! Finding and running the video programs.
+
+use std::{
+    env,
+    io::{self, BufRead, BufReader, Read},
+    os::unix::process::CommandExt,
+    process::{Child, ChildStdin, Command, Stdio},
+    sync::mpsc::{self, Receiver},
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{Failure, Result, source::Origin};
+
+pub const GST_LAUNCH: &str = "gst-launch-1.0";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Tool {
+    Ffmpeg,
+    Gstreamer,
+}
+
+impl Tool {
+    /// ffmpeg, or else GStreamer.
+    pub fn any() -> Result<Self> {
+        match (is_installed("ffmpeg"), is_installed(GST_LAUNCH)) {
+            (true, _) => Ok(Self::Ffmpeg),
+            (_, true) => Ok(Self::Gstreamer),
+            _ => Err(missing("video", "ffmpeg", "ffmpeg")),
+        }
+    }
+
+    pub fn for_reading(origin: &Origin) -> Result<Self> {
+        match origin {
+            Origin::Gstreamer(_) if is_installed(GST_LAUNCH) => Ok(Self::Gstreamer),
+            Origin::Gstreamer(_) => Err(missing(
+                "a pipeline",
+                GST_LAUNCH,
+                "gstreamer1.0-tools gstreamer1.0-plugins-good",
+            )),
+            Origin::Pipe { .. } if !is_installed("ffmpeg") => {
+                Err(missing("video from a pipe", "ffmpeg", "ffmpeg"))
+            }
+            _ => Self::any(),
+        }
+    }
+}
+
+fn missing(job: &str, program: &str, packages: &str) -> Failure {
+    Failure::new(
+        format_args!("{job} needs the program {program}, which is not installed"),
+        format_args!("install it; on Debian, Ubuntu or a Jetson, `sudo apt install {packages}`"),
+    )
+}
+
+pub fn is_installed(program: &str) -> bool {
+    let folders = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&folders).any(|folder| folder.join(program).is_file())
+}
+
+pub fn ffmpeg(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(["-hide_banner", "-loglevel", "error"]).stdin(Stdio::null()).stdout(Stdio::null());
+    command
+}
+
+pub fn gstreamer(pipeline: &str) -> Command {
+    let mut command = Command::new(GST_LAUNCH);
+    // It joins its arguments with spaces. After a crash it would otherwise wait for a debugger.
+    command
+        .args(["--quiet", "--no-fault", "--"])
+        .args(pipeline.split(' ').filter(|word| !word.is_empty()));
+    command.stdin(Stdio::null()).stdout(Stdio::null());
+    command
+}
+
+/// A program, which is killed when this is dropped.
+pub struct Running {
+    child: Child,
+    name: String,
+    complaints: Receiver<String>,
+}
+
+impl Running {
+    pub fn start(mut command: Command) -> Result<Self, String> {
+        let name = command.get_program().to_string_lossy().into_owned();
+        // In a group of its own it does not get the terminal's Ctrl-C, and can finish its file.
+        let spawned = command.process_group(0).stderr(Stdio::piped()).spawn();
+        let mut child = spawned.map_err(|error| format!("cannot run {name}: {error}"))?;
+        let (stderr, (said, complaints)) = (child.stderr.take(), mpsc::channel());
+        thread::spawn(move || said.send(stderr.map(summary).unwrap_or_default()));
+        Ok(Self { child, name, complaints })
+    }
+
+    pub fn take_stdin(&mut self) -> Option<ChildStdin> {
+        self.child.stdin.take()
+    }
+
+    /// Waits for it to end. If it did so well, returns what it complained of on the way.
+    pub fn finish(&mut self, patience: Duration) -> Result<String, String> {
+        let started = Instant::now();
+        let status = loop {
+            match self.child.try_wait().map_err(|error| error.to_string())? {
+                Some(status) => break status,
+                None if started.elapsed() > patience => return Err(format!("{} hangs", self.name)),
+                None => thread::sleep(Duration::from_millis(5)),
+            }
+        };
+        let said = self.complaints.recv_timeout(Duration::from_secs(1)).unwrap_or_default();
+        match (status.success(), said.is_empty()) {
+            (true, _) => Ok(said),
+            (false, true) => Err(format!("{} ended with {status}", self.name)),
+            (false, false) => Err(format!("{} says: {said}", self.name)),
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+/// The first lines and the last, however long it talks.
+fn summary(stderr: impl Read) -> String {
+    let (mut stderr, mut line, mut kept) =
+        (BufReader::new(stderr), Vec::new(), Vec::<String>::new());
+    while stderr.by_ref().take(2000).read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
+        let text = String::from_utf8_lossy(&line);
+        // ffmpeg starts with the address of the part that speaks.
+        let text = text
+            .split_once("] ")
+            .filter(|(part, _)| part.contains(" @ 0x"))
+            .map_or(&*text, |(_, rest)| rest)
+            .trim();
+        if !text.is_empty() && !kept.iter().any(|other| other == text) {
+            kept.truncate(2);
+            kept.push(text.into());
+        }
+        line.clear();
+    }
+    _ = io::copy(&mut stderr, &mut io::sink());
+    kept.join("; ")
+}

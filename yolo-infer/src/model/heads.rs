@@ -1,0 +1,103 @@
+//! Exports that are cut before the head, and so need its grid and anchors.
+
+use super::{Model, Output, is_float};
+use crate::{
+    Result,
+    detect::decode::{Grid, Map},
+};
+
+/// The anchors of the released COCO models with three heads, and with four.
+#[rustfmt::skip]
+const STOCK: [&[[u16; 2]]; 2] = [
+    &[[10, 13], [16, 30], [33, 23], [30, 61], [62, 45], [59, 119], [116, 90], [156, 198], [373, 326]],
+    &[[19, 27], [44, 40], [38, 94], [96, 68], [86, 152], [180, 137],
+      [140, 301], [303, 264], [238, 542], [436, 615], [739, 380], [925, 792]],
+];
+
+const HELP: &str = "pass them with --anchors, in pixels and from the finest head on. To print them \
+                    in a YOLOv5 checkout:\n      python -c \"import torch; m = torch.load('best.pt', \
+                    'cpu', weights_only=False)['model'].model[-1]; \
+                    print(*(m.anchors * m.stride.view(-1, 1, 1)).flatten().tolist())\"";
+
+struct Head {
+    tensor: usize,
+    len: usize,
+    stride: usize,
+    columns: usize,
+    /// The elements from one anchor, cell and column to the next.
+    steps: [usize; 3],
+}
+
+pub(super) fn recognise(model: &Model, outputs: &[&Output]) -> Result<Grid> {
+    let [.., height, width] = model.shape;
+    let given = model.hints.anchors.as_ref();
+    let own = outputs.iter().find(|output| output.shape.len() == 4).map(|output| output.shape[0]);
+    let each = own.or(given.map(|anchors| anchors.len() / outputs.len())).unwrap_or(3).max(1);
+
+    let stride_of = |down: usize, across: usize| {
+        let fits = |s: &usize| height.div_ceil(*s) == down && width.div_ceil(*s) == across;
+        [4, 8, 16, 32, 64, 128].into_iter().find(fits)
+    };
+    let head = |output: &&Output| {
+        let (stride, columns, steps) = match *output.shape {
+            [anchors, down, across, columns] if anchors == each => {
+                (stride_of(down, across)?, columns, [down * across * columns, columns, 1])
+            }
+            [all, down, across] if all % each == 0 && stride_of(down, across).is_some() => {
+                let cells = down * across;
+                (stride_of(down, across)?, all / each, [all / each * cells, 1, cells])
+            }
+            [down, across, all] if all % each == 0 => {
+                (stride_of(down, across)?, all / each, [all / each, all, 1])
+            }
+            _ => return None,
+        };
+        let (tensor, len) = (output.index, output.shape.iter().product());
+        (is_float(output.info) && columns > 5).then_some(Head {
+            tensor,
+            len,
+            stride,
+            columns,
+            steps,
+        })
+    };
+    let mut heads: Vec<_> = outputs.iter().map(head).collect::<Option<_>>().unwrap_or_default();
+    heads.sort_by_key(|head| head.stride);
+    let agree = heads.is_sorted_by(|a, b| a.stride < b.stride && a.columns == b.columns);
+    if heads.is_empty() || !agree || heads.iter().map(|head| head.len).sum::<usize>() >= 1 << 32 {
+        return model.signature.refuse("its outputs are not YOLOv5's raw heads");
+    }
+
+    let (classes, needed) = (heads[0].columns - 5, each * heads.len());
+    let stock =
+        STOCK.iter().find(|stock| stock.len() == needed && each == 3 && heads[0].stride == 8);
+    let is_size = |size: &f32| size.is_finite() && *size > 0.0;
+    let anchors = match (given, stock) {
+        (Some(given), _) if given.len() == needed && given.iter().flatten().all(is_size) => {
+            given.clone()
+        }
+        // Training fits anchors to the data, so only a COCO model can be taken to have the stock.
+        (None, Some(stock)) if classes == 80 => stock.iter().map(|a| a.map(f32::from)).collect(),
+        _ => {
+            let question =
+                format!("its raw heads need {needed} anchors, each a width and a height");
+            return model.unclear(&question, HELP);
+        }
+    };
+
+    let mut maps = Vec::new();
+    for (head, anchors) in heads.iter().zip(anchors.chunks(each)) {
+        let (across, down) = (width.div_ceil(head.stride), height.div_ceil(head.stride));
+        let [anchor_step, steps @ ..] = head.steps;
+        for (index, &anchor) in anchors.iter().enumerate() {
+            maps.push(Map {
+                offset: (index * anchor_step) as u32,
+                cells_across: across as u32,
+                stride: head.stride as f32,
+                anchor,
+                ..Map::new(head.tensor, head.len, across * down, steps, true)
+            });
+        }
+    }
+    Ok(Grid::new(maps, classes))
+}

@@ -1,0 +1,71 @@
+//! Choosing the shape of the input.
+
+use trt::ShapeRange;
+
+use super::{Hints, Model, Signature, is_float};
+use crate::{Error, Result};
+
+/// The side of the input where the model leaves it open.
+const DEFAULT_SIDE: usize = 640;
+
+/// Far beyond any model, and small enough that the kernels can count in 32 bits.
+pub(crate) const MAX_SIDE: usize = 16_384;
+
+impl<'a> Model<'a> {
+    /// `range` is what an engine takes. Without it, a dynamic axis may have any size.
+    pub(crate) fn new(
+        signature: Signature<'a>,
+        range: Option<&ShapeRange>,
+        hints: &'a Hints,
+    ) -> Result<Self> {
+        match signature.metadata.get("task").map(|task| task.trim_matches('"')) {
+            Some("segment") => return signature.refuse("it is a segmentation model"),
+            Some("pose") => return signature.refuse("it is a pose model"),
+            Some("classify") => return signature.refuse("it is a classification model"),
+            Some("obb") => return signature.refuse("it is a model of oriented boxes"),
+            _ => {}
+        }
+        let [input] = signature.inputs else {
+            return signature.refuse("it does not have exactly one input");
+        };
+        let not_an_image = "its input is not N x 3 x height x width, in fp16 or fp32";
+        if input.shape.len() != 4 || !is_float(input) {
+            return signature.refuse(not_an_image);
+        }
+        // The least, the usual and the most of each axis.
+        let [batch, channels, height, width] = [0, 1, 2, 3].map(|axis| match range {
+            Some(range) => [range.min[axis].max(1), range.opt[axis], range.max[axis]],
+            None => input.shape[axis]
+                .map_or([1, [1, 3, DEFAULT_SIDE, DEFAULT_SIDE][axis], MAX_SIDE], |fixed| {
+                    [fixed; 3]
+                }),
+        });
+        let is_sane = |[least, usual, most]: &[usize; 3]| {
+            (1..=MAX_SIDE).contains(usual) && least <= usual && usual <= most
+        };
+        if channels[1] != 3 || ![batch, height, width].iter().all(is_sane) {
+            return signature.refuse(not_an_image);
+        }
+
+        let stride = signature.metadata.get("stride").and_then(|text| text.trim().parse().ok());
+        let stride = stride.filter(|stride| (32..=256).contains(stride)).unwrap_or(32);
+        let side = |asked: u32, [least, _, most]: [usize; 3]| {
+            // A model with a fixed size needs no rounding, whatever that size is.
+            let sides = [asked as usize, (asked as usize).next_multiple_of(stride)];
+            let mut sides = sides.into_iter().skip(usize::from(least != most));
+            sides.find(|side| (least..=most.min(MAX_SIDE)).contains(side))
+        };
+        let size = match hints.size {
+            None => (width[1], height[1]),
+            Some((w, h)) => side(w, width).zip(side(h, height)).ok_or_else(|| {
+                let mut takes = format!("{}x{}", width[0], height[0]);
+                if (width[0], height[0]) != (width[2], height[2]) {
+                    takes += &format!(" to {}x{}", width[2], height[2]);
+                }
+                Error::Size { asked: (w, h), takes }
+            })?,
+        };
+        let batch = hints.batch.unwrap_or(1).min(MAX_SIDE).clamp(batch[0], batch[2]);
+        Ok(Self { signature, hints, shape: [batch, 3, size.1, size.0] })
+    }
+}
