@@ -69,7 +69,7 @@ fn real_models_build() -> Outcome {
     need::rtx()?;
     for name in ["yolov5n", "yolov5n-fp32", "yolov5n-dynamic", "yolov5n-dynbatch-fp16"] {
         let model = Onnx::read(need::data(&format!("models/{name}.onnx"))?).unwrap();
-        let plan = yolo_infer::build_plan(Builder::portable(), &model).unwrap();
+        let plan = yolo_infer::Detector::builder().build_plan(Builder::portable(), &model).unwrap();
         assert_eq!(plan.release(), need::tensorrt()?);
         assert!(plan.as_bytes().len() > 3_000_000);
     }

@@ -47,8 +47,12 @@ fn every_flag_is_documented() -> Outcome {
     let pages = |pages: &[&str]| -> String {
         pages.iter().map(|page| read(&format!("docs/{page}.md"))).collect()
     };
-    let (main, bert) = (pages(&["yolo-infer", "tensorrt", "plans"]), pages(&["bert"]));
-    let of_main = ["yolo-infer detect", "yolo-infer build", "trt doctor", "trt inspect"];
+    let (main, bert) = (
+        pages(&["yolo-infer", "sources", "models", "validation", "clusters", "tensorrt", "plans"]),
+        pages(&["bert"]),
+    );
+    let of_main =
+        ["yolo-infer detect", "yolo-infer val", "yolo-infer build", "trt doctor", "trt inspect"];
     let of_bert = ["answer", "eval", "embed", "serve", "bench", "export"];
     let commands = of_main.map(|command| (command.to_owned(), &main)).into_iter();
     for (command, pages) in commands.chain(of_bert.map(|name| (format!("bert {name}"), &bert))) {

@@ -6,7 +6,6 @@ mod abi;
 mod bert;
 mod building;
 mod commands;
-mod detect;
 mod devices;
 mod docs;
 mod gate;
@@ -14,6 +13,7 @@ mod gpu;
 mod injection;
 mod loading;
 mod support;
+mod yolo;
 
 use support::Test;
 
@@ -27,12 +27,20 @@ fn main() -> std::process::ExitCode {
         bert::vectors::TESTS,
         building::TESTS,
         commands::TESTS,
-        detect::TESTS,
         devices::TESTS,
         docs::TESTS,
         gate::TESTS,
         injection::TESTS,
         loading::TESTS,
+        yolo::layouts::TESTS,
+        yolo::outputs::TESTS,
+        yolo::pictures::TESTS,
+        yolo::shards::TESTS,
+        yolo::sources::TESTS,
+        yolo::streams::TESTS,
+        yolo::val::TESTS,
+        yolo::video::TESTS,
+        yolo::weights::TESTS,
         gpu::bert::TESTS,
         gpu::building::TESTS,
         gpu::commands::TESTS,

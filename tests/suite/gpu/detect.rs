@@ -8,13 +8,22 @@ use trt::{
 };
 use yolo_infer::{Backend, Detector, Frame, PixelFormat};
 
-use crate::support::{Outcome, Sandbox, assert_says, labels, need, tests};
+use crate::{
+    support::{Outcome, Sandbox, assert_says, labels, need, tests},
+    yolo::{layouts, shards, val},
+};
 
 tests! {
     the_demo_model_finds_every_shape_and_is_built_once,
     a_plan_of_ours_agrees_with_detect_py,
     fp32_and_dynamic_models_agree_with_detect_py,
     a_plan_from_tensorrt_8_agrees_with_detect_py,
+    each_layout_gives_the_plain_models_boxes,
+    a_dynamic_model_takes_any_size,
+    each_model_scores_as_the_reference_does,
+    a_plan_in_fp16_with_a_batch_and_two_devices_keep_the_score,
+    int8_is_calibrated_on_pictures,
+    alone_memory_is_flat_from_200_to_20_000_images,
     a_frame_costs_at_most_twice_the_bare_engine,
 }
 
@@ -64,6 +73,72 @@ fn a_plan_from_tensorrt_8_agrees_with_detect_py() -> Outcome {
     let sandbox = Sandbox::new();
     sandbox.link("fp32.engine", need::h100_plan("yolov5n-fp32.plan")?);
     assert!(labels::agreement_on_photos(&sandbox, "--weights fp32.engine")? >= 0.97);
+    Ok(())
+}
+
+fn each_layout_gives_the_plain_models_boxes() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
+    layouts::check("0", 200)
+}
+
+fn a_dynamic_model_takes_any_size() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
+    layouts::check_sizes("0")
+}
+
+fn each_model_scores_as_the_reference_does() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
+    val::check_reference("0")
+}
+
+fn a_plan_in_fp16_with_a_batch_and_two_devices_keep_the_score() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
+    let sandbox = Sandbox::new();
+    sandbox.link("n.onnx", need::data("models/yolov5n-dynamic.onnx")?);
+    let said =
+        sandbox.run("yolo-infer build --weights n.onnx --half --batch 7 --imgsz 640").exits(0);
+    assert_says!(said.stderr, "7 at a time at 640x640");
+    // One GPU, named twice, gets two detectors.
+    let [one, two] = ["0", "0,0"]
+        .map(|gpus| val::on_coco(&sandbox, &format!("--weights n.plan --device {gpus}")));
+    let [one, two] = [one?, two?].map(|scores| scores["map"].as_f64().unwrap());
+    println!("fp16 from fp32, batch 7: map {one:.4}, and {two:.4} on two detectors");
+    assert!((one - 0.302).abs() <= 0.003 && (one - two).abs() <= 1e-4);
+    assert_says!(sandbox.run("yolo-infer detect --weights n.plan --device 0,99").fails(4), "99");
+    Ok(())
+}
+
+fn int8_is_calibrated_on_pictures() -> Outcome {
+    need::engine()?;
+    let sandbox = Sandbox::new();
+    sandbox.link("scenes", crate::support::repository("tests/data/scenes"));
+    sandbox.write("m.onnx", crate::yolo::quick_model());
+    let build = |flags: &str| sandbox.run(&format!("yolo-infer build --weights m.onnx {flags}"));
+    let calibrated = build("-o int8.plan --int8 --calibration scenes/images");
+    if need::rtx().is_ok() {
+        assert_says!(calibrated.fails(1), "calibration", "Q/DQ");
+        return Ok(());
+    }
+    assert_says!(calibrated.exits(0).stderr, "Calibrating on");
+    let [exact, rough] = ["m.onnx --device cpu", "int8.plan"].map(|weights| {
+        let flags = "--source scenes/images --json --nosave --conf 0 --max-det 1";
+        let run = sandbox.run(&format!("yolo-infer detect --weights {weights} {flags}"));
+        let best = |line: &serde_json::Value| line["detections"][0]["confidence"].as_f64().unwrap();
+        run.exits(0).json_lines().iter().map(best).collect::<Vec<_>>()
+    });
+    println!("confidences in fp32 {exact:.4?} and in INT8 {rough:.4?}");
+    assert!(exact.iter().zip(&rough).all(|(a, b)| (a - b).abs() < 0.05 * a));
+    Ok(())
+}
+
+fn alone_memory_is_flat_from_200_to_20_000_images() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
+    let sandbox = Sandbox::new();
+    sandbox.link("n.onnx", need::data("models/yolov5n-dynbatch-fp16.onnx")?);
+    let command = "yolo-infer detect --device 0 --weights n.onnx --batch 16 --nosave";
+    // Building takes more memory than running.
+    sandbox.run(command).exits(0);
+    shards::check_memory(&sandbox, command, &need::data("coco/images")?);
     Ok(())
 }
 

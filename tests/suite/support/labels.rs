@@ -58,9 +58,16 @@ pub fn assert_finds_the_shapes(sandbox: &Sandbox, options: &str) -> String {
     run.stderr
 }
 
-/// Runs `detect` with `options` on the real photos, and returns the share of boxes that agree with
-/// `detect.py`'s: the same class, IoU 0.9, and confidence within 0.03. A box within 0.03 of the
-/// threshold need not have a partner.
+/// The share of boxes that agree: the same class, IoU 0.9, and confidence within 0.03. A box within
+/// 0.03 of the threshold need not have a partner.
+pub fn agreement(expected: &Path, actual: &Path) -> f64 {
+    let (pairs, unmatched) =
+        pair_up(expected, actual, |a, b| iou(a, b) >= 0.9 && (a[5] - b[5]).abs() <= 0.03);
+    let missed = unmatched.iter().filter(|label| label[5] > 0.28).count();
+    2.0 * pairs as f64 / (2 * pairs + missed) as f64
+}
+
+/// Runs `detect` with `options` on the real photos, and returns its agreement with `detect.py`.
 pub fn agreement_on_photos(sandbox: &Sandbox, options: &str) -> Result<f64, Skip> {
     for folder in ["coco/images", "images"] {
         let line = format!(
@@ -70,10 +77,7 @@ pub fn agreement_on_photos(sandbox: &Sandbox, options: &str) -> Result<f64, Skip
     }
     let (reference, found) =
         (need::data("reference/yolov5n/labels")?, sandbox.path("runs/detect/photos/labels"));
-    let (pairs, unmatched) =
-        pair_up(&reference, &found, |a, b| iou(a, b) >= 0.9 && (a[5] - b[5]).abs() <= 0.03);
-    let missed = unmatched.iter().filter(|label| label[5] > 0.28).count();
-    let share = 2.0 * pairs as f64 / (2 * pairs + missed) as f64;
+    let share = agreement(&reference, &found);
     println!("agreement with detect.py, {options}: {share:.4}");
     Ok(share)
 }

@@ -1,11 +1,13 @@
 //! The harness, and what many tests share.
 
 pub mod allocations;
+pub mod background;
 pub mod doubles;
 pub mod labels;
 pub mod need;
 pub mod onnx;
 mod process;
+pub mod web;
 
 use std::{
     env,

@@ -23,6 +23,13 @@ pub fn path(variable: &str, need: &'static str, what: &str) -> Result<PathBuf, S
     Ok(std::path::absolute(path.unwrap_or_default()).unwrap())
 }
 
+/// A program for video.
+pub fn program(name: &str) -> Result<PathBuf, Skip> {
+    let folders = env::var_os("PATH").unwrap_or_default();
+    let path = env::split_paths(&folders).map(|dir| dir.join(name)).find(|path| path.is_file());
+    when(path.is_some(), "video", name).map(|()| path.unwrap_or_default())
+}
+
 pub fn gpu() -> Result<Device, Skip> {
     found(Device::new(0), "gpu", "a GPU")
 }

@@ -72,6 +72,13 @@ impl Model {
         ))
     }
 
+    /// A convolution of 1 x 1.
+    pub fn pointwise(self, input: &str, weights: &str, output: &str) -> Self {
+        let size = message().bytes(1, "kernel_shape").number(8, 1).number(8, 1).number(20, 7);
+        let node = message().bytes(1, input).bytes(1, weights).bytes(2, output).bytes(4, "Conv");
+        Self(self.0.bytes(1, node.bytes(5, size.0).0))
+    }
+
     pub fn cast(self, input: &str, to: u64, output: &str) -> Self {
         self.node_with("Cast", &[input], output, &[("to", to)])
     }

@@ -43,6 +43,10 @@ impl Run {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self:?}"))
     }
 
+    pub fn json_lines(&self) -> Vec<serde_json::Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     /// Asserts a failure with one message that has a remedy, and returns what was printed.
     #[track_caller]
     pub fn fails(self, code: i32) -> String {

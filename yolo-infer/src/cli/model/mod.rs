@@ -93,6 +93,7 @@ fn open(builder: &DetectorBuilder, file: Option<&Path>) -> Result<Detector> {
 
 fn announce(detector: &Detector, args: &ModelArgs) {
     let ((width, height), classes) = (detector.input_size(), detector.names().len());
+    let classes = if classes == 1 { "1 class".into() } else { format!("{classes} classes") };
     let place = match detector.engine() {
         Some(engine) => {
             if engine.verification() == Verification::Unverified {
@@ -113,5 +114,5 @@ fn announce(detector: &Detector, args: &ModelArgs) {
     if args.size.half && detector.engine().is_none() {
         tracing::warn!("--half is ignored: the CPU computes in fp32");
     }
-    tracing::info!("Detecting {classes} classes at {width}x{height} on {place}");
+    tracing::info!("Detecting {classes} at {width}x{height} on {place}");
 }

@@ -5,7 +5,7 @@ use std::{
     ffi::OsStr,
     fmt::Display,
     fs::{self, File},
-    io::{self, Cursor, Read},
+    io::{self, Cursor, Read, Seek},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::Mutex,
@@ -141,11 +141,21 @@ impl<'a> Lister<'a> {
 
     fn add_pipe(&mut self, name: PathBuf, mut pipe: Box<dyn Read + Send>) -> Result<()> {
         let head = head_of(&mut pipe, &name)?;
-        let (kind, needs_seeking) = (sniff::by_content(&head), sniff::is_mp4(&head));
-        let whole = Cursor::new(head).chain(pipe);
+        let (kind, needs_seeking) = (sniff::by_content(&head), sniff::has_its_index_last(&head));
+        let mut whole = Cursor::new(head).chain(pipe);
         let Some(kind) = kind else { return self.add_list(&name, whole) };
-        let bytes = Mutex::new(Some(Box::new(whole) as _));
-        self.found.push((Origin::Pipe { name, needs_seeking, bytes }, kind));
+        let copy = || {
+            let mut file = tempfile::tempfile()?;
+            io::copy(&mut whole, &mut file).and_then(|_| file.rewind()).map(|()| file)
+        };
+        let copy =
+            (needs_seeking && kind == Kind::Video).then(copy).transpose().map_err(|error| {
+                let problem =
+                    format!("cannot keep a copy of the video in {}: {error}", name.display());
+                Failure::new(problem, "give its file's name, or set TMPDIR to a folder with room")
+            })?;
+        let bytes = Mutex::new(copy.is_none().then(|| Box::new(whole) as _));
+        self.found.push((Origin::Pipe { name, copy, bytes }, kind));
         Ok(())
     }
 

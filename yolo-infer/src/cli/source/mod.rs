@@ -53,7 +53,8 @@ pub enum Origin {
     /// Standard input, or another file that can be read once.
     Pipe {
         name: PathBuf,
-        needs_seeking: bool,
+        /// A copy of it, for a video that cannot be read in order.
+        copy: Option<File>,
         bytes: Mutex<Option<Box<dyn Read + Send>>>,
     },
 }

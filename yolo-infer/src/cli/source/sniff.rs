@@ -46,9 +46,12 @@ pub fn by_content(head: &[u8]) -> Option<Kind> {
     .then_some(Kind::Picture)
 }
 
-/// Its index may come last.
-pub fn is_mp4(head: &[u8]) -> bool {
+fn is_mp4(head: &[u8]) -> bool {
     head.get(4..8) == Some(b"ftyp")
+}
+
+pub fn has_its_index_last(head: &[u8]) -> bool {
+    is_mp4(head) && !head.windows(4).any(|name| name == b"moov")
 }
 
 /// Asks a web server what it has.

@@ -23,6 +23,18 @@ use crate::{
 /// A program needs time to start, and a stream to reach a key frame.
 const FIRST_FRAME: Duration = Duration::from_secs(10);
 
+/// How ffmpeg tells that frames are lost. It also complains of sound files, such as a recording
+/// that starts between two key frames.
+const LOSS: [&str; 7] = [
+    "partial file",
+    "prematurely",
+    "truncat",
+    "corrupt",
+    "invalid data",
+    "while decoding",
+    "i/o error",
+];
+
 pub struct Reader<'a> {
     source: &'a Source,
     program: Running,
@@ -48,10 +60,12 @@ impl<'a> Reader<'a> {
             command.stdin(theirs);
         } else {
             command = ffmpeg(source);
-            command.stdout(theirs).stdin(if pipe.is_some() {
-                Stdio::piped()
-            } else {
-                Stdio::null()
+            command.stdout(theirs).stdin(match &source.origin {
+                Origin::Pipe { copy: Some(file), .. } => {
+                    file.try_clone().map_err(|error| error.to_string())?.into()
+                }
+                Origin::Pipe { .. } => Stdio::piped(),
+                _ => Stdio::null(),
             });
         }
         let mut program = Running::start(command)?;
@@ -72,14 +86,23 @@ impl<'a> Reader<'a> {
             return Ok(frame);
         }
         let ended = self.program.finish(Duration::from_secs(5));
-        let is_by_ffmpeg =
-            Tool::for_reading(&self.source.origin).is_ok_and(|tool| tool == Tool::Ffmpeg);
+        let tells_of_loss = |said: &str| LOSS.iter().any(|words| said.contains(words));
         let why = match ended {
             Err(why) => why,
             // ffmpeg goes on past damage, and ends well.
-            Ok(said) if is_by_ffmpeg && !said.is_empty() => format!("it is damaged: {said}"),
+            Ok(said) if tells_of_loss(&said.to_lowercase()) => format!("it is damaged: {said}"),
             Ok(_) if self.format.is_none() => "it has no frames".into(),
-            Ok(_) => return Ok(None),
+            Ok(said) => {
+                if !said.is_empty() {
+                    let origin = &self.source.origin;
+                    tracing::warn!(
+                        "{}: its decoder says: {}",
+                        origin.title(),
+                        origin.hide_in(&said)
+                    );
+                }
+                return Ok(None);
+            }
         };
         Err(self.source.origin.hide_in(&why))
     }
@@ -141,10 +164,7 @@ fn ffmpeg(source: &Source) -> Command {
             url.into()
         }
         Origin::Url(url) => url.replace(' ', "%20").into(),
-        Origin::Pipe { needs_seeking: true, .. } => {
-            command.args(["-read_ahead_limit", "-1"]);
-            "cache:pipe:0".into()
-        }
+        Origin::Pipe { copy: Some(_), .. } => "file:/dev/stdin".into(),
         _ => "pipe:0".into(),
     };
     command.arg("-i").arg(input).args([

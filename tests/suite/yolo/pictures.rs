@@ -1,10 +1,14 @@
-//! `yolo-infer detect` and the `Detector` library, on the CPU.
+//! Detection in pictures, good and bad.
 
-use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
+use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, path::PathBuf, process::Command};
 
+use image::RgbImage;
 use yolo_infer::{Backend, Detector, Frame, PixelFormat, Thresholds};
 
-use crate::support::{Outcome, Sandbox, assert_says, demo_model, labels, need, repository, tests};
+use super::{DEMO_PICTURE, DETECT, SHAPES, boxes, files, names};
+use crate::support::{
+    Outcome, Run, Sandbox, assert_says, demo_model, labels, need, repository, tests,
+};
 
 tests! {
     with_no_arguments_it_runs_the_demo,
@@ -14,21 +18,16 @@ tests! {
     flags_choose_what_is_saved_and_where,
     a_bad_file_is_skipped_and_the_rest_go_on,
     mistakes_fail_before_anything_is_written,
-    exif_rotation_is_applied,
+    every_exif_orientation_gives_the_upright_picture,
+    every_kind_of_png_has_the_colours_that_pillow_reads,
+    every_encoding_shows_the_people_and_the_horses,
     frames_may_be_bgr_and_strided,
 }
-
-const DEMO_PICTURE: &str = "yolo-infer/demo/shapes.jpg";
 
 fn with_no_arguments_it_runs_the_demo() -> Outcome {
     let mut sandbox = Sandbox::new();
     let said = sandbox.set("CUDA_VISIBLE_DEVICES", "").run("yolo-infer detect").exits(0).stderr;
-    assert_says!(
-        said,
-        "running on the CPU, because",
-        "2 circles, 1 square, 3 triangles, 1 star",
-        "yolov5n.onnx"
-    );
+    assert_says!(said, "running on the CPU, because", SHAPES, "--weights yolov5n ");
 
     let (saved, original) = (sandbox.path("runs/detect/exp/shapes.jpg"), repository(DEMO_PICTURE));
     let [saved, original] = [saved, original].map(|path| image::open(path).unwrap().into_rgb8());
@@ -58,11 +57,7 @@ fn fp16_and_dynamic_models_find_the_bus() -> Outcome {
             .link("bus.jpg", need::data("images/bus.jpg")?);
         let run = sandbox
             .run("yolo-infer detect --device cpu --weights m.onnx --source bus.jpg --nosave");
-        if model.starts_with("yolov8") {
-            assert_says!(run.fails(1), "not a YOLOv5 detection model", "1x84x8400");
-        } else {
-            assert_says!(run.exits(0).stderr, "3 persons, 1 bus");
-        }
+        assert_says!(run.exits(0).stderr, " persons, 1 bus");
     }
     Ok(())
 }
@@ -108,7 +103,7 @@ fn a_bad_file_is_skipped_and_the_rest_go_on() -> Outcome {
         sandbox.write(format!("in/{name}"), bytes);
     }
     let said = sandbox.run("yolo-infer detect --device cpu --source in --save-txt").fails(1);
-    assert_says!(said, "empty.jpg: skipped", "head.jpg: skipped", "16191x16191", "3 of 7 images");
+    assert_says!(said, "empty.jpg: skipped", "head.jpg: skipped", "16191x16191", "3 of 7 sources");
     for name in [&b"a b.txt"[..], b"a b.png.txt", b"caf\xe9.txt", b"z.txt"] {
         assert_eq!(
             labels::read(&sandbox.path("runs/detect/exp/labels").join(OsStr::from_bytes(name)))
@@ -151,13 +146,59 @@ fn mistakes_fail_before_anything_is_written() -> Outcome {
     Ok(())
 }
 
-fn exif_rotation_is_applied() -> Outcome {
+/// Runs the demo model on `source` and finds nothing, so that the pictures are saved as they are.
+fn decoded(source: PathBuf) -> Vec<RgbImage> {
     let sandbox = Sandbox::new();
-    let said = sandbox
-        .link("in", need::data("odd/exif")?)
-        .run("yolo-infer detect --device cpu --source in --nosave")
+    fs::create_dir(sandbox.path("in")).unwrap();
+    for name in names(&source).iter().filter(|name| name.contains('.')) {
+        sandbox.link(&format!("in/{name}.png"), source.join(name));
+    }
+    sandbox.run(&format!("{DETECT} --source in --conf 1")).exits(0);
+    let saved = files(&sandbox.path("runs/detect/exp")).into_values();
+    saved.map(|bytes| image::load_from_memory(&bytes).unwrap().into_rgb8()).collect()
+}
+
+fn difference(a: &RgbImage, b: &RgbImage) -> f64 {
+    assert_eq!(a.dimensions(), b.dimensions());
+    a.iter().zip(b.iter()).map(|(a, b)| f64::from(a.abs_diff(*b))).sum::<f64>() / a.len() as f64
+}
+
+fn every_exif_orientation_gives_the_upright_picture() -> Outcome {
+    let all = decoded(need::data("odd/exif")?);
+    assert_eq!((all.len(), all[0].dimensions()), (8, (900, 600)));
+    // Each has its own number written on it.
+    let gaps: Vec<_> = all.iter().map(|picture| difference(picture, &all[0])).collect();
+    let mirrored = difference(&image::imageops::flip_horizontal(&all[0]), &all[0]);
+    assert!(gaps.iter().all(|gap| *gap < mirrored / 8.0), "{gaps:?} against {mirrored}");
+    Ok(())
+}
+
+fn every_kind_of_png_has_the_colours_that_pillow_reads() -> Outcome {
+    let python = need::path("TRT_TEST_PYTHON", "python", "a Python with Pillow")?;
+    let (folder, sandbox) = (need::data("odd/pngsuite")?, Sandbox::new());
+    let mut command = Command::new(python);
+    Run::of(command.arg(repository("tools/yolo/to_rgb.py")).arg(&folder).arg(sandbox.path("")))
         .exits(0);
-    assert_eq!(said.stderr.matches(": 900x600 ").count(), 8, "{}", said.stderr);
+    let (ours, theirs) = (decoded(folder), files(&sandbox.path("")));
+    assert_eq!((ours.len(), theirs.len()), (161, 161));
+    for (ours, (name, theirs)) in ours.iter().zip(theirs) {
+        let theirs = image::load_from_memory(&theirs).unwrap().into_rgb8();
+        // One rounds 16 bits, and the other cuts them.
+        assert!(difference(ours, &theirs) <= 1.0, "{name}");
+    }
+    Ok(())
+}
+
+fn every_encoding_shows_the_people_and_the_horses() -> Outcome {
+    let sandbox = Sandbox::new();
+    sandbox.link("odd", need::data("odd")?).link("n.onnx", need::data("models/yolov5n.onnx")?);
+    let flags = "--weights n.onnx --source odd/jpeg odd/other --json";
+    let lines = sandbox.run(&format!("{DETECT} {flags}")).exits(0).json_lines();
+    assert_eq!((lines.len(), names(&sandbox.path("runs")).len()), (13, 13));
+    for line in lines {
+        let count = |name: &str| boxes(&line).iter().filter(|found| found["name"] == name).count();
+        assert!(count("person") >= 2 && count("horse") >= 2, "{line}");
+    }
     Ok(())
 }
 

@@ -1,0 +1,105 @@
+//! Each output layout, on graphs that tools/yolo/layouts.py derives from YOLOv5n.
+
+use std::fs;
+
+use super::{DETECT, boxes, sandbox};
+use crate::support::{Outcome, Sandbox, Skip, assert_says, labels, need, tests};
+
+tests! {
+    each_layout_gives_the_plain_models_boxes,
+    other_models_are_refused_by_name,
+    a_dynamic_model_takes_any_size,
+}
+
+/// The plain model's boxes in the photos, and then each layout's, on `device`.
+pub fn check(device: &str, photos: usize) -> Outcome {
+    let sandbox = with_layouts()?;
+    let mut all: Vec<_> =
+        fs::read_dir(need::data("coco/images")?).unwrap().map(|e| e.unwrap().path()).collect();
+    all.sort();
+    let list = all[..photos].iter().map(|path| format!("{}\n", path.display()));
+    sandbox.write("photos.txt", list.collect::<String>());
+    let detect = |name: &str, flags: &str| {
+        let saving = format!("--source photos.txt --save-txt --save-conf --nosave --name {name}");
+        sandbox.run(&format!("yolo-infer detect --device {device} {saving} {flags}")).exits(0);
+        sandbox.path(format!("runs/detect/{name}/labels"))
+    };
+    let plain = detect("plain", "--weights n.onnx");
+    let people = detect("people", "--weights n.onnx --classes person");
+    let anchors =
+        " --anchors 10,13,16,30,33,23,30,61,62,45,59,119,116,90,156,198,373,326,1,1,1,1,1,1";
+    for (layout, flags, expected, least) in [
+        ("older", "", &plain, 0.99),
+        ("heads", "", &plain, 0.99),
+        ("heads_nchw", "", &plain, 0.99),
+        ("heads_nhwc", "", &plain, 0.99),
+        ("four_heads", anchors, &plain, 0.99),
+        ("p6", "", &plain, 0.99),
+        ("nms_table", "", &plain, 0.99),
+        ("nms_tensors", "", &plain, 0.99),
+        // Two objects may share a cell, and a person may be another class's runner-up.
+        ("yolov8", "", &plain, 0.97),
+        ("one_class", "", &people, 0.97),
+        // These are padded with another grey.
+        ("tensorrtx", "", &plain, 0.9),
+        ("tensorrtx_v6", " --data coco.yaml", &plain, 0.9),
+    ] {
+        let found = detect(layout, &format!("--weights layouts/{layout}.onnx{flags}"));
+        let share = labels::agreement(expected, &found);
+        println!("{layout} agrees with the plain model on {device}: {share:.4}");
+        assert!(share >= least, "{layout}");
+    }
+    Ok(())
+}
+
+fn with_layouts() -> Result<Sandbox, Skip> {
+    let sandbox = sandbox();
+    sandbox
+        .link("n.onnx", need::data("models/yolov5n-fp32.onnx")?)
+        .link("layouts", need::path("TRT_TEST_LAYOUTS", "layouts", "the derived models")?);
+    Ok(sandbox)
+}
+
+fn each_layout_gives_the_plain_models_boxes() -> Outcome {
+    check("cpu", 24)
+}
+
+fn other_models_are_refused_by_name() -> Outcome {
+    let sandbox = with_layouts()?;
+    for kind in ["segmentation", "classification"] {
+        let said = sandbox.run(&format!("{DETECT} --weights layouts/{kind}.onnx")).fails(1);
+        assert_says!(said, format!("it is a {kind} model"));
+    }
+    sandbox.write("two.txt", "cat\ndog\n");
+    let said = sandbox.run(&format!("{DETECT} --weights n.onnx --data two.txt")).fails(1);
+    assert_says!(said, "there are 2, but it has 80 classes");
+    let said = sandbox.run(&format!("{DETECT} --weights n.onnx --imgsz 320")).fails(1);
+    assert_says!(said, "cannot run at 320x320: it takes 640x640");
+    Ok(())
+}
+
+pub fn check_sizes(device: &str) -> Outcome {
+    let sandbox = sandbox();
+    sandbox
+        .link("n.onnx", need::data("models/yolov5n-dynamic.onnx")?)
+        .link("bus.jpg", need::data("images/bus.jpg")?);
+    for (flag, size) in [("640 480", "480x640"), ("400", "416x416"), ("960", "960x960")] {
+        let flags = format!("--device {device} --weights n.onnx --source bus.jpg --img {flag}");
+        let run = sandbox.run(&format!("yolo-infer detect {flags} --json --nosave")).exits(0);
+        assert_says!(run.stderr, format!("at {size} "));
+        let found = run.json();
+        let person = boxes(&found).iter().find(|found| {
+            let edge = |at: usize| found["box"][at].as_f64().unwrap();
+            [50.0, 400.0, 235.0, 900.0]
+                .iter()
+                .enumerate()
+                .all(|(at, n)| (edge(at) - n).abs() < 40.0)
+        });
+        assert_eq!(person.unwrap_or_else(|| panic!("{found}"))["name"], "person");
+    }
+    Ok(())
+}
+
+fn a_dynamic_model_takes_any_size() -> Outcome {
+    check_sizes("cpu")
+}

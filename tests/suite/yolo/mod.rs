@@ -1,0 +1,111 @@
+//! `yolo-infer` and the `Detector` library. Here they run on the CPU.
+
+pub mod layouts;
+pub mod outputs;
+pub mod pictures;
+pub mod shards;
+pub mod sources;
+pub mod streams;
+pub mod val;
+pub mod video;
+pub mod weights;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use serde_json::Value;
+
+use crate::support::{
+    Run, Sandbox, Skip, need,
+    onnx::{F32, I64, Model},
+    repository,
+};
+
+const DETECT: &str = "yolo-infer detect --device cpu";
+const DEMO_PICTURE: &str = "yolo-infer/demo/shapes.jpg";
+
+/// What the demo model says of the demo picture.
+const SHAPES: &str = "2 circles, 1 square, 3 triangles, 1 star";
+
+fn demo_jpeg() -> Vec<u8> {
+    fs::read(repository(DEMO_PICTURE)).unwrap()
+}
+
+fn sandbox() -> Sandbox {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("NO_PROXY", "*").set("no_proxy", "*").set("DISPLAY", "").set("WAYLAND_DISPLAY", "");
+    sandbox
+}
+
+/// A model of one class that takes no time. Its boxes are made of pixels' values.
+pub fn quick_model() -> Vec<u8> {
+    let places: Vec<i64> = (0..63 * 6).map(|place| place * 8).collect();
+    Model::default()
+        .input("images", F32, &[1, 3, 32, 32])
+        .constant("places", I64, &[63, 6], &places)
+        .constant("scales", F32, &[6], &[32.0_f32, 32.0, 16.0, 16.0, 0.8, 0.8])
+        .constant("mix", F32, &[3, 3, 1, 1], &[0.8_f32, 0.1, 0.1, 0.1, 0.8, 0.1, 0.1, 0.1, 0.8])
+        .pointwise("images", "mix", "mixed")
+        .node("Flatten", &["mixed"], "flat")
+        .node_with("Gather", &["flat", "places"], "rows", &[("axis", 1)])
+        .node("Mul", &["rows", "scales"], "output0")
+        .output("output0", F32, &[1, 63, 6])
+        .bytes()
+}
+
+/// Every file below a folder, but those of `--resume`.
+fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
+    let mut found = BTreeMap::new();
+    for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+        if path.is_file() {
+            found.insert(name, fs::read(path).unwrap());
+        } else if name != ".resume" {
+            let below = files(&path).into_iter();
+            found.extend(below.map(|(file, bytes)| (format!("{name}/{file}"), bytes)));
+        }
+    }
+    found
+}
+
+fn names(folder: &Path) -> Vec<String> {
+    files(folder).into_keys().collect()
+}
+
+/// The boxes in a line of `--json`.
+fn boxes(line: &Value) -> &[Value] {
+    line["detections"].as_array().unwrap_or_else(|| panic!("no boxes in {line}"))
+}
+
+/// Runs ffmpeg in the sandbox, where the demo picture is `shapes.jpg`.
+fn ffmpeg(sandbox: &Sandbox, flags: &str) -> Result<(), Skip> {
+    need::program("ffmpeg")?;
+    sandbox.write("shapes.jpg", demo_jpeg());
+    let mut command = sandbox.prepare(Command::new("ffmpeg"));
+    let said = Run::of(command.args(["-v", "error", "-y"]).args(flags.split(' '))).exits(0);
+    assert_eq!(said.stderr, "");
+    Ok(())
+}
+
+/// A video's codec, width, height, rate and count of frames.
+fn probe(video: PathBuf) -> Vec<String> {
+    let entries = "stream=codec_name,width,height,r_frame_rate,nb_read_frames";
+    let flags = ["-v", "quiet", "-count_frames", "-of", "csv=p=0", "-show_entries", entries];
+    let said = Run::of(Command::new("ffprobe").args(flags).arg(video)).exits(0).stdout;
+    said.trim().split(',').map(String::from).collect()
+}
+
+/// Leaves only these programs on the sandbox's `PATH`.
+fn only_programs(sandbox: &mut Sandbox, programs: &[&str]) -> Result<(), Skip> {
+    fs::create_dir_all(sandbox.path("bin")).unwrap();
+    for program in programs {
+        sandbox.link(&format!("bin/{program}"), need::program(program)?);
+    }
+    let folder = sandbox.path("bin");
+    sandbox.set("PATH", folder);
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! `yolo-infer val`.
+
+use std::{fs, process::Command};
+
+use serde_json::{Value, json};
+
+use super::{names, sandbox};
+use crate::support::{Outcome, Run, Sandbox, Skip, assert_says, labels, need, repository, tests};
+
+tests! {
+    each_model_scores_as_the_reference_does,
+    the_evaluator_matches_pycocotools,
+    label_files_and_coco_json_give_the_same_scores,
+    bad_labels_are_named,
+}
+
+pub fn on_coco(sandbox: &Sandbox, flags: &str) -> Result<Value, Skip> {
+    let mut command = sandbox.command(&format!("yolo-infer val --json {flags}"));
+    command.arg("--source").arg(need::data("coco/images")?);
+    Ok(Run::of(command.arg("--annotations").arg(need::data("coco/instances.json")?))
+        .exits(0)
+        .json())
+}
+
+pub fn check_reference(device: &str) -> Outcome {
+    let reference: Value =
+        serde_json::from_slice(&fs::read(need::data("reference/map.json")?).unwrap()).unwrap();
+    let sandbox = sandbox();
+    for (model, expected) in reference["models"].as_object().unwrap() {
+        sandbox.link(model, need::data(&format!("models/{model}"))?);
+        let scores = on_coco(&sandbox, &format!("--device {device} --weights {model}"))?;
+        for (ours, theirs) in [("map", "mAP"), ("map50", "mAP50")] {
+            let [got, wanted] = [&scores[ours], &expected[theirs]].map(|n| n.as_f64().unwrap());
+            println!("{model} on {device}: {ours} {got:.4}, and the reference {wanted}");
+            assert!((got - wanted).abs() <= 0.003);
+        }
+    }
+    Ok(())
+}
+
+fn each_model_scores_as_the_reference_does() -> Outcome {
+    check_reference("cpu")
+}
+
+fn the_evaluator_matches_pycocotools() -> Outcome {
+    let python = need::path("TRT_TEST_PYTHON", "python", "a Python with pycocotools")?;
+    let sandbox = sandbox();
+    sandbox.link("n.onnx", need::data("models/yolov5n-dynamic.onnx")?);
+    let ours = on_coco(&sandbox, "--device cpu --weights n.onnx --imgsz 320")?;
+    let mut command = Command::new(python);
+    command.arg(repository("tools/yolo/score.py")).arg(need::data("coco/instances.json")?);
+    let theirs =
+        Run::of(command.arg(sandbox.path("runs/val/exp/n_predictions.json"))).exits(0).json();
+
+    let overall = ["map", "map50", "map75", "map_small", "map_medium", "map_large"];
+    let classes = ours["classes"].as_array().unwrap().iter();
+    let pairs = classes
+        .map(|class| (&class["map"], &theirs["classes"][class["name"].as_str().unwrap()]))
+        .chain(overall.map(|name| (&ours[name], &theirs[name])));
+    let gaps: Vec<_> =
+        pairs.map(|(a, b)| (a.as_f64().unwrap() - b.as_f64().unwrap()).abs()).collect();
+    let worst = gaps.iter().copied().fold(0.0, f64::max);
+    println!("the scores differ from those of pycocotools by at most {worst:.1e}");
+    assert!(gaps.len() == 86 && worst < 1e-4 && ours["map"].as_f64() > Some(0.1));
+    Ok(())
+}
+
+const YAML: &str =
+    "\u{feff}path: scenes\r\nval: images\r\n\r\nnames: [circle, square, triangle, star]\r\n";
+
+fn label_files_and_coco_json_give_the_same_scores() -> Outcome {
+    let (sandbox, scenes) = (sandbox(), repository("tests/data/scenes"));
+    sandbox.link("scenes", &scenes).write("data.yaml", YAML);
+    let val = |flags: &str| sandbox.run(&format!("yolo-infer val --device cpu {flags}")).exits(0);
+    let from_labels = val("--data data.yaml --json").json();
+    assert!(from_labels["map50"].as_f64() > Some(0.99) && from_labels["instances"] == 37);
+    assert_eq!(names(&sandbox.path("runs/val/exp")), ["PR_curve.png", "demo_predictions.json"]);
+    assert!(image::open(sandbox.path("runs/val/exp/PR_curve.png")).unwrap().width() > 600);
+
+    // The categories are in another order than the model's classes.
+    let (mut images, mut annotations) = (Vec::new(), Vec::new());
+    for (id, name) in names(&scenes.join("images")).iter().enumerate() {
+        let (width, height) = image::image_dimensions(scenes.join("images").join(name)).unwrap();
+        images.push(json!({"id": id, "file_name": name}));
+        for label in labels::read(&scenes.join("labels").join(name).with_extension("txt")) {
+            let [x, y, w, h] =
+                [1, 2, 3, 4].map(|at| label[at] * f64::from([height, width][at % 2]));
+            let (bbox, category) = ([x - w / 2.0, y - h / 2.0, w, h], 9 - label[0] as u32);
+            annotations.push(json!({"image_id": id, "category_id": category, "bbox": bbox}));
+        }
+    }
+    let categories = [(9, "circle"), (8, "square"), (7, "triangle"), (6, "star")]
+        .map(|(id, name)| json!({"id": id, "name": name}));
+    let coco = json!({"images": images, "annotations": annotations, "categories": categories});
+    sandbox.write("coco.json", coco.to_string());
+    let from_json = val("--source scenes/images --annotations coco.json --json").json();
+    for name in ["map", "map75", "precision", "recall"] {
+        let gap = from_json[name].as_f64().unwrap() - from_labels[name].as_f64().unwrap();
+        assert!(gap.abs() < 1e-6, "{name}");
+    }
+    assert_says!(val("--data data.yaml").stdout, "mAP50-95", "  all ", "  triangle ");
+    Ok(())
+}
+
+fn bad_labels_are_named() -> Outcome {
+    let sandbox = sandbox();
+    sandbox.write("scenes/images/a.jpg", super::demo_jpeg());
+    sandbox.write("data.yaml", YAML);
+    let fails = |flags: &str| sandbox.run(&format!("yolo-infer val --device cpu {flags}")).fails(1);
+    assert_says!(fails("--data data.yaml"), "no image has a label file");
+    assert_says!(fails("--data data.yaml --task test"), "names no test images");
+    sandbox.write("scenes/labels/a.txt", "0 .5 .5 .1 .1\n0 320 240 10 10\n");
+    assert_says!(fails("--data data.yaml"), "a.txt: line 2 has a number outside 0 to 1");
+    sandbox.write("list.json", "[]");
+    assert_says!(fails("--source scenes/images --annotations list.json"), "list.json");
+    assert!(!sandbox.path("runs").exists());
+    Ok(())
+}
