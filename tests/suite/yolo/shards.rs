@@ -125,7 +125,7 @@ fn resuming_with_other_settings_is_refused() -> Outcome {
 pub fn check_memory(sandbox: &Sandbox, command: &str, folder: &Path) {
     let pictures: Vec<_> =
         fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-    let [few, many] = [200, 20_000].map(|count| {
+    let [few, more, many] = [200, 5000, 20_000].map(|count| {
         fs::create_dir(sandbox.path(count.to_string())).unwrap();
         for (number, picture) in pictures.iter().cycle().take(count).enumerate() {
             sandbox.link(&format!("{count}/{number:05}.jpg"), picture);
@@ -134,9 +134,11 @@ pub fn check_memory(sandbox: &Sandbox, command: &str, folder: &Path) {
             &mut sandbox.command(&format!("{command} --save-txt --save-csv --source {count}")),
         )
     });
-    println!("{command}: at most {few:.0} MB for 200 images and {many:.0} MB for 20,000");
-    // Their names take some hundreds of bytes each.
-    assert!(many - few < 12.0 + 0.05 * few);
+    println!(
+        "{command}: at most {few:.0} MB for 200 images, {more:.0} for 5,000, {many:.0} for 20,000"
+    );
+    // Their names take some hundreds of bytes each, and a short run does not fill every buffer.
+    assert!(many - few < 12.0 + 0.15 * few && many - more < 12.0 + 0.02 * few);
 }
 
 fn memory_is_flat_from_200_to_20_000_images() -> Outcome {

@@ -15,6 +15,7 @@ mod output;
 mod pipeline;
 mod pixels;
 mod source;
+mod spare;
 mod text;
 mod val;
 mod video;

@@ -16,6 +16,7 @@ use crate::{
     pipeline::{Found, Step, progress::Progress},
     pixels::{Pixels, VideoFrame},
     source::{Kind, Source},
+    spare,
     text::counted,
     video::{Limits, Recorder, VideoFile, Window},
 };
@@ -134,7 +135,8 @@ impl<'a> Results<'a> {
                 }
             }
             (Pixels::Picture(picture), _) => {
-                self.window.iter().for_each(|window| window.show_picture(&picture))
+                self.window.iter().for_each(|window| window.show_picture(&picture));
+                spare::give(picture.into_raw());
             }
             _ => {}
         }

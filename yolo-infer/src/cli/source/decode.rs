@@ -2,7 +2,9 @@
 
 use std::io::{BufRead, Cursor, Seek};
 
-use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, Limits, RgbImage};
+use image::{ColorType, DynamicImage, ImageDecoder, ImageError, ImageReader, Limits, RgbImage};
+
+use crate::spare;
 
 /// A larger picture is refused before memory is allocated for it.
 pub const MAX_PIXELS: u64 = 250_000_000;
@@ -62,7 +64,15 @@ fn decode(file: impl BufRead + Seek) -> Result<RgbImage, String> {
         return Err(format!("it is {width}x{height}, and the limit is {MAX_PIXELS} pixels"));
     }
     let orientation = decoder.orientation().map_err(damaged)?;
-    let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
+    let buffer = spare::take(3 * width as usize * height as usize);
+    let mut image = if decoder.color_type() == ColorType::Rgb8 {
+        let mut picture = RgbImage::from_raw(width, height, buffer).expect("it has that size");
+        decoder.read_image(&mut picture).map_err(damaged)?;
+        picture.into()
+    } else {
+        drop(buffer);
+        DynamicImage::from_decoder(decoder).map_err(damaged)?
+    };
     image.apply_orientation(orientation);
     Ok(image.into_rgb8())
 }

@@ -27,7 +27,9 @@ use crate::{
     model::{self, Model},
     output::{self, files, json, labels::Format},
     pipeline::{Found, Pipeline, Step, progress::Progress},
+    pixels::Pixels,
     source::{self, Kind, Lister, Origin, Source},
+    spare,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -138,6 +140,9 @@ pub fn run(args: &ValArgs) -> Result<()> {
                     scenes.push(progress.above(|| scene(image, &found, &categories)));
                     progress.add(found.times);
                     progress.finish_source();
+                    if let Pixels::Picture(picture) = found.pixels {
+                        spare::give(picture.into_raw());
+                    }
                 }
                 Step::Failed(why) => progress.fail_source(&source.origin.title(), &why),
                 Step::Ended => {}
