@@ -76,7 +76,8 @@ impl Detector {
         Ok(())
     }
 
-    /// The name of each class.
+    /// The name of each class. If neither names nor its outputs tell how many a model has, they are
+    /// `class0` to `class999`.
     pub fn names(&self) -> &[String] {
         &self.names
     }

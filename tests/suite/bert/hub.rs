@@ -41,6 +41,8 @@ fn respond(stream: &mut TcpStream, hub: &Mutex<Hub>) {
 
     let path = lines[0].split(' ').nth(1).unwrap();
     let (name, is_stored) = (path.rsplit('/').next().unwrap(), path.starts_with("/stored/"));
+    // The model has no subfolders, though one of them would hold a `config.json` too.
+    let name = if path.contains("1_Pooling") { "absent" } else { name };
     let mut bytes = fs::read(repository("tests/data/bert/gelu").join(name)).unwrap_or_default();
     let hash = if hub.fault == "hash" {
         "../../escape".into()

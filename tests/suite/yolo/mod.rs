@@ -57,14 +57,16 @@ pub fn quick_model() -> Vec<u8> {
         .bytes()
 }
 
-/// Every file below a folder, but those of `--resume`.
+/// Every file below a folder, but the hidden ones of `--resume` and of recordings.
 fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
     let mut found = BTreeMap::new();
     for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
         let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
-        if path.is_file() {
+        if name == ".resume" || name.ends_with(".segments") {
+            continue;
+        } else if path.is_file() {
             found.insert(name, fs::read(path).unwrap());
-        } else if name != ".resume" {
+        } else {
             let below = files(&path).into_iter();
             found.extend(below.map(|(file, bytes)| (format!("{name}/{file}"), bytes)));
         }

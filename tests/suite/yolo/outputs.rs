@@ -11,6 +11,7 @@ tests! {
     drawing_follows_its_flags,
     class_names_stay_text_and_in_their_folder,
     flags_that_cannot_be_honoured_say_so,
+    a_dataset_may_be_labelled_but_loses_nothing,
     shells_get_completions,
 }
 
@@ -94,6 +95,19 @@ fn flags_that_cannot_be_honoured_say_so() -> Outcome {
         assert_says!(said, format!("{flag} is ignored: "));
     }
     assert_says!(said, "only a PyTorch model", "there is no display", SHAPES);
+    Ok(())
+}
+
+fn a_dataset_may_be_labelled_but_loses_nothing() -> Outcome {
+    let sandbox = sandbox();
+    let detect =
+        |flags: &str| sandbox.run(&format!("{DETECT} --project . --name set --exist-ok {flags}"));
+    sandbox.write("set/photos/a.jpg", demo_jpeg());
+    detect("--source set/photos --nosave --save-txt --save-crop").exits(0);
+    let before = files(&sandbox.path("set"));
+    assert_says!(detect("--source set/photos --save-txt --conf 1").fails(1), "replace the labels");
+    assert_says!(detect("--source set/crops/star --save-crop").fails(1), "replace the source");
+    assert!(before.contains_key("labels/a.txt") && before == files(&sandbox.path("set")));
     Ok(())
 }
 

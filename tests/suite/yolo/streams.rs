@@ -70,7 +70,7 @@ fn several_http_streams_run_at_once_and_one_may_be_down() -> Outcome {
     need::program("ffmpeg")?;
     let (jpeg, refusals) = (demo_jpeg(), AtomicUsize::new(0));
     let host = web::serve(move |path, stream| {
-        if path == "/late" && refusals.fetch_add(1, Relaxed) < 2 {
+        if path == "/late" && refusals.fetch_add(1, Relaxed) % 3 < 2 {
             return web::reply(stream, 503, b"");
         }
         write!(
@@ -123,10 +123,12 @@ fn a_fast_source_drops_frames_and_does_not_fall_behind() -> Outcome {
 fn a_recording_keeps_to_its_limit_and_survives_a_kill() -> Outcome {
     let (sandbox, source) = (sandbox(), pattern("snow", 10)?);
     let folder = sandbox.path("runs/detect/exp");
-    let mut run = start(&sandbox, "--segment-time 1 --record-limit 0.5", &source);
+    let foreign = sandbox.write("runs/detect/exp/pipeline_000003.mp4", "someone else's");
+    let mut run = start(&sandbox, "--segment-time 1 --record-limit 0.5 --exist-ok", &source);
     run.until("(90)");
     run.stop(libc::SIGTERM).exits(143);
-    let kept = files(&folder);
+    let mut kept = files(&folder);
+    assert!(foreign.exists() && kept.remove("pipeline_000003.mp4").unwrap() == b"someone else's");
     assert!(kept.len() > 1 && !kept.contains_key("pipeline.mp4"), "{:?}", kept.keys());
     assert!(kept.values().map(Vec::len).sum::<usize>() <= 500_000);
     assert!(kept.keys().all(|name| probe(folder.join(name))[0] == "h264"));

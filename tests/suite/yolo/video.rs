@@ -118,6 +118,12 @@ fn a_video_may_come_from_a_pipe_a_url_or_a_pipeline() -> Outcome {
     let mut command = sandbox.command(&format!("{DETECT} --json --source"));
     command.arg("filesrc location=clip.mp4 ! decodebin ! videoconvert ! video/x-raw, format=BGR ! appsink drop=1");
     assert_shapes(&Run::of(&mut command).exits(0).json_lines(), 6);
+    // This decoder pads its frames.
+    let mut command = sandbox.command(&format!("{DETECT} --json --source"));
+    assert_shapes(
+        &Run::of(command.arg("filesrc location=clip.mp4 ! decodebin")).exits(0).json_lines(),
+        6,
+    );
     let said =
         Run::of(sandbox.command(&format!("{DETECT} --source")).arg("nosuchsrc ! queue")).fails(1);
     assert_says!(said, "nosuchsrc");

@@ -19,6 +19,9 @@ pub struct Dataset {
 
 impl Dataset {
     pub fn read(file: &Path) -> Result<Self> {
+        // YOLOv5 looks in its checkout's `data` too.
+        let in_data = Path::new("data").join(file);
+        let file = if !file.exists() && in_data.exists() { &in_data } else { file };
         let refuse = |why: &dyn Display| {
             Failure::new(
                 format_args!("cannot read the class names in {}: {why}", file.display()),
@@ -54,6 +57,10 @@ impl Dataset {
             let help = format!("set its `path:` and `{task}:`, or name the images with --source");
             Failure::new(format_args!("{} {why}", self.file.display()), help)
         };
+        if !self.file.exists() {
+            let problem = format!("there is no {}", self.file.display());
+            return Err(Failure::new(problem, "give its path, or name the images with --source"));
+        }
         let entry = &self.yaml[task];
         let entries = entry.as_vec().map_or(std::slice::from_ref(entry), Vec::as_slice);
         let entries: Vec<_> = entries.iter().filter_map(scalar).collect();

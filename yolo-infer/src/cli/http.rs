@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use ureq::{
     Agent, Body,
     http::Response,
@@ -25,7 +26,12 @@ impl Client {
     }
 
     pub fn get(&self, url: &str) -> Result<Response<Body>, String> {
-        let escaped = address::escape(url.as_bytes(), b"%:/?#[]@!$&'()*+,;=");
-        self.0.get(escaped).call().map_err(|error| address::hide_in(&error.to_string(), url))
+        let (bare, login) = address::split_login(url).unzip();
+        let bare = bare.as_deref().unwrap_or(url).as_bytes();
+        let mut request = self.0.get(address::escape(bare, b"%:/?#[]@!$&'()*+,;="));
+        if let Some(login) = login {
+            request = request.header("authorization", format!("Basic {}", STANDARD.encode(login)));
+        }
+        request.call().map_err(|error| address::hide_in(&error.to_string(), url))
     }
 }

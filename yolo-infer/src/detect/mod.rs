@@ -11,7 +11,7 @@ pub(crate) mod records;
 use crate::{Error, Result};
 
 /// One object. Its corners are in the frame's pixels, clipped to the frame and not rounded.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Detection {
     /// An index into [`Detector::names`](crate::Detector::names).

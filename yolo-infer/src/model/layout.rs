@@ -28,8 +28,12 @@ pub enum Layout {
     TensorrtxV6,
 }
 
-/// The strides of the heads: the usual three, P6, P2 and the two of the tiny models.
-const HEADS: [&[usize]; 4] = [&[8, 16, 32], &[8, 16, 32, 64], &[4, 8, 16, 32], &[16, 32]];
+/// The strides of the heads: the usual three, P6, P7, P2, P34 and the two of the tiny models.
+const HEADS: [&[usize]; 6] =
+    [&[8, 16, 32], &[8, 16, 32, 64], &[8, 16, 32, 64, 128], &[4, 8, 16, 32], &[8, 16], &[16, 32]];
+
+/// No list of boxes after NMS is longer.
+const MOST_KEPT: usize = 5000;
 
 /// `classes` is the number of names, if there are any.
 pub(super) fn recognise(
@@ -78,10 +82,24 @@ fn one_table(model: &Model, table: &Output, classes: Option<usize>) -> Result<(L
     let ask = |question, layouts| {
         model.unclear(question, &format!("say which with --layout {layouts}, or give class names"))
     };
+    let maybe_pose = |layout| {
+        let help = format!("if it detects 52 classes, pass --layout {layout}");
+        model.unclear("it is a pose model, unless it has 52 classes", &help)
+    };
 
     let layout = match (model.hints.layout, classes) {
         (Some(layout), _) => layout,
-        _ if across == 6 && !has_anchors && !rows_go_down => Layout::Nms,
+        _ if across == 6 && !has_anchors && !rows_go_down => match down {
+            ..=MOST_KEPT => Layout::Nms,
+            _ => {
+                return model.unclear(
+                    "its rows fit no known grid",
+                    "say what they are with --layout yolov5 or nms",
+                );
+            }
+        },
+        (_, Some(1)) if across == 57 => return model.signature.refuse("it is a pose model"),
+        (_, None) if across == 57 && has_anchors => return maybe_pose("yolov5"),
         // `images` is what YOLOv5's own exporter calls the input. DeepStream's has the same shape.
         (_, Some(1)) if across == 6 => Layout::Yolov5,
         (_, None) if across == 6 && has_anchors && model.input().name == "images" => Layout::Yolov5,
@@ -100,10 +118,7 @@ fn one_table(model: &Model, table: &Output, classes: Option<usize>) -> Result<(L
         (_, Some(1)) if rows_go_across && down == 56 => {
             return model.signature.refuse("it is a pose model");
         }
-        (_, None) if rows_go_across && down == 56 => {
-            let question = "it is a pose model, unless it has 52 classes";
-            return model.unclear(question, "if it detects 52 classes, pass --layout yolov8");
-        }
+        (_, None) if rows_go_across && down == 56 => return maybe_pose("yolov8"),
         _ if rows_go_across && down > 4 => Layout::Yolov8,
         (_, Some(classes)) if anchors_go_across && down == classes + 5 => Layout::Yolov5,
         (_, Some(classes)) if anchors_go_across && down == classes + 4 => Layout::Yolov8,
@@ -111,7 +126,11 @@ fn one_table(model: &Model, table: &Output, classes: Option<usize>) -> Result<(L
             return ask("its fifth row can be objectness or a class", "yolov5 or yolov8");
         }
         _ if across == 57 => return model.signature.refuse("it is a pose model"),
-        _ => return model.signature.refuse("its output fits no known layout"),
+        _ => {
+            let why =
+                "its output fits no known layout; for other heads than the usual, pass --layout";
+            return model.signature.refuse(why);
+        }
     };
 
     let (len, tensor) = (down * across, table.index);
@@ -133,7 +152,7 @@ fn one_table(model: &Model, table: &Output, classes: Option<usize>) -> Result<(L
                 most: down,
                 columns: [column(0), column(4), column(5)],
                 is_centred: false,
-                needs_nms: has_anchors || rows_go_down,
+                needs_nms: has_anchors || rows_go_down || down > MOST_KEPT,
             })
         }
         _ => return model.signature.refuse(&format!("its output cannot be read as {layout:?}")),

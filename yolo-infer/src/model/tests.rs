@@ -57,6 +57,7 @@ fn every_layout_is_told_from_its_tensors() {
             ("a 1x255x80x80, b 1x255x40x40, c 1x255x20x20, d 1x255x10x10", "25500 rows of 80"),
             ("o 1x84x8400", "8400 rows of 80 classes"),
             ("o 1x5x8400", "8400 rows of 1 classes"),
+            ("o 1x24000x6", "24000 rows of 1 classes"),
             ("o 1x300x6", "300 records."),
             ("n 1x1 i32, b 1x100x4, s 1x100, c 1x100 i32", "100 records."),
             ("nmsed_classes 1x100, n 1 i32, b 1x100x4, s 1x100", "100 records."),
@@ -76,6 +77,7 @@ fn other_models_are_refused_by_name() {
             ("data 1x3x640x640, prob 1x38001x1x1, proto 1x32x160x160", "segmentation"),
             ("o 1x56x8400", "pose model"),
             ("o 1x300x57", "pose model"),
+            ("o 1x25500x57", "pose model"),
             ("o 1x1000", "classification"),
             ("data 1x3x224x224, prob 1x61", "classification"),
             ("o 1x777x85", "no known layout"),
@@ -96,6 +98,7 @@ fn an_ambiguous_one_asks_and_is_settled_by_names_or_a_layout() {
         &[
             (wide, "--layout yolov5 or yolov8"),
             (narrow, "--layout yolov5 or nms"),
+            ("o 1x19200x6", "--layout yolov5 or nms"),
             (long, "--layout tensorrtx or"),
             (raw, "need 9 anchors"),
             ("n 1x1 i32, b 1x100x4, x 1x100, y 1x100", "scores from its classes"),
@@ -104,6 +107,7 @@ fn an_ambiguous_one_asks_and_is_settled_by_names_or_a_layout() {
     check(named(80), &[(wide, "of 80 classes"), (narrow, "25200 records for NMS")]);
     check(Hints::default(), &[("o 1x85x25200", "--layout yolov5 or yolov8")]);
     check(named(80), &[("o 1x85x25200", "of 80 classes"), ("o 1x84x25200", "of 80 classes")]);
+    check(named(52), &[("o 1x25200x57", "of 52 classes")]);
     check(named(81), &[(wide, "of 81 classes"), ("o 1x25200x85", "there are 81")]);
     let layout = |layout| Hints { layout: Some(layout), ..Hints::default() };
     check(layout(Layout::Yolov8), &[(wide, "of 81"), ("o 1x56x8400", "of 52"), (raw, "anchors")]);

@@ -38,7 +38,7 @@ pub struct ModelArgs {
 
     /// For a model cut before its head: each anchor's width and height, from the finest head on
     #[arg(long, value_name = "PIXELS", num_args = 1.., action = Set, value_delimiter = ',', value_parser = values::positive)]
-    anchors: Vec<f64>,
+    pub anchors: Vec<f64>,
 
     #[command(flatten)]
     pub gate: GateArgs,
@@ -125,9 +125,7 @@ impl ModelArgs {
         }
     }
 
-    /// What of these flags changes how outputs are read.
-    pub fn reading(&self) -> String {
-        let layout = self.layout.and_then(|name| name.to_possible_value());
-        format!("{} {:?}", layout.as_ref().map_or("", |name| name.get_name()), self.anchors)
+    pub fn layout_name(&self) -> Option<String> {
+        Some(self.layout?.to_possible_value()?.get_name().into())
     }
 }

@@ -57,7 +57,7 @@ pub struct ValArgs {
     pub project: PathBuf,
 
     /// Save results in PROJECT/NAME; a number is added if that exists
-    #[arg(long, default_value = "exp")]
+    #[arg(long, default_value = "exp", value_parser = values::path())]
     pub name: PathBuf,
 
     /// Use PROJECT/NAME even if it exists

@@ -1,13 +1,19 @@
 //! The values of flags.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use yolo_infer::Backend;
 
 type Parsed<T> = Result<T, &'static str>;
 
 #[derive(Debug, Clone)]
 pub struct Devices(pub Vec<Backend>);
+
+/// It may be empty.
+pub fn path() -> impl TypedValueParser<Value = PathBuf> {
+    OsStringValueParser::new().map(PathBuf::from)
+}
 
 pub fn fraction(text: &str) -> Parsed<f32> {
     text.parse().ok().filter(|value| (0.0..=1.0).contains(value)).ok_or("give a number from 0 to 1")

@@ -2,8 +2,8 @@
 //!
 //! Each shard has two files in `.resume`. `JOB-I-of-N.log` starts with a line of JSON that holds
 //! the format and the settings. Each later line is `done PLACE KEY END` or `part PLACE KEY END`:
-//! the source's place in the list, a digest of its names, and where its rows end in
-//! `JOB-I-of-N.csv`.
+//! the source's place in the list, digests of its results' names and of where it is, joined by `-`,
+//! and where its rows end in `JOB-I-of-N.csv`.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -21,6 +21,7 @@ use crate::{
     source::{Shard, Source},
 };
 
+pub const FOLDER: &str = ".resume";
 const FORMAT: u64 = 1;
 
 pub struct Journal {
@@ -31,15 +32,17 @@ pub struct Journal {
     log: File,
     rows: File,
     rows_len: u64,
-    done: HashSet<String>,
-    /// Whether it goes on from an earlier run's.
-    pub is_continued: bool,
+    /// For the name of each finished result, where its source is.
+    done: HashMap<String, String>,
+    /// Whether nothing accounts for the folder's files, which then are a complete run's.
+    pub is_first: bool,
 }
 
 struct Entry<'a> {
     is_done: bool,
     place: usize,
-    key: &'a str,
+    name: &'a str,
+    origin: &'a str,
     rows: Range<u64>,
     /// Where its line ends in the log.
     end: usize,
@@ -51,17 +54,22 @@ fn entries(log: &str, rows_len: u64) -> impl Iterator<Item = Entry<'_>> {
     let (mut end, mut start) = (lines.next().map_or(0, str::len), 0);
     lines.map_while(move |line| {
         let mut words = line.strip_suffix('\n')?.split(' ');
-        let (is_done, place, key) =
-            (words.next()? == "done", words.next()?.parse().ok()?, words.next()?);
+        let (is_done, place) = (words.next()? == "done", words.next()?.parse().ok()?);
+        let (name, origin) = words.next()?.split_once('-')?;
         let rows =
             start..words.next()?.parse().ok().filter(|end| (start..=rows_len).contains(end))?;
         (start, end) = (rows.end, end + line.len());
-        Some(Entry { is_done, place, key, rows, end })
+        Some(Entry { is_done, place, name, origin, rows, end })
     })
 }
 
-fn key(source: &Source) -> String {
-    files::digest(&[source.names.stem.as_encoded_bytes(), source.names.file.as_encoded_bytes()])
+fn key(Source { names, origin, .. }: &Source) -> [String; 2] {
+    let path = origin.path().and_then(|path| path.canonicalize().ok());
+    let place = path.map_or_else(|| origin.title().into_owned().into(), PathBuf::into_os_string);
+    [
+        files::digest(&[names.stem.as_encoded_bytes(), names.file.as_encoded_bytes()]),
+        files::digest(&[place.as_encoded_bytes()]),
+    ]
 }
 
 fn read(path: &Path) -> io::Result<String> {
@@ -78,7 +86,7 @@ impl Journal {
         resume: bool,
     ) -> Result<Self> {
         let (folder, family) =
-            (results.join(".resume"), (format!("{job}-"), format!("-of-{}.log", shard.count)));
+            (results.join(FOLDER), (format!("{job}-"), format!("-of-{}.log", shard.count)));
         let path = folder.join(format!("{}{}{}", family.0, shard.index, family.1));
         let open = |path: &Path| {
             fs::create_dir_all(&folder)?;
@@ -97,13 +105,14 @@ impl Journal {
         let header = text.split_once('\n').and_then(|(line, _)| {
             Some((line.len() + 1, serde_json::from_str::<Value>(line).ok()?))
         });
-        let (mut log_len, mut rows_len, mut done) = (0, 0, HashSet::new());
+        let (mut log_len, mut rows_len, mut done) = (0, 0, HashMap::new());
         if let Some((len, header)) = &header {
             check(header, settings, results)?;
             log_len = *len;
             for entry in entries(&text, rows.metadata().map_err(&failed)?.len()) {
                 (log_len, rows_len) = (entry.end, entry.rows.end);
-                done.extend(entry.is_done.then(|| entry.key.to_owned()));
+                done.remove(entry.name);
+                done.extend(entry.is_done.then(|| (entry.name.into(), entry.origin.into())));
             }
         }
         log.set_len(log_len as u64).and_then(|()| rows.set_len(rows_len)).map_err(&failed)?;
@@ -111,12 +120,19 @@ impl Journal {
             let line = json::line(&json!({"format": FORMAT, "settings": settings}));
             log.write_all(line.as_bytes()).map_err(&failed)?;
         }
-        let (results, is_continued) = (results.into(), header.is_some());
-        Ok(Self { results, family, path: path.clone(), log, rows, rows_len, done, is_continued })
+        let is_foreign = |name: String| {
+            name.ends_with(".log") && !(name.starts_with(&family.0) && name.ends_with(&family.1))
+        };
+        let mut others = fs::read_dir(&folder).map_err(&failed)?.flatten();
+        let is_first = header.is_none()
+            && !others.any(|log| is_foreign(log.file_name().to_string_lossy().into()));
+        let results = results.into();
+        Ok(Self { results, family, path: path.clone(), log, rows, rows_len, done, is_first })
     }
 
     pub fn has(&self, source: &Source) -> bool {
-        self.done.contains(&key(source))
+        let [name, origin] = key(source);
+        self.done.get(&name) == Some(&origin)
     }
 
     pub fn add_rows(&mut self, rows: &[u8]) -> Result<()> {
@@ -128,7 +144,8 @@ impl Journal {
     /// Gives the rows since the last call to `source`.
     pub fn close_source(&mut self, source: &Source, is_done: bool) -> Result<()> {
         let state = if is_done { "done" } else { "part" };
-        let line = format!("{state} {} {} {}\n", source.place, key(source), self.rows_len);
+        let line =
+            format!("{state} {} {} {}\n", source.place, key(source).join("-"), self.rows_len);
         self.log.write_all(line.as_bytes()).map_err(Failure::writing(&self.path))
     }
 
@@ -151,7 +168,7 @@ impl Journal {
             if name.starts_with(&self.family.0) && name.ends_with(&self.family.1) {
                 let (text, part) = (read(&log)?, log.with_extension("csv"));
                 for entry in entries(&text, part.metadata().map_or(0, |file| file.len())) {
-                    latest.insert(entry.key.to_owned(), (entry.place, parts.len(), entry.rows));
+                    latest.insert(entry.name.to_owned(), (entry.place, parts.len(), entry.rows));
                 }
                 parts.push(part);
             }
@@ -230,9 +247,9 @@ mod tests {
 
     #[test]
     fn a_log_of_format_1_is_read_as_far_as_it_is_whole() {
-        let log = "{\"format\":1,\"settings\":{\"--max-det\":5}}\ndone 0 aa 10\npart 2 bb 25\ndone 4 cc 3";
+        let log = "{\"format\":1,\"settings\":{\"--max-det\":5}}\ndone 0 aa-x 10\npart 2 bb-y 25\ndone 4 cc-z 3";
         let read = |len| {
-            entries(log, len).map(|e| (e.is_done, e.place, e.key, e.rows)).collect::<Vec<_>>()
+            entries(log, len).map(|e| (e.is_done, e.place, e.name, e.rows)).collect::<Vec<_>>()
         };
         assert_eq!(read(99), [(true, 0, "aa", 0..10), (false, 2, "bb", 10..25)]);
         assert_eq!(read(24).len(), 1);

@@ -76,7 +76,7 @@ pub fn run(args: &DetectArgs) -> Result<()> {
         Some(journal) if outcome.is_ok() && !args.resume && args.shard.is_none() => {
             journal.remove()
         }
-        Some(_) if interrupt::check().is_err() => {
+        Some(_) if interrupt::check().is_err() && !matches!(all[0].origin, Origin::Pipe { .. }) => {
             let name = saver.folder.strip_prefix(&args.save.project).unwrap_or(&saver.folder);
             tracing::info!("Stopped. To go on, add --resume --name {}", quote(name));
         }
@@ -107,10 +107,30 @@ fn list(args: &DetectArgs, client: &Client) -> Result<Vec<Source>> {
         }
     }
     if args.reuses_folder() && args.save.writes_files() {
-        let folder = args.save.project.join(&args.save.name);
-        files::keep_apart(&folder, all.iter().filter_map(|source| source.origin.path()))?;
+        protect(args, &all)?;
     }
     Ok(all)
+}
+
+/// Refuses results that would replace the sources, or the labels of a dataset.
+fn protect(args: &DetectArgs, all: &[Source]) -> Result<()> {
+    let (save, folder) = (&args.save, args.save.project.join(&args.save.name));
+    let paths = || all.iter().filter_map(|source| source.origin.path());
+    let has_labels = |source: &&Source| {
+        folder.join("labels").join(files::with_ending(&source.names.stem, ".txt")).exists()
+    };
+    let labelled = || all.iter().filter(has_labels).filter_map(|source| source.origin.path());
+    let is_ours = folder.join(journal::FOLDER).exists();
+    let what = if !save.nosave && files::holds(&folder, false, paths())
+        || save.save_crop && files::holds(&folder.join("crops"), true, paths())
+    {
+        "the source images"
+    } else if save.save_txt && !is_ours && files::holds(&folder, true, labelled()) {
+        "the labels of the source images"
+    } else {
+        return Ok(());
+    };
+    Err(files::would_replace(what, &folder))
 }
 
 /// It is the same for every shard of files, since the batch can change a result's last bit.
@@ -127,13 +147,20 @@ fn not_done<'a>(
     journal: &mut Journal,
     saver: &Saver,
 ) -> Result<Vec<&'a Source>> {
-    let (count, mut left) = (all.len(), Vec::new());
+    let (count, mut left, mut taken) = (all.len(), Vec::new(), 0);
     for source in all {
-        if !journal.is_continued && saver.has_files_of(source) {
+        if journal.is_first && saver.has_files_of(source) {
+            taken += 1;
             journal.close_source(source, true)?;
         } else if !journal.has(source) {
             left.push(source);
         }
+    }
+    if taken > 0 {
+        let sources = counted(taken, "source");
+        tracing::warn!(
+            "there is no journal, so files of the same names are taken as the results of {sources}, whatever made them"
+        );
     }
     tracing::info!("Skipping {} of {count}, which are done", count - left.len());
     Ok(left)
@@ -157,7 +184,8 @@ fn settings(args: &DetectArgs, model: &Model) -> Value {
         "--data": files::digest(&[model.names.join("\n").as_bytes()]),
         "--imgsz": model.detectors[0].input_size(),
         "--half": args.model.size.half,
-        "--layout or --anchors": args.model.reading(),
+        "--layout": args.model.layout_name(),
+        "--anchors": args.model.anchors.iter().map(f64::to_string).collect::<Vec<_>>(),
         "--conf-thres": boxes.confidence.to_string(),
         "--iou-thres": boxes.iou.to_string(),
         "--max-det": boxes.max_detections,

@@ -169,7 +169,8 @@ impl<'a> Saver<'a> {
         }
         if self.args.save.save_txt {
             let labels = counted(self.labels_saved.load(Relaxed), "label");
-            tracing::info!("{labels} saved to {}", self.folder.join("labels").display());
+            let more = if self.args.resume { "In this run, " } else { "" };
+            tracing::info!("{more}{labels} saved to {}", self.folder.join("labels").display());
         }
     }
 }

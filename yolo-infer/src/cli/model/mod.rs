@@ -93,7 +93,16 @@ fn open(builder: &DetectorBuilder, file: Option<&Path>) -> Result<Detector> {
 
 fn announce(detector: &Detector, args: &ModelArgs) {
     let ((width, height), classes) = (detector.input_size(), detector.names().len());
-    let classes = if classes == 1 { "1 class".into() } else { format!("{classes} classes") };
+    let classes = match classes {
+        _ if detector.names().first().is_some_and(|name| name == "class0") => {
+            "classes with no names, which --data can give,".into()
+        }
+        1 => "1 class".into(),
+        _ => format!("{classes} classes"),
+    };
+    if args.size.size().is_some_and(|asked| asked != (width, height)) {
+        tracing::warn!("--imgsz is rounded up to a multiple of the model's stride");
+    }
     let place = match detector.engine() {
         Some(engine) => {
             if engine.verification() == Verification::Unverified {

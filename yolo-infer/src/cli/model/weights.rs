@@ -60,6 +60,10 @@ pub fn find(weights: &Path) -> Result<PathBuf> {
     }
     match official(weights) {
         Some((name, sha256)) if kind.is_none() => fetch(name, sha256),
+        _ if !weights.exists() && weights.extension().is_none() => Err(Failure::new(
+            format_args!("there is no model {}", weights.display()),
+            format_args!("give a file, or one of {}", OFFICIAL.map(|(name, _)| name).join(", ")),
+        )),
         _ => Ok(weights.into()),
     }
 }

@@ -38,7 +38,10 @@ impl Crops {
             let (x, width) = span(found.left, found.right, picture.width());
             let (y, height) = span(found.top, found.bottom, picture.height());
             let crop = imageops::crop_imm(picture, x, y, width, height).to_image();
-            files::save_picture(&folder.join(files::with_ending(&source.stem, &ending)), &crop)?;
+            files::save_picture(
+                &folder.join(files::with_ending(&source.crop_stem, &ending)),
+                &crop,
+            )?;
         }
         Ok(())
     }

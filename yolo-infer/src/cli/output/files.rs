@@ -37,28 +37,24 @@ pub fn make_folder(project: &Path, name: &Path, reused: bool) -> Result<PathBuf>
     Ok(folder)
 }
 
-/// Refuses a folder that holds any of these files, by name or through a link, or whose `labels`
-/// are a dataset's own.
-pub fn keep_apart<'a>(folder: &Path, files: impl Iterator<Item = &'a Path>) -> Result<()> {
-    let Ok(folder) = folder.canonicalize() else { return Ok(()) };
-    let is_taken = |place: io::Result<PathBuf>| {
-        place.is_ok_and(|place| place == folder || place == folder.join("images"))
+/// Whether any of these files is in `folder`, or if `deep` below it, by name or through a link.
+pub fn holds<'a>(folder: &Path, deep: bool, mut files: impl Iterator<Item = &'a Path>) -> bool {
+    let Ok(folder) = folder.canonicalize() else { return false };
+    let is_inside = |place: io::Result<PathBuf>| {
+        place.is_ok_and(|place| place == folder || deep && place.starts_with(&folder))
     };
     let mut last = None;
-    for file in files {
+    files.any(|file| {
         let is_new = last.replace(file.parent()) != Some(file.parent());
         let target = || file.canonicalize().map(|file| file.with_file_name(""));
-        if is_new && is_taken(file.with_file_name(".").canonicalize())
-            || file.is_symlink() && is_taken(target())
-        {
-            let problem = format!(
-                "the results would replace the source images, or their labels, in {}",
-                folder.display()
-            );
-            return Err(Failure::new(problem, "choose another --project or --name"));
-        }
-    }
-    Ok(())
+        is_new && is_inside(file.with_file_name(".").canonicalize())
+            || file.is_symlink() && is_inside(target())
+    })
+}
+
+pub fn would_replace(what: &str, folder: &Path) -> Failure {
+    let problem = format!("the results would replace {what} in {}", folder.display());
+    Failure::new(problem, "choose another --project or --name")
 }
 
 pub fn with_ending(stem: &OsStr, ending: &str) -> OsString {

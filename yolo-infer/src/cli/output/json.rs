@@ -2,11 +2,13 @@
 
 use serde::Serialize;
 
-use crate::{pipeline::Found, source::Source};
+use crate::{pipeline::Found, source::Source, text};
 
 #[derive(Serialize)]
 struct Line<'a> {
     source: &'a str,
+    index: usize,
+    stem: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     frame: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,6 +46,8 @@ pub fn found(source: &Source, found: &Found, classes: &[String]) -> String {
         (moment.map(|at| rounded(at.seconds, 3)), moment.and_then(|at| at.dropped));
     line(&Line {
         source: &source.origin.title(),
+        index: source.place,
+        stem: &text::of_name(&source.names.stem),
         frame: moment.map(|at| at.frame),
         seconds: time.filter(|_| dropped.is_none()),
         timestamp: time.filter(|_| dropped.is_some()),
@@ -55,7 +59,7 @@ pub fn found(source: &Source, found: &Found, classes: &[String]) -> String {
 }
 
 pub fn failed(source: &Source, why: &str) -> String {
-    line(&serde_json::json!({"source": source.origin.title(), "error": why}))
+    line(&serde_json::json!({"source": source.origin.title(), "index": source.place, "error": why}))
 }
 
 pub fn line(value: &impl Serialize) -> String {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// A parameter with one of these in its name is a secret.
 const SECRET_NAMES: [&str; 9] =
-    ["pass", "pwd", "-pw", "token", "secret", "key", "auth", "sig", "credential"];
+    ["pas", "pw", "psw", "token", "secret", "key", "auth", "sig", "credential"];
 
 /// In lower case.
 pub fn scheme(text: &str) -> Option<String> {
@@ -96,6 +96,13 @@ pub fn escape(bytes: &[u8], kept: &[u8]) -> String {
     bytes.iter().map(one).collect()
 }
 
+/// A URL without its `user:password`, and that, unescaped.
+pub fn split_login(url: &str) -> Option<(String, String)> {
+    let start = url.find("://")? + 3;
+    let login = secrets(url).into_iter().find(|secret| secret.start == start)?;
+    Some(([&url[..start], &url[login.end + 1..]].concat(), unescape(&url[login])))
+}
+
 fn unescape(text: &str) -> String {
     percent_encoding::percent_decode_str(text).decode_utf8_lossy().into()
 }
@@ -116,6 +123,7 @@ mod tests {
                 "http://cam/v.cgi?user=a&loginPWD=hunter2&n=1",
                 "http://cam/v.cgi?user=a&loginPWD=***&n=1",
             ),
+            ("http://cam/v?loginpas=hunter2&pw=hunter2", "http://cam/v?loginpas=***&pw=***"),
             ("rtsp://cam/user=a_password=hunter2_n=1", "rtsp://cam/user=a_password=***"),
             ("rtspsrc location=rtsp://a:hunter2@cam/ ! x", "rtspsrc location=rtsp://***@cam/ ! x"),
             ("rtspsrc user-pw=\"hunter2 b\" ! x", "rtspsrc user-pw=*** ! x"),
@@ -124,6 +132,8 @@ mod tests {
             assert_eq!(hide_in(&format!("at {given}"), given), format!("at {shown}"));
             assert!(!parts(given).concat().contains("ter2"));
         }
+        let login = split_login("http://me:p%40s@s@cam/a@b").unwrap();
+        assert_eq!(login, ("http://cam/a@b".into(), "me:p@s@s".into()));
         assert_eq!(hide_in("bad hunter2", "rtsp://a:hunter2@cam"), "bad ***");
     }
 

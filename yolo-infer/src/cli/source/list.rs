@@ -1,7 +1,7 @@
 //! From what the user typed to a list of sources.
 
 use std::{
-    collections::HashSet,
+    collections::HashMap,
     ffi::OsStr,
     fmt::Display,
     fs::{self, File},
@@ -16,14 +16,20 @@ use crate::{Failure, Result, http::Client, text};
 
 const STREAM_SCHEMES: [&str; 8] = ["rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "tcp", "udp"];
 
+/// After so many pictures a host's other URLs are taken to be pictures too, so that a long list is
+/// not fetched twice.
+const ENOUGH_PICTURES: usize = 8;
+
 pub struct Lister<'a> {
     client: &'a Client,
     /// How far below a folder to look.
     depth: usize,
     found: Vec<(Origin, Kind)>,
     left_out: usize,
-    /// Their URLs are taken to be pictures too, so that a long list is not fetched twice.
-    picture_hosts: HashSet<String>,
+    /// How many pictures each host has given.
+    picture_hosts: HashMap<String, usize>,
+    /// The places of URLs that did not answer.
+    silent: Vec<usize>,
 }
 
 /// Where a name was met.
@@ -58,14 +64,24 @@ impl<'a> Lister<'a> {
     }
 
     fn run(given: &[PathBuf], client: &'a Client, depth: usize) -> Result<Vec<(Origin, Kind)>> {
-        let mut lister =
-            Self { client, depth, found: Vec::new(), left_out: 0, picture_hosts: HashSet::new() };
+        let mut lister = Self {
+            client,
+            depth,
+            found: Vec::new(),
+            left_out: 0,
+            picture_hosts: HashMap::new(),
+            silent: Vec::new(),
+        };
         for name in given {
             let before = lister.found.len();
             lister.add(name, Within::CommandLine)?;
             if lister.found.len() == before {
                 return Err(nothing_in(name));
             }
+        }
+        // Among streams, it is a camera that is down.
+        if lister.found.iter().any(|(_, kind)| *kind == Kind::Live) {
+            lister.silent.iter().for_each(|&place| lister.found[place].1 = Kind::Live);
         }
         if lister.left_out > 0 && depth == 1 {
             let files = text::counted(lister.left_out, "file");
@@ -100,6 +116,11 @@ impl<'a> Lister<'a> {
                 }
                 Within::CommandLine if search::is_pattern(name) => {
                     return self.add_files(name, search::matching(name));
+                }
+                Within::CommandLine if word.split(' ').next() == Some("screen") => {
+                    let help =
+                        "give it as a GStreamer pipeline: --source 'ximagesrc ! videoconvert'";
+                    return Err(Failure::new("there is no source called screen", help));
                 }
                 Within::CommandLine => return Err(unreadable(name, error)),
                 Within::List { .. } => match search::is_pattern(name)
@@ -141,6 +162,9 @@ impl<'a> Lister<'a> {
 
     fn add_pipe(&mut self, name: PathBuf, mut pipe: Box<dyn Read + Send>) -> Result<()> {
         let head = head_of(&mut pipe, &name)?;
+        if head.is_empty() {
+            return Err(unreadable(&name, "it is empty"));
+        }
         let (kind, needs_seeking) = (sniff::by_content(&head), sniff::has_its_index_last(&head));
         let mut whole = Cursor::new(head).chain(pipe);
         let Some(kind) = kind else { return self.add_list(&name, whole) };
@@ -197,24 +221,44 @@ impl<'a> Lister<'a> {
                 Kind::Live
             }
             ("http" | "https", Within::List { .. })
-                if named.is_some() || self.picture_hosts.contains(&host) =>
+                if named.is_some() || self.picture_hosts.get(&host) >= Some(&ENOUGH_PICTURES) =>
             {
                 named.unwrap_or(Kind::Picture)
             }
             // A camera may serve an endless `video.jpg` or `live.ts`.
             ("http" | "https", _) => match (sniff::by_asking(self.client, &url), within) {
                 (Ok(Kind::Picture), _) => {
-                    self.picture_hosts.insert(host);
+                    *self.picture_hosts.entry(host).or_default() += 1;
                     Kind::Picture
                 }
                 (Ok(Kind::Live), _)
-                    if has_extension(Path::new(parts.last().unwrap_or(&host)), &["mp4", "mov"]) =>
+                    if has_extension(
+                        Path::new(parts.last().unwrap_or(&host)),
+                        &["mp4", "mov", "m4v", "mkv", "webm", "avi"],
+                    ) =>
                 {
                     Kind::Video
                 }
                 (Ok(kind), _) => kind,
-                (Err(why), Within::CommandLine) => return Err(unreadable(Path::new(&url), why)),
-                (Err(_), _) => Kind::Picture,
+                // A camera may want a digest, which ffmpeg can give.
+                (Err(why), _)
+                    if why.contains("401")
+                        && named != Some(Kind::Picture)
+                        && address::split_login(&url).is_some() =>
+                {
+                    named.unwrap_or(Kind::Live)
+                }
+                (Err(why), Within::CommandLine) => {
+                    let problem = format!("cannot read the source {}: {why}", address::hide(&url));
+                    return Err(Failure::new(
+                        problem,
+                        "check the address, its password and the network",
+                    ));
+                }
+                (Err(_), _) => {
+                    self.silent.push(self.found.len());
+                    Kind::Picture
+                }
             },
             _ => {
                 return Err(unreadable(

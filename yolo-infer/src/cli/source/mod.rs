@@ -22,7 +22,7 @@ pub use list::Lister;
 pub use naming::Names;
 pub use shard::Shard;
 
-use crate::{demo, http::Client, text};
+use crate::{demo, http::Client, interrupt, text};
 
 /// The most that is read for a picture from a URL or a pipe.
 const MAX_BYTES: u64 = 1 << 30;
@@ -64,6 +64,10 @@ impl Origin {
     pub fn title(&self) -> Cow<'_, str> {
         match self {
             Self::Demo => demo::PICTURE_NAME.into(),
+            // A list may have a line that was meant to be a URL.
+            Self::File(path) if path.to_string_lossy().contains("://") => {
+                address::hide(&path.to_string_lossy()).into()
+            }
             Self::File(path) | Self::Camera(path) | Self::Pipe { name: path, .. } => {
                 text::of_name(path.as_os_str())
             }
@@ -93,9 +97,11 @@ impl Origin {
             Self::Demo => Path::new(demo::PICTURE_NAME).into(),
             Self::File(path) | Self::Pipe { name: path, .. } => path.into(),
             Self::Url(url) => {
-                let parts = address::parts(url);
-                let ends = parts.first().into_iter().chain(parts.iter().skip(1).last());
-                Path::new("url").join(PathBuf::from_iter(ends)).into()
+                // The rest of it stands for a folder, in which a dot would pass for an extension.
+                let mut parts = address::parts(url);
+                let name = (parts.len() > 1).then(|| parts.pop()).flatten();
+                let folder: String = parts.join("_").replace('.', "_").chars().take(60).collect();
+                Path::new("url").join(folder).join(name.unwrap_or_default()).into()
             }
             Self::Camera(path) => {
                 let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -109,7 +115,13 @@ impl Origin {
     pub fn decode(&self, client: &Client) -> Result<RgbImage, String> {
         let all_of = |reader: &mut dyn Read| {
             let mut bytes = Vec::new();
-            reader.take(MAX_BYTES).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+            while reader.take(1 << 14).read_to_end(&mut bytes).map_err(|e| e.to_string())? > 0 {
+                if interrupt::is_requested() {
+                    return Err("the run was stopped".into());
+                } else if bytes.len() as u64 > MAX_BYTES || bytes.starts_with(b"--") {
+                    return Err("it does not end; list streams in a .streams file".into());
+                }
+            }
             decode::from(Cursor::new(bytes))
         };
         let decode = || match self {

@@ -73,7 +73,9 @@ fn parse(text: &str, classes: usize) -> Result<Vec<Truth>, String> {
         let numbers = numbers.map_err(|_| refuse("is not all numbers"))?;
         let Some((&class, rest)) = numbers.split_first() else { continue };
         if class.fract() != 0.0 || !(0.0..classes as f64).contains(&class) {
-            return Err(refuse(&format!("has class {class}, and the model has {classes}")));
+            return Err(refuse(&format!(
+                "has class {class}, but the {classes} classes are numbered from 0"
+            )));
         }
         // Tools round a box at the edge to a little beyond it.
         if !rest.iter().all(|number| (-0.01..=1.01).contains(number)) {

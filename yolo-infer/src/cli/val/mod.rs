@@ -72,10 +72,10 @@ pub fn run(args: &ValArgs) -> Result<()> {
     let files = Lister::picture_files(&places, &client)?;
     if args.exist_ok && args.save_txt {
         let labels: Vec<_> = files.iter().map(|file| labels::beside(file)).collect();
-        files::keep_apart(
-            &args.project.join(&args.name).join("labels"),
-            labels.iter().map(|path| &**path),
-        )?;
+        let folder = args.project.join(&args.name).join("labels");
+        if files::holds(&folder, false, labels.iter().map(|path| &**path)) {
+            return Err(files::would_replace("the labels of the source images", &folder));
+        }
     }
     let annotated =
         args.annotations.as_ref().map(|path| annotations::read(path, &files)).transpose()?;

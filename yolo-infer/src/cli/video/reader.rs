@@ -25,11 +25,12 @@ const FIRST_FRAME: Duration = Duration::from_secs(10);
 
 /// How ffmpeg tells that frames are lost. It also complains of sound files, such as a recording
 /// that starts between two key frames.
-const LOSS: [&str; 7] = [
+const LOSS: [&str; 8] = [
     "partial file",
     "prematurely",
     "truncat",
     "corrupt",
+    "damaged",
     "invalid data",
     "while decoding",
     "i/o error",
@@ -89,6 +90,7 @@ impl<'a> Reader<'a> {
         let tells_of_loss = |said: &str| LOSS.iter().any(|words| said.contains(words));
         let why = match ended {
             Err(why) => why,
+            Ok(_) if self.source.kind == Kind::Live && self.format.is_some() => return Ok(None),
             // ffmpeg goes on past damage, and ends well.
             Ok(said) if tells_of_loss(&said.to_lowercase()) => format!("it is damaged: {said}"),
             Ok(_) if self.format.is_none() => "it has no frames".into(),
@@ -150,7 +152,10 @@ fn ffmpeg(source: &Source) -> Command {
     command.arg("-nostdin");
     if source.kind == Kind::Live {
         // Each thread of a decoder would hold a frame back.
-        command.args(["-flags", "low_delay", "-analyzeduration", "1000000"]);
+        command.args(["-flags", "low_delay"]);
+    }
+    if source.kind == Kind::Live || matches!(source.origin, Origin::Pipe { .. }) {
+        command.args(["-analyzeduration", "1000000"]);
     }
     let input = match &source.origin {
         // With this a name cannot pass for a flag or a protocol.
@@ -205,10 +210,11 @@ fn pipeline(source: &Source) -> String {
             decode(format!("file://{}", address::escape(path.as_os_str().as_encoded_bytes(), b"/")))
         }
     };
-    // At other widths `y4menc` writes the padding of each row too.
+    // `y4menc` writes any padding too. There is none at these widths, unless it asks for it.
     format!(
         "{start} ! videoconvert ! videoscale add-borders=false ! \
-         video/x-raw,format=I420,width=[8,16384,8],height=[2,16384,2] ! y4menc ! fdsink fd=0 sync={}",
+         video/x-raw,format=I420,width=[8,16384,8],height=[2,16384,2] ! \
+         identity drop-allocation=true ! y4menc ! fdsink fd=0 sync={}",
         source.kind == Kind::Live
     )
 }

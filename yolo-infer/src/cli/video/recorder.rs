@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     fs::{self, File},
-    io,
+    io::{self, Write},
     path::PathBuf,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
@@ -13,7 +13,7 @@ use std::{
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TrySendError, bounded};
 
 use super::encoder::Encoder;
-use crate::{Failure, Result, pixels::VideoFrame};
+use crate::{Failure, Result, output::files, pixels::VideoFrame};
 
 /// What is written reaches the disk this often.
 const SYNC: Duration = Duration::from_secs(2);
@@ -117,27 +117,30 @@ impl Segments {
         name
     }
 
-    /// Deletes the oldest segments, an earlier run's too, and returns the path of the next.
+    /// Deletes the oldest segments, an earlier run's too, and returns the path of the next. A hidden
+    /// file has the number of each on a line, so that no other file is taken for one.
     fn make_room(&self) -> io::Result<PathBuf> {
-        let mut sizes = BTreeMap::new();
-        for entry in fs::read_dir(&self.folder)? {
-            let (entry, digits) =
-                (entry?, |name: &str| name.rsplit(['_', '.']).nth(1)?.parse().ok());
-            let name = entry.file_name();
-            let numbers = [Some(1), digits(&name.to_string_lossy())];
-            if let Some(number) = numbers.into_iter().flatten().find(|n| self.name(*n) == name) {
-                sizes.insert(number, entry.metadata().map_or(0, |file| file.len()));
-            }
+        let list = format!(".{}.segments", files::digest(&[self.stem.as_encoded_bytes()]));
+        let (list, path) = (self.folder.join(list), |number| self.folder.join(self.name(number)));
+        let listed = fs::read_to_string(&list).unwrap_or_default();
+        let numbers = || listed.lines().filter_map(|line| line.parse::<u32>().ok().map(u64::from));
+        let size = |number| Some((number, path(number).metadata().ok()?.len()));
+        let mut sizes: BTreeMap<_, _> = numbers().filter_map(size).collect();
+        let mut next = numbers().max().unwrap_or(0) + 1;
+        while path(next).exists() {
+            next += 1;
         }
-        let next = sizes.last_key_value().map_or(1, |(last, _)| last.saturating_add(1));
         // The next is cut at an eighth of the limit, and its last fragment may be as much again.
         while sizes.values().sum::<u64>() > self.limits.bytes / 4 * 3 {
             let Some((oldest, _)) = sizes.pop_first() else { break };
-            match fs::remove_file(self.folder.join(self.name(oldest))) {
+            match fs::remove_file(path(oldest)) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                _ => {}
+                _ => tracing::info!("Deleted {} for --record-limit", path(oldest).display()),
             }
         }
-        Ok(self.folder.join(self.name(next)))
+        files::replace_shared(&list, |file| {
+            sizes.keys().chain([&next]).try_for_each(|number| writeln!(file, "{number}"))
+        })?;
+        Ok(path(next))
     }
 }
