@@ -14,6 +14,7 @@ tests! {
     the_command_writes_a_plain_plan_and_its_record,
     real_models_build,
     a_parse_error_names_the_node,
+    a_library_may_list_its_plugins,
     dynamic_inputs_need_fitting_shapes,
     progress_is_reported_and_can_cancel,
     options_that_cannot_be_had_are_refused,
@@ -86,6 +87,16 @@ fn a_parse_error_names_the_node() -> Outcome {
     let error = Builder::portable().build(&model.output("y", F32, &[1]).onnx()).unwrap_err();
     assert!(matches!(error, Error::Parse { .. }));
     assert_says!(error, "node \"make_y\" (Frobnicate)");
+    Ok(())
+}
+
+fn a_library_may_list_its_plugins() -> Outcome {
+    need::rtx()?;
+    let sandbox = Sandbox::new();
+    doubles::newest(trt::Flavor::Rtx)?.compile_listed_plugin(&sandbox.path("liblisted.so"));
+    sandbox.write("m.onnx", onnx::doubling(1).bytes());
+    let said = sandbox.run("trt build m.onnx --plugin liblisted.so").exits(0).stderr;
+    assert!(said.contains("asked for its name") && !said.contains("warning"), "{said}");
     Ok(())
 }
 

@@ -20,9 +20,8 @@ tests! {
     calibration_makes_an_int8_plan,
     options_work_or_name_the_release_that_they_need,
     a_build_reports_progress_and_can_be_cancelled,
-    a_library_may_list_its_plugins,
     a_stock_plugin_is_found_by_itself;
-    children: run_listed_plugin, run_stock_plugin,
+    children: run_stock_plugin,
 }
 
 fn run(engine: &Engine, x: &ArrayD<f32>) -> ArrayD<f32> {
@@ -211,44 +210,9 @@ fn a_build_reports_progress_and_can_be_cancelled() -> Outcome {
     Ok(())
 }
 
-fn a_library_may_list_its_plugins() -> Outcome {
-    need::engine()?;
-    need::path("TRT_TEST_LISTED", "listed", "tests/gpu/listed.cu as a library")?;
-    let sandbox = Sandbox::new();
-    // The first process builds the plan, and the second loads it.
-    for _ in 0..2 {
-        sandbox.child("run_listed_plugin").exits(0);
-    }
-    Ok(())
-}
-
-fn run_listed_plugin() -> Outcome {
-    let device = need::engine()?;
-    if fs::metadata("thrice.plan").is_ok() {
-        println!("{}", Engine::load(&device, "thrice.plan").unwrap_err());
-    }
-    // SAFETY: it is the project's own plugin, built against this TensorRT's headers.
-    unsafe { trt::load_plugin(need::path("TRT_TEST_LISTED", "listed", "")?) }.unwrap();
-    if fs::metadata("thrice.plan").is_err() {
-        let model = Model::default().input("x", F32, &[2, 3]).node("Thrice", &["x"], "y");
-        let plan = Builder::new(&device).build(&model.output("y", F32, &[2, 3]).onnx());
-        plan.unwrap().save("thrice.plan").unwrap();
-    }
-    let mut context = Engine::load(&device, "thrice.plan").unwrap().context().unwrap();
-    for round in 0..3 {
-        let x = super::rows(2, round).into_dyn();
-        assert_eq!(context.run([("x", &x)]).unwrap().view::<f32, IxDyn>("y").unwrap(), &x * 3.0);
-    }
-    Ok(())
-}
-
 fn a_stock_plugin_is_found_by_itself() -> Outcome {
     need::engine()?;
-    let folder = need::path(
-        "TRT_TEST_STOCK",
-        "stock",
-        "a TensorRT with NVIDIA's plugins in TRT_TEST_STOCK",
-    )?;
+    let folder = need::path("TRT_TEST_STOCK", "stock", "a TensorRT with NVIDIA's plugins")?;
     let mut sandbox = Sandbox::new();
     let plan = sandbox.path("gelu.plan");
     sandbox.set("TRT_LIBRARY", folder).set("PLAN", plan);

@@ -100,6 +100,13 @@ pub fn with_driver() -> Sandbox {
 }
 
 impl Double {
+    /// A plugin library for the real TensorRT of this release.
+    pub fn compile_listed_plugin(&self, output: &Path) {
+        let mut command = compiler(output);
+        command.arg("-I").arg(&self.headers).arg("-I").arg(repository("trt-sys/abi/include"));
+        super::Run::of(command.arg(repository("tests/doubles/listed.cpp"))).exits(0);
+    }
+
     pub fn library(&self) -> &Path {
         self.library.get_or_init(|| {
             let folder = folder(&self.release.to_string().replace(' ', "-"));

@@ -137,6 +137,7 @@ impl RawContext {
         self.shapes.clear();
         self.fresh = true;
         let (engine, inputs) = (self.profile.engine(), inputs.collect::<Vec<_>>());
+        let _turn = engine.turn_to_compile();
         let batch =
             if engine.has_implicit_batch() { Some(common_batch(engine, &inputs)?) } else { None };
 
@@ -195,6 +196,7 @@ impl RawContext {
         let batch = self.shapes.first().and_then(|shape| shape.as_ref()?.first().copied());
         let batch = batch.filter(|_| engine.has_implicit_batch()).unwrap_or(0) as i32;
         self.reports.reset();
+        let _turn = self.fresh.then(|| engine.turn_to_compile());
         // SAFETY: the caller's word. Shapes are those of the memory, with any padding, and
         // `Profile::take` refuses a tensor for which that cannot be said.
         let enqueued = call(engine.device(), "running the engine", || unsafe {

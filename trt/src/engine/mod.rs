@@ -9,7 +9,7 @@ use std::{
     collections::BTreeMap,
     fmt,
     path::Path,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use kernels::Kernels;
@@ -37,8 +37,9 @@ pub struct Engine(Arc<Inner>);
 
 struct Inner {
     natives: Mutex<Natives>,
-    /// Held while a context is made or destroyed, either of which changes the engine.
+    /// Held while a context is made or destroyed, or may compile kernels. Each changes the engine.
     context_lock: Arc<Mutex<()>>,
+    compiles: bool,
     device: Device,
     signature: Signature,
     target: Option<Target>,
@@ -99,6 +100,7 @@ impl Engine {
             profiles_taken: exclusive.then(|| Mutex::new(vec![false; signature.ranges.len()])),
             natives: Mutex::new(natives),
             context_lock: Arc::default(),
+            compiles,
             device: device.clone(),
             metadata: plan.metadata().clone(),
             signature,
@@ -228,6 +230,12 @@ impl Engine {
             kernels.save(device, engine);
         }
         Ok(context.destroyed_under(self.0.context_lock.clone()))
+    }
+
+    /// Hold it for a call that may compile kernels. An engine's contexts share one cache of them,
+    /// which TensorRT-RTX does not promise to guard.
+    pub(crate) fn turn_to_compile(&self) -> Option<MutexGuard<'_, ()>> {
+        self.0.compiles.then(|| lock(&self.0.context_lock))
     }
 
     /// Says that a run with new shapes may have compiled kernels.

@@ -77,7 +77,8 @@ pub enum Error {
     /// TensorRT's parser refused an ONNX model.
     #[error(
         "TensorRT cannot parse {name}\n  {}\n\
-         help: export the model with another opset, simplify it, or load the plugin that has this operator",
+         help: export the model with another opset, simplify it, or load the plugin that has this operator \
+         (TensorRT-RTX 1.6 takes none)",
         problems.join("\n  ")
     )]
     #[non_exhaustive]

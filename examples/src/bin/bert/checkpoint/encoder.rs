@@ -24,28 +24,23 @@ pub(super) fn graph(
     weights: &Weights,
     answers: bool,
 ) -> Result<Graph> {
-    let (mut g, width) = (Graph::default(), config.hidden_size);
-    let (ids, mask) = (g.input("input_ids"), g.input("attention_mask"));
-    let mut encoder = Encoder { shape: g.node("Shape", &[&ids]), g, config, names, weights };
-    let (x, mask) = (encoder.embeddings(&ids)?, encoder.mask(&mask));
-    // With all tokens along one axis, TensorRT fuses the activation into its product.
-    let mut x = encoder.g.reshape(&x, &[-1, width as i64]);
+    let mut encoder = Encoder { g: Graph::default(), config, names, weights };
+    let (ids, mask) = (encoder.g.input("input_ids"), encoder.g.input("attention_mask"));
+    let (mut x, mask) = (encoder.embeddings(&ids)?, encoder.mask(&mask));
     for index in 0..config.num_hidden_layers {
         x = encoder.layer(&format!("{}.{index}", names.layer), &x, &mask)?;
     }
     if answers {
-        x = encoder.dense("qa_outputs", &x, [width, 2])?;
+        encoder.dense("qa_outputs", &x, [config.hidden_size, 2])?;
+        encoder.g.output("logits", 2);
+    } else {
+        encoder.g.output("last_hidden_state", config.hidden_size);
     }
-    let (name, values) = if answers { ("logits", 2) } else { ("last_hidden_state", width) };
-    encoder.by_sequence(&x, &[values as i64]);
-    encoder.g.output(name, values);
     Ok(encoder.g)
 }
 
 struct Encoder<'a> {
     g: Graph,
-    /// The inputs' batch and tokens.
-    shape: String,
     config: &'a Config,
     names: &'a Names,
     weights: &'a Weights<'a>,
@@ -54,13 +49,6 @@ struct Encoder<'a> {
 impl Encoder<'_> {
     fn weight(&mut self, name: &str, shape: &[usize]) -> Result<String> {
         Ok(self.g.floats(shape, &self.weights.get(name, shape)?))
-    }
-
-    /// As batch x tokens x `rest`.
-    fn by_sequence(&mut self, x: &str, rest: &[i64]) -> String {
-        let rest = self.g.integers(rest);
-        let shape = self.g.node_with("Concat", &[&self.shape, &rest], int("axis", 0));
-        self.g.node("Reshape", &[x, &shape])
     }
 
     fn table(&mut self, kind: &str, rows: usize) -> Result<String> {
@@ -81,8 +69,8 @@ impl Encoder<'_> {
         }
         let table = self.table("position", self.config.max_position_embeddings)?;
         let g = &mut self.g;
-        let (zero, one) = (g.integers(&[0]), g.integers(&[1]));
-        let length = g.node("Gather", &[&self.shape, &one]);
+        let (zero, one, shape) = (g.integers(&[0]), g.integers(&[1]), g.node("Shape", &[ids]));
+        let length = g.node("Gather", &[&shape, &one]);
         let positions = g.node("Slice", &[&table, &zero, &length, &zero]);
         self.add_and_normalise("embeddings.LayerNorm", &x, &positions)
     }
@@ -118,7 +106,7 @@ impl Encoder<'_> {
         let (width, heads) = (self.config.hidden_size, self.config.num_attention_heads);
         let mut by_head = |name: &str, order: [i64; 4]| -> Result<_> {
             let y = self.dense(name, x, [width, width])?;
-            let y = self.by_sequence(&y, &[heads as i64, (width / heads) as i64]);
+            let y = self.g.reshape(&y, &[0, 0, heads as i64, (width / heads) as i64]);
             Ok(self.g.node_with("Transpose", &[&y], ints("perm", &order)))
         };
         let query = by_head(&query, [0, 2, 1, 3])?;
@@ -132,7 +120,7 @@ impl Encoder<'_> {
         let shares = g.node_with("Softmax", &[&scores], int("axis", 3));
         let y = g.node("MatMul", &[&shares, &value]);
         let y = g.node_with("Transpose", &[&y], ints("perm", &[0, 2, 1, 3]));
-        Ok(g.reshape(&y, &[-1, width as i64]))
+        Ok(g.reshape(&y, &[0, 0, width as i64]))
     }
 
     fn dense(&mut self, name: &str, x: &str, [from, to]: [usize; 2]) -> Result<String> {
