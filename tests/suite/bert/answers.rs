@@ -147,7 +147,7 @@ fn every_form_of_input_gives_the_same_lines() -> Outcome {
     for form in
         [format!("{squad:#}").into(), format!("{:#}", json!(records)).into(), windows.into(), utf16]
     {
-        assert_eq!(answer(&Vec::from(form)), expected);
+        assert_eq!(answer(&form), expected);
     }
     Ok(())
 }

@@ -30,11 +30,11 @@ fn the_graph_has_only_old_operators_and_builds_in_fp16() -> Outcome {
     need::rtx()?;
     // The parser of TensorRT 8.2 has an importer for each of these.
     let old = "Add Cast Div Erf Gather MatMul Mul Pow ReduceMean Relu Reshape Shape Slice Softmax Sqrt Sub Tanh Transpose";
+    let outputs = regex::bytes::Regex::new(r"([A-Z][A-Za-z]+)_\d+_output").unwrap();
     let sandbox = sandbox();
     for name in ["gelu", "gelu_new", "relu"] {
         sandbox.run(&format!("bert export --model {name} -o m.onnx")).exits(0);
         let model = Onnx::read(sandbox.path("m.onnx")).unwrap();
-        let outputs = regex::bytes::Regex::new(r"([A-Z][A-Za-z]+)_\d+_output").unwrap();
         let operators: Vec<_> = outputs
             .captures_iter(model.as_bytes())
             .map(|found| String::from_utf8_lossy(&found[1]).into_owned())

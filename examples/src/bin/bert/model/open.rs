@@ -29,7 +29,7 @@ const POSITIONS: usize = 512;
 
 enum Weights {
     Onnx(Onnx),
-    Plan(Plan),
+    Plan(Box<Plan>),
 }
 
 impl Model {
@@ -114,14 +114,14 @@ impl Model {
 fn read(path: &Path) -> Result<Weights> {
     let is_named_onnx = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"));
     Ok(match FileKind::of_file(path)? {
-        FileKind::Plan => Weights::Plan(Plan::read(path)?),
+        FileKind::Plan => Weights::Plan(Plan::read(path)?.into()),
         FileKind::Onnx => Weights::Onnx(Onnx::read(path)?),
         _ if is_named_onnx => Weights::Onnx(Onnx::read(path)?),
         _ if path.extension().is_some_and(|end| end == "safetensors") => {
             let cause = format!("{} is part of a checkpoint", path.display());
             return Err(Failure::new(cause, "pass its folder as --model"));
         }
-        _ => Weights::Plan(Plan::read(path)?),
+        _ => Weights::Plan(Plan::read(path)?.into()),
     })
 }
 
