@@ -52,8 +52,7 @@ fn secrets(text: &str) -> Vec<Range<usize>> {
         let is_web = text[..at].to_lowercase().trim_end_matches('s').ends_with("http");
         let has_no_port =
             host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
-        let within =
-            if is_web && !has_no_port || host.contains('@') && is_web { host } else { rest };
+        let within = if is_web && (!has_no_port || host.contains('@')) { host } else { rest };
         found.extend(within.rfind('@').map(|end| start..start + end));
     }
     for (at, _) in text.match_indices('=') {

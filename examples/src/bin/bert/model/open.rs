@@ -28,7 +28,7 @@ const WINDOW: usize = 384;
 const POSITIONS: usize = 512;
 
 enum Weights {
-    Onnx(Onnx),
+    Onnx(Box<Onnx>),
     Plan(Box<Plan>),
 }
 
@@ -52,7 +52,11 @@ impl Model {
                 let checkpoint = Checkpoint::read(&source)?;
                 let tokenizer = Tokenizer::find(args.tokenizer.as_deref(), &source)?;
                 checkpoint.check(&tokenizer)?;
-                (Weights::Onnx(checkpoint.to_onnx(task)?), tokenizer, Some(checkpoint.positions()))
+                (
+                    Weights::Onnx(checkpoint.to_onnx(task)?.into()),
+                    tokenizer,
+                    Some(checkpoint.positions()),
+                )
             }
         };
         if let Some((asked, most)) =
@@ -115,8 +119,8 @@ fn read(path: &Path) -> Result<Weights> {
     let is_named_onnx = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"));
     Ok(match FileKind::of_file(path)? {
         FileKind::Plan => Weights::Plan(Plan::read(path)?.into()),
-        FileKind::Onnx => Weights::Onnx(Onnx::read(path)?),
-        _ if is_named_onnx => Weights::Onnx(Onnx::read(path)?),
+        FileKind::Onnx => Weights::Onnx(Onnx::read(path)?.into()),
+        _ if is_named_onnx => Weights::Onnx(Onnx::read(path)?.into()),
         _ if path.extension().is_some_and(|end| end == "safetensors") => {
             let cause = format!("{} is part of a checkpoint", path.display());
             return Err(Failure::new(cause, "pass its folder as --model"));
