@@ -18,10 +18,14 @@ use crate::{Flavor, LoadError, Release, ffi, search};
 /// The variable that lets an unchecked release load.
 pub(crate) const ALLOW_UNCHECKED: &str = "TRT_ALLOW_UNCHECKED_ABI";
 
+/// The variable that makes a later TensorRT 8 use only what 8.0 has, as the Jetson Nano's must.
+const CONFINE: &str = "TRT_CONFINE_TO_8_0";
+
 /// A loaded TensorRT. It is never unloaded.
 pub struct Library {
     path: PathBuf,
     release: Release,
+    interface: Release,
     api: &'static ffi::Api,
     registry: Option<usize>,
     parser: OnceLock<Result<usize, LoadError>>,
@@ -48,7 +52,7 @@ impl Library {
     #[doc(hidden)]
     pub unsafe fn open_with_table(path: &Path, table: &str) -> Result<Self, LoadError> {
         // SAFETY: the caller vouches for both.
-        unsafe { Opened::new(path)?.bind(table) }
+        unsafe { Opened::new(path)?.bind(table, None) }
     }
 
     /// The file that was loaded.
@@ -59,6 +63,11 @@ impl Library {
     /// Which release it is.
     pub fn release(&self) -> Release {
         self.release
+    }
+
+    /// The release whose calls are made: its own, or 8.0 under `TRT_CONFINE_TO_8_0=1`.
+    pub fn interface(&self) -> Release {
+        self.interface
     }
 
     /// The shim's view of it.
@@ -120,13 +129,18 @@ impl Library {
 
 impl fmt::Debug for Library {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {}", self.release, self.path.display())
+        write!(f, "{} at {}", self.release, self.path.display())?;
+        if self.interface != self.release {
+            write!(f, ", confined to the calls of 8.0 by {CONFINE}")?;
+        }
+        Ok(())
     }
 }
 
 /// Loads the first usable library. If there is none, the first unusable one is the error.
 fn find() -> Result<Library, LoadError> {
-    let allow_unchecked = env::var_os(ALLOW_UNCHECKED).is_some_and(|value| value == "1");
+    let is_set = |name| env::var_os(name).is_some_and(|value| value == "1");
+    let allow_unchecked = is_set(ALLOW_UNCHECKED);
     let (mut searched, mut first_error) = (Vec::new(), None);
     // The parser and plugins name their TensorRT by major version and get the first one loaded.
     // So once one is refused, no other of that major version can be used.
@@ -142,9 +156,14 @@ fn find() -> Result<Library, LoadError> {
                     let guess = || release.nearest_table().filter(|_| allow_unchecked);
                     match release.table().or_else(guess) {
                         _ if refused.contains(&family) => continue,
-                        // SAFETY: the table is from this release's headers, or the user has
-                        // accepted the risk that it is not.
-                        Some(table) => return unsafe { opened.bind(table) },
+                        Some(own) => {
+                            let oldest = release.oldest_8().filter(|_| is_set(CONFINE));
+                            let table = oldest.and_then(Release::table).unwrap_or(own);
+                            // SAFETY: the table is from this release's headers, or the user has
+                            // accepted the risk that it is not. A test shows that every later
+                            // table of TensorRT 8 holds all of 8.0's.
+                            return unsafe { opened.bind(table, oldest) };
+                        }
                         None => refused.push(family),
                     }
                     LoadError::Unchecked { path: opened.path, release }
@@ -195,7 +214,7 @@ impl Opened {
 
     /// # Safety
     /// `table` describes this library.
-    unsafe fn bind(self, table: &str) -> Result<Library, LoadError> {
+    unsafe fn bind(self, table: &str, interface: Option<Release>) -> Result<Library, LoadError> {
         let entry = |name| address(&self.handle, name).unwrap_or(0);
         let runtime = entry(c"createInferRuntime_INTERNAL");
         let builder = entry(c"createInferBuilder_INTERNAL");
@@ -215,6 +234,7 @@ impl Opened {
         Ok(Library {
             path: self.path,
             release: self.release,
+            interface: interface.unwrap_or(self.release),
             api,
             registry,
             parser: OnceLock::new(),

@@ -65,6 +65,12 @@ impl Release {
         family(self.flavor, self.major).find(|(minor, _)| *minor == self.minor).map(|(_, t)| t)
     }
 
+    /// TensorRT 8.0, if this is a later TensorRT 8.
+    pub(crate) fn oldest_8(self) -> Option<Self> {
+        let is_later = (self.flavor, self.major) == (Flavor::Standard, 8) && self.minor > 0;
+        is_later.then_some(Self::new(Flavor::Standard, 8, 0, 1))
+    }
+
     /// The best guess for an unchecked release: the table of the last one before it that has the
     /// same major version. Vtables break between major versions, so there is no guess across one.
     pub(crate) fn nearest_table(self) -> Option<&'static str> {
@@ -122,6 +128,19 @@ mod tests {
     fn lists_the_checked_releases() {
         assert_eq!(checked(Standard), "8.0, 8.2, 8.4-8.6, 10.0-10.16, 11.0-11.1, 11.4");
         assert_eq!(checked(Rtx), "1.5-1.7");
+    }
+
+    #[test]
+    fn every_tensorrt_8_has_all_that_8_0_has() {
+        let oldest = Release::new(Standard, 8, 5, 3).oldest_8().and_then(Release::table).unwrap();
+        let rows = || oldest.lines().filter(|row| row.contains(" = ") && !row.ends_with("none"));
+        assert!(rows().count() > 100);
+        for (minor, table) in family(Standard, 8) {
+            let lost = rows().find(|row| !table.lines().any(|other| other == *row));
+            assert_eq!(lost, None, "8.{minor}");
+        }
+        assert_eq!(Release::new(Standard, 10, 3, 0).oldest_8(), None);
+        assert_eq!(Release::new(Rtx, 8, 1, 0).oldest_8(), None);
     }
 
     #[test]

@@ -35,6 +35,11 @@ pub(crate) fn check(library: &Library, device: &DeviceModel) -> Result<()> {
     Err(GpuError::UnsupportedDevice { release, device: device.clone(), reason }.into())
 }
 
+/// Whether it is one of the two that a Jetson Nano can have.
+pub(crate) fn is_before_8_4(release: Release) -> bool {
+    (release.flavor, release.major) == (Flavor::Standard, 8) && release.minor < 4
+}
+
 /// The cuBLAS and cuDNN that TensorRT 8 may use, each under the names that its builds ask for.
 pub(crate) const VENDOR_LIBRARIES: [(&str, &[&str]); 2] = [
     ("cuBLAS", &["libcublas.so.12", "libcublas.so.11", "libcublas.so.10"]),

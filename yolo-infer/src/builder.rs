@@ -43,7 +43,7 @@ pub struct DetectorBuilder {
     backend: Backend,
     load: LoadOptions,
     cache: Cache,
-    half: bool,
+    half: Option<bool>,
     hints: Hints,
 }
 
@@ -79,9 +79,10 @@ impl DetectorBuilder {
         self
     }
 
-    /// Builds an fp32 ONNX model in fp16. A plan, and the CPU, keep their precision.
+    /// Builds an fp32 ONNX model in fp16, which is the default only on a Jetson. A plan, and the CPU,
+    /// keep their precision.
     pub fn half(mut self, on: bool) -> Self {
-        self.half = on;
+        self.half = Some(on);
         self
     }
 
@@ -164,7 +165,8 @@ impl DetectorBuilder {
     fn configure(&self, builder: Builder, model: &Model) -> Builder {
         let builder = builder.shape(&model.input().name, ShapeRange::fixed(&model.shape));
         let is_fp32 = model.input().data_type == DataType::F32;
-        if self.half && is_fp32 { builder.fp16(true) } else { builder }
+        let half = self.half.unwrap_or(builder.device().is_some_and(Device::is_integrated));
+        if half && is_fp32 { builder.fp16(true) } else { builder }
     }
 
     fn gpu_index(&self) -> Option<usize> {

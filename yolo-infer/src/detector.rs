@@ -100,6 +100,13 @@ impl Detector {
         }
     }
 
+    /// Whether the GPU reads a frame where it lies, if that is in a
+    /// [`PinnedBuffer`](trt::cuda::PinnedBuffer) of its device. Any other frame is first copied into
+    /// one. This is so on a Jetson, or with `TRT_MAPPED_MEMORY=1`.
+    pub fn reads_in_place(&self) -> bool {
+        matches!(&self.runner, Runner::Gpu(gpu, _) if gpu.is_mapped())
+    }
+
     /// Why [`Backend::Auto`](crate::Backend::Auto) chose the CPU, if it did.
     pub fn fallback_reason(&self) -> Option<&trt::Error> {
         self.fallback_reason.as_ref()

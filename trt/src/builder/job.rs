@@ -7,7 +7,7 @@ use trt_sys::{
     ffi::{self, Feature},
 };
 
-use super::{Builder, TacticSource, hooks::Hooks, profiles};
+use super::{Builder, TacticSource, hooks::Hooks, memory, profiles};
 use crate::{
     Device, Error, Flavor, Onnx, Result, Target,
     cuda::ComputeCapability,
@@ -89,7 +89,7 @@ impl<'a> Job<'a> {
         for shapes in [&options.shapes].into_iter().chain(&options.more_profiles) {
             let ranges = profiles::ranges(&inputs, shapes)?;
             // 8.5 and 8.6 want one, even if empty, for an output that depends on the data.
-            let release = self.library.release();
+            let release = self.library.interface();
             if !ranges.is_empty() || (release.major == 8 && release.minor >= 5) {
                 self.set(|build| build.add_profile(&ranges))?;
             }
@@ -179,10 +179,9 @@ impl<'a> Job<'a> {
 
     /// Sets how hard, and where, the builder looks for kernels.
     fn set_search(&mut self) -> Result<()> {
-        let (options, release) = (&self.builder.options, self.library.release());
-        // 8.0 and 8.2 would otherwise allow none at all.
-        let old_default = (release.major == 8 && release.minor < 4).then_some(256 << 20);
-        if let Some(bytes) = options.workspace.or(old_default) {
+        let (options, release) = (&self.builder.options, self.library.interface());
+        let usual = || memory::workspace(release, memory::shared(self.builder.device.as_ref()));
+        if let Some(bytes) = options.workspace.or_else(usual) {
             self.set(|build| build.set_workspace(bytes))?;
         }
         if let Some(level) = options.optimization_level {

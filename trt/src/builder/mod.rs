@@ -2,6 +2,7 @@
 
 mod hooks;
 mod job;
+mod memory;
 mod options;
 mod profiles;
 
@@ -63,6 +64,11 @@ impl Builder {
         }
     }
 
+    /// The GPU that it builds for, or `None` if it is [portable](Self::portable).
+    pub fn device(&self) -> Option<&Device> {
+        self.device.as_ref()
+    }
+
     /// Builds a plan, which takes from a second to many minutes.
     pub fn build(&self, model: &Onnx) -> Result<Plan> {
         let (library, target) = self.preflight()?;
@@ -76,7 +82,7 @@ impl Builder {
         let sha256 = model.sha256()?;
         // Two builds of one release refuse each other's plans, and only their files tell them apart.
         let tensorrt = (
-            library.release().to_string(),
+            [library.release(), library.interface()].map(|release| release.to_string()),
             fs::metadata(library.path()).map_or(0, |file| file.len()),
         );
         let key = (
@@ -180,6 +186,12 @@ impl Builder {
         sha256: String,
     ) -> Result<Plan> {
         let started = Instant::now();
+        let shared = memory::shared(self.device.as_ref());
+        if let Some(warning) =
+            shared.and_then(|free| memory::shortage(free, model.as_bytes().len()))
+        {
+            tracing::warn!("{warning}");
+        }
         // A strongly typed TensorRT has no flag, and takes precision from the graph.
         let must_convert = self.options.fp16 && !library.api().supports(Feature::Fp16Flag);
         let converted = must_convert.then(|| model.to_fp16(&self.options.keep_fp32)).transpose()?;

@@ -64,7 +64,8 @@ impl Builder {
         self
     }
 
-    /// Limits the scratch memory that one layer may use.
+    /// Limits the scratch memory that one layer may use. On a Jetson the default is a quarter of the
+    /// memory that is free, and before TensorRT 8.4 it is at most 256 MiB.
     pub fn workspace(mut self, bytes: usize) -> Self {
         self.options.workspace = Some(bytes);
         self

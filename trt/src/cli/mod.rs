@@ -1,5 +1,6 @@
 //! What the `trt` and `yolo-infer` commands share. It is no part of the library's interface.
 
+pub mod board;
 pub mod doctor;
 pub mod inspect;
 mod log;

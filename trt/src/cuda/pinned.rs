@@ -1,12 +1,13 @@
 //! Page-locked memory on the host.
 
 use std::{
+    collections::BTreeMap,
     ffi::c_void,
     fmt,
     marker::PhantomData,
     ops::{Deref, DerefMut},
     ptr, slice,
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use bytemuck::Pod;
@@ -16,11 +17,15 @@ use super::{
     Device,
     driver::{Handle, cu},
 };
-use crate::Result;
+use crate::{Result, lock};
+
+/// Every live allocation, by its GPU's index and its first byte: its size, and where the GPU sees it.
+static MAPPED: Mutex<BTreeMap<(usize, usize), (usize, u64)>> = Mutex::new(BTreeMap::new());
 
 /// An array in host memory that the GPU reaches directly. It dereferences to a slice.
 ///
-/// Copies to and from it are several times as fast as those of ordinary memory.
+/// Copies to and from it are several times as fast as those of ordinary memory. On a Jetson Nano the
+/// CPU does not cache it, so read it as little as you can.
 pub struct PinnedBuffer<T> {
     pub(super) pages: Arc<Pages>,
     len: usize,
@@ -63,7 +68,20 @@ impl<T: Pod> PinnedBuffer<T> {
             host.cast::<u8>().write_bytes(0, bytes);
             cu!(device, cuMemHostGetDevicePointer_v2(&mut pages.address, host, 0))?;
         }
+        lock(&MAPPED).insert((device.index(), host.addr()), (bytes, pages.address));
         Ok(Self { pages: Arc::new(pages), len, _element: PhantomData })
+    }
+}
+
+impl Device {
+    /// Where this GPU sees `values`, if they lie in one of its [`PinnedBuffer`]s. A kernel that finds
+    /// its data through a table can read them there, with no copy, for as long as they are borrowed.
+    pub fn mapped_address<T>(&self, values: &[T]) -> Option<u64> {
+        let (index, first) = (self.index(), values.as_ptr().addr());
+        let all = lock(&MAPPED);
+        let (&(_, start), &(size, address)) = all.range((index, 0)..=(index, first)).next_back()?;
+        let offset = first - start;
+        (offset + size_of_val(values) <= size).then(|| address + offset as u64)
     }
 }
 
@@ -92,6 +110,7 @@ impl<T> fmt::Debug for PinnedBuffer<T> {
 
 impl Drop for Pages {
     fn drop(&mut self) {
+        lock(&MAPPED).remove(&(self.device.index(), self.host.0.addr()));
         // SAFETY: this is the last owner, and work in flight borrows an owner.
         self.device.release(|| unsafe { cu!(self.device, cuMemFreeHost(self.host.0)) });
     }

@@ -29,7 +29,7 @@ pub(crate) fn require(feature: Feature, what: &str, since: (u32, u32)) -> Result
     if library.api().supports(feature) {
         return Ok(());
     }
-    Err(Error::needs(&format!("{what} on {}", library.release()), since, "go without it"))
+    Err(Error::needs(&format!("{what} on {}", library.interface()), since, "go without it"))
 }
 
 /// Makes a call with `device` current, and explains its failure. `doing` is as in "running it".

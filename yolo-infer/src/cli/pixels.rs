@@ -3,6 +3,8 @@
 use image::RgbImage;
 use yolo_infer::{Frame, PixelFormat};
 
+use crate::video::FrameBytes;
+
 pub enum Pixels {
     Picture(RgbImage),
     Video(VideoFrame),
@@ -12,7 +14,7 @@ pub enum Pixels {
 #[derive(Clone)]
 pub struct VideoFrame {
     pub format: VideoFormat,
-    pub bytes: Vec<u8>,
+    pub bytes: FrameBytes,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -6,12 +6,12 @@ use clap::{ArgAction::Set, Args};
 use yolo_infer::Thresholds;
 
 use super::{ModelArgs, NO_AUGMENT, NO_DNN, values};
-use crate::source::Shard;
+use crate::{source::Shard, video::CameraArgs};
 
 #[derive(Debug, Args)]
 pub struct DetectArgs {
-    /// An image, video, folder, glob, .txt or .streams list, URL, camera index or GStreamer
-    /// pipeline, or - for standard input [default: a demo picture of shapes]
+    /// An image, video, folder, glob, .txt or .streams list, URL, camera index, csi://N or
+    /// GStreamer pipeline, or - for standard input [default: a demo picture of shapes]
     #[arg(long, num_args = 1.., action = Set)]
     pub source: Vec<PathBuf>,
 
@@ -23,6 +23,10 @@ pub struct DetectArgs {
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = values::seconds)]
     pub stream_timeout: Duration,
 
+    /// Exit with 1, for a supervisor to act on, when no stream has given a frame for this long
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
+    pub give_up_after: Option<Duration>,
+
     /// Take part I of N of the source, counted from 0; auto asks Slurm or Kubernetes
     #[arg(long, value_name = "I/N", value_parser = Shard::parse)]
     pub shard: Option<Shard>,
@@ -30,6 +34,9 @@ pub struct DetectArgs {
     /// Skip what an earlier run has finished in PROJECT/NAME
     #[arg(long)]
     pub resume: bool,
+
+    #[command(flatten)]
+    pub camera: CameraArgs,
 
     #[command(flatten)]
     pub model: ModelArgs,
@@ -94,6 +101,10 @@ pub struct SaveArgs {
     /// Print a line of JSON for each image or frame
     #[arg(long)]
     pub json: bool,
+
+    /// Leave out the message for each image or frame
+    #[arg(long)]
+    pub quiet: bool,
 
     /// Write the boxes to labels/NAME.txt
     #[arg(long)]

@@ -3,7 +3,7 @@
 mod detect;
 mod model;
 mod val;
-mod values;
+pub mod values;
 
 use std::path::PathBuf;
 

@@ -58,9 +58,13 @@ pub struct SizeArgs {
     #[arg(long, visible_alias = "batch", value_name = "N", value_parser = values::count::<1024>)]
     pub batch_size: Option<usize>,
 
-    /// Build an fp32 ONNX model in fp16
-    #[arg(long)]
-    pub half: bool,
+    /// Build an fp32 ONNX model in fp16, which is the default on a Jetson
+    #[arg(long, overrides_with = "no_half")]
+    half: bool,
+
+    /// Keep an fp32 ONNX model in fp32
+    #[arg(long, overrides_with = "half")]
+    no_half: bool,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -78,9 +82,16 @@ impl SizeArgs {
         Some((*self.imgsz.last()? as u32, *self.imgsz.first()? as u32))
     }
 
+    /// `None` leaves it to the GPU.
+    pub fn half(&self) -> Option<bool> {
+        (self.half || self.no_half).then_some(self.half)
+    }
+
     pub fn builder(&self, usual_batch: usize) -> DetectorBuilder {
-        let builder =
-            Detector::builder().half(self.half).batch(self.batch_size.unwrap_or(usual_batch));
+        let mut builder = Detector::builder().batch(self.batch_size.unwrap_or(usual_batch));
+        if let Some(on) = self.half() {
+            builder = builder.half(on);
+        }
         match self.size() {
             Some((width, height)) => builder.size(width, height),
             None => builder,

@@ -24,7 +24,7 @@ use crate::{
     pipeline::Pipeline,
     source::{self, Kind, Lister, Origin, Shard, Source, address},
     text::counted,
-    video::{Tool, Window},
+    video::{CameraArgs, FrameMemory, Reading, Tool, Window},
 };
 
 pub fn run(args: &DetectArgs) -> Result<()> {
@@ -63,7 +63,12 @@ pub fn run(args: &DetectArgs) -> Result<()> {
         client: &client,
         workers: args.model.workers(),
         stride: args.vid_stride,
-        patience: args.stream_timeout,
+        reading: Reading {
+            patience: args.stream_timeout,
+            camera: args.camera,
+            memory: frame_memory(&model, &saver),
+        },
+        give_up_after: args.give_up_after,
     };
     let ran = pipeline.run(
         &mut model.detectors,
@@ -106,10 +111,23 @@ fn list(args: &DetectArgs, client: &Client) -> Result<Vec<Source>> {
             ));
         }
     }
+    if args.camera != CameraArgs::default() && !all.iter().any(|source| source.origin.is_camera()) {
+        tracing::warn!("the --camera flags are ignored: no source is csi://N or a camera's index");
+    }
     if args.reuses_folder() && args.save.writes_files() {
         protect(args, &all)?;
     }
     Ok(all)
+}
+
+/// Frames go straight to where the GPU reads them, unless the CPU will look at them too.
+fn frame_memory(model: &Model, saver: &Saver) -> FrameMemory {
+    match &model.detectors[..] {
+        [only] if only.reads_in_place() && !saver.reads_frames() => {
+            only.engine().map(|engine| FrameMemory::mapped(engine.device())).unwrap_or_default()
+        }
+        _ => FrameMemory::default(),
+    }
 }
 
 /// Refuses results that would replace the sources, or the labels of a dataset.
@@ -183,7 +201,7 @@ fn settings(args: &DetectArgs, model: &Model) -> Value {
         "--weights": files::digest(&[&weights]),
         "--data": files::digest(&[model.names.join("\n").as_bytes()]),
         "--imgsz": model.detectors[0].input_size(),
-        "--half": args.model.size.half,
+        "--half": args.model.size.half(),
         "--layout": args.model.layout_name(),
         "--anchors": args.model.anchors.iter().map(f64::to_string).collect::<Vec<_>>(),
         "--conf-thres": boxes.confidence.to_string(),

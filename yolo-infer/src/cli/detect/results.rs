@@ -143,9 +143,14 @@ impl<'a> Results<'a> {
         found.times.save += started.elapsed();
         self.progress.add(found.times);
         self.progress.above(|| {
-            let title = self.title(source, found.moment.map(|moment| moment.frame));
-            let (tally, time) = (tally(&found.detections, saver.classes), found.times.detect);
-            tracing::info!("{title}: {width}x{height} {tally}, {:.1}ms", time.as_secs_f64() * 1e3);
+            if !saver.args.save.quiet {
+                let title = self.title(source, found.moment.map(|moment| moment.frame));
+                let (tally, time) = (tally(&found.detections, saver.classes), found.times.detect);
+                tracing::info!(
+                    "{title}: {width}x{height} {tally}, {:.1}ms",
+                    time.as_secs_f64() * 1e3
+                );
+            }
             json.map_or(Ok(()), |line| output::print(&line))
         })?;
         if source.kind == Kind::Picture { self.close(source, true) } else { Ok(()) }

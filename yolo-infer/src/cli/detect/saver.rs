@@ -98,6 +98,10 @@ impl<'a> Saver<'a> {
         Ok(())
     }
 
+    pub fn reads_frames(&self) -> bool {
+        self.draws() || self.args.save.save_crop
+    }
+
     fn draws(&self) -> bool {
         !self.args.save.nosave || self.has_window
     }

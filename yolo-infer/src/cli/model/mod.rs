@@ -4,8 +4,8 @@ pub mod weights;
 
 use std::path::{Path, PathBuf};
 
-use trt::{Onnx, PlanProblem, Verification};
-use yolo_infer::{Detector, DetectorBuilder, Error, Thresholds};
+use trt::{Device, Onnx, PlanProblem, Verification};
+use yolo_infer::{Backend, Detector, DetectorBuilder, Error, Thresholds};
 
 use crate::{
     Failure, Result,
@@ -34,7 +34,9 @@ impl Model {
         usual_batch: usize,
         thresholds: Thresholds,
     ) -> Result<Self> {
-        let mut builder = args.builder(usual_batch)?;
+        // A Jetson has no memory to spare for a batch, and one image keeps its GPU busy.
+        let is_small = usual_batch > 1 && args.device.0.iter().any(is_integrated);
+        let mut builder = args.builder(if is_small { 1 } else { usual_batch })?;
         if let Some(names) = names {
             builder = builder.names(names);
         }
@@ -69,6 +71,15 @@ impl Model {
         let wanted = (!numbers.is_empty()).then_some(&numbers[..]);
         Ok(self.detectors.iter_mut().try_for_each(|detector| detector.set_classes(wanted))?)
     }
+}
+
+fn is_integrated(backend: &Backend) -> bool {
+    let index = match *backend {
+        Backend::Gpu(index) => index,
+        Backend::Auto => 0,
+        _ => return false,
+    };
+    Device::new(index).is_ok_and(|device| device.is_integrated())
 }
 
 fn open(builder: &DetectorBuilder, file: Option<&Path>) -> Result<Detector> {
@@ -120,7 +131,7 @@ fn announce(detector: &Detector, args: &ModelArgs) {
         }
         None => "the CPU".into(),
     };
-    if args.size.half && detector.engine().is_none() {
+    if args.size.half() == Some(true) && detector.engine().is_none() {
         tracing::warn!("--half is ignored: the CPU computes in fp32");
     }
     tracing::info!("Detecting {classes} at {width}x{height} on {place}");

@@ -14,7 +14,7 @@ use crate::{
     source::{Kind, Source},
     video::{
         Reader,
-        live::{Arrival, Follower},
+        live::{Arrival, Follower, Silence},
     },
 };
 
@@ -53,7 +53,7 @@ impl<'a> Feeder<'_, 'a> {
     }
 
     fn video(&self, source: &'a Source) -> Option<Result<(), String>> {
-        let mut reader = match Reader::open(source, self.pipeline.patience) {
+        let mut reader = match Reader::open(source, &self.pipeline.reading) {
             Ok(reader) => reader,
             Err(why) => return Some(Err(why)),
         };
@@ -75,19 +75,22 @@ impl<'a> Feeder<'_, 'a> {
     }
 
     fn streams(&self, streams: &[&'a Source]) -> Option<()> {
+        let silence = &Silence::up_to(self.pipeline.give_up_after);
         thread::scope(|scope| {
             let start = |&source| {
-                let Pipeline { stride, patience, .. } = *self.pipeline;
+                let (stride, reading) = (self.pipeline.stride, &self.pipeline.reading);
                 let (newest, is_alone) = (bounded(1), streams.len() == 1);
                 let arriving = newest.1.clone();
-                let follower = Follower { source, stride, patience, is_alone, newest };
+                let follower = Follower { source, stride, reading, silence, is_alone, newest };
                 (arriving, scope.spawn(move || follower.run()))
             };
             let (arriving, followers): (Vec<_>, Vec<_>) = streams.iter().map(start).unzip();
             let spare = self.take_newest(streams, &arriving);
             interrupt::request();
-            let failure = followers.into_iter().find_map(|follower| follower.join().ok()?.err())?;
-            Job { source: streams[0], ticket: spare? }.answer(Ok(Step::Failed(failure)));
+            let mut ends = followers.into_iter().zip(streams);
+            let (failure, source) =
+                ends.find_map(|(follower, &source)| Some((follower.join().ok()?.err()?, source)))?;
+            Job { source, ticket: spare? }.answer(Ok(Step::Failed(failure)));
             Some(())
         })
     }

@@ -23,6 +23,7 @@ use crate::{
     interrupt,
     pixels::Pixels,
     source::{Kind, Source},
+    video::Reading,
 };
 
 pub struct Pipeline<'a> {
@@ -31,8 +32,9 @@ pub struct Pipeline<'a> {
     pub workers: usize,
     /// Every so many frames are looked at.
     pub stride: usize,
-    /// How long a stream may be silent.
-    pub patience: Duration,
+    pub reading: Reading,
+    /// How long all the streams may be silent before the run fails.
+    pub give_up_after: Option<Duration>,
 }
 
 pub enum Step {

@@ -211,6 +211,13 @@ impl<'a> Lister<'a> {
     fn add_url(&mut self, url: &str, within: Within) -> Result<()> {
         let (scheme, parts) = (address::scheme(url).unwrap_or_default(), address::parts(url));
         let url = format!("{scheme}{}", &url[scheme.len()..]);
+        if let Some(sensor) = url.strip_prefix("csi://") {
+            let help = "give the camera's number, as in csi://0";
+            let refuse =
+                |_| Failure::new(format_args!("{} is no camera", address::hide(&url)), help);
+            self.found.push((Origin::Csi(sensor.parse().map_err(refuse)?), Kind::Live));
+            return Ok(());
+        }
         let host = parts.first().cloned().unwrap_or_default();
         let named = parts.iter().skip(1).last().and_then(|name| sniff::by_name(Path::new(name)));
         let kind = match (scheme.as_str(), within) {

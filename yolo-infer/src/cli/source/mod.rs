@@ -49,6 +49,8 @@ pub enum Origin {
     File(PathBuf),
     Url(String),
     Camera(PathBuf),
+    /// A Jetson's ribbon camera, by its sensor's number.
+    Csi(u8),
     Gstreamer(String),
     /// Standard input, or another file that can be read once.
     Pipe {
@@ -71,6 +73,7 @@ impl Origin {
             Self::File(path) | Self::Camera(path) | Self::Pipe { name: path, .. } => {
                 text::of_name(path.as_os_str())
             }
+            Self::Csi(sensor) => format!("csi://{sensor}").into(),
             Self::Url(text) | Self::Gstreamer(text) => address::hide(text).into(),
         }
     }
@@ -81,6 +84,10 @@ impl Origin {
             Self::Url(text) | Self::Gstreamer(text) => address::hide_in(message, text),
             _ => message.into(),
         }
+    }
+
+    pub fn is_camera(&self) -> bool {
+        matches!(self, Self::Camera(_) | Self::Csi(_))
     }
 
     pub fn path(&self) -> Option<&Path> {
@@ -107,6 +114,7 @@ impl Origin {
                 let name = path.file_name().unwrap_or_default().to_string_lossy();
                 PathBuf::from(name.strip_prefix("video").unwrap_or(&name)).into()
             }
+            Self::Csi(sensor) => PathBuf::from(format!("csi{sensor}")).into(),
             Self::Gstreamer(_) => Path::new("pipeline").into(),
         }
     }

@@ -30,6 +30,7 @@ use crate::{
     pixels::Pixels,
     source::{self, Kind, Lister, Origin, Source},
     spare,
+    video::Reading,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -125,7 +126,8 @@ pub fn run(args: &ValArgs) -> Result<()> {
         client: &client,
         workers: args.model.workers(),
         stride: 1,
-        patience,
+        reading: Reading { patience, ..Reading::default() },
+        give_up_after: None,
     }
     .run(
         &mut model.detectors,

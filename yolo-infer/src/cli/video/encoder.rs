@@ -4,12 +4,16 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::Write,
+    os::fd::AsRawFd,
     path::{Path, PathBuf},
-    process::{ChildStdin, Command, Stdio},
+    process::{self, ChildStdin, Command, Stdio},
     time::Duration,
 };
 
-use super::program::{self, Running, Tool};
+use super::{
+    jetson,
+    program::{self, Running, Tool},
+};
 use crate::{
     Failure, Result,
     output::files,
@@ -75,7 +79,8 @@ impl Encoder {
         // H.264 has no odd sizes.
         let [width, height] = [format.size.0, format.size.1].map(|side| side.next_multiple_of(2));
         let mut command;
-        if Tool::any()? == Tool::Ffmpeg {
+        let hardware = jetson::encoder(format);
+        if hardware.is_none() && Tool::any()? == Tool::Ffmpeg {
             command = program::ffmpeg("ffmpeg");
             raw_input(&mut command, format);
             let (across, down) = format.aspect;
@@ -95,12 +100,16 @@ impl Encoder {
                 }
                 false => Default::default(),
             };
+            let encode = hardware.unwrap_or(format!(
+                "x264enc pass=qual quantizer=23 bitrate=50000 speed-preset=veryfast {tuning}"
+            ));
+            // Elements print to standard output, and a file's own name could pass for a pipeline.
+            let location = format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd());
             command = program::gstreamer(&format!(
-                "{} ! videoscale ! video/x-raw,width={width},height={height} ! x264enc pass=qual \
-                 quantizer=23 bitrate=50000 speed-preset=veryfast {tuning} ! mp4mux {fragments} ! fdsink fd=1",
+                "{} ! videoscale ! video/x-raw,format=I420,width={width},height={height} ! {encode} ! \
+                 mp4mux {fragments} ! filesink buffer-mode=unbuffered location={location}",
                 raw_source(format)
             ));
-            command.stdout(file.try_clone().map_err(Failure::writing(path))?);
         }
         let sink = Sink::start(command).map_err(|why| failure(path, why))?;
         Ok(Self { sink, path: path.into(), file })

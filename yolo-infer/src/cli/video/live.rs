@@ -1,14 +1,24 @@
 //! Following a live source: keeping only its newest frame, and reconnecting.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::{
+    sync::Mutex,
+    time::{Duration, Instant, SystemTime},
+};
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::Reader;
-use crate::{interrupt, pixels::VideoFrame, source::Source};
+use super::{Reader, Reading};
+use crate::{
+    interrupt,
+    pixels::VideoFrame,
+    source::{Origin, Source},
+};
 
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
+
+const CSI_HELP: &str = "; check the ribbon cable, that the sensor has this size and rate, and that \
+                        no other program uses it, then `sudo systemctl restart nvargus-daemon`";
 
 pub struct Arrival {
     pub frame: VideoFrame,
@@ -17,10 +27,33 @@ pub struct Arrival {
     pub dropped: u64,
 }
 
+/// How long it is since any stream gave a frame.
+pub struct Silence {
+    limit: Option<Duration>,
+    since: Mutex<Instant>,
+}
+
+impl Silence {
+    pub fn up_to(limit: Option<Duration>) -> Self {
+        Self { limit, since: Mutex::new(Instant::now()) }
+    }
+
+    fn end(&self) {
+        _ = self.since.lock().map(|mut since| *since = Instant::now());
+    }
+
+    /// How much longer it may last.
+    fn left(&self) -> Duration {
+        let lasted = self.since.lock().map_or(Duration::ZERO, |since| since.elapsed());
+        self.limit.map_or(Duration::MAX, |limit| limit.saturating_sub(lasted))
+    }
+}
+
 pub struct Follower<'a> {
     pub source: &'a Source,
     pub stride: usize,
-    pub patience: Duration,
+    pub reading: &'a Reading,
+    pub silence: &'a Silence,
     /// Whether it must answer at once. One camera of many that is down holds up nothing.
     pub is_alone: bool,
     /// Both ends of a channel with room for one.
@@ -35,12 +68,13 @@ impl Follower<'_> {
         loop {
             let mut connected = None;
             let mut follow = || -> Result<(), String> {
-                let mut reader = Reader::open(self.source, self.patience)?;
+                let mut reader = Reader::open(self.source, self.reading)?;
                 while let Some(frame) = reader.next()? {
                     if connected.is_none() && was_lost {
                         tracing::info!("{title}: reconnected");
                     }
                     connected.get_or_insert_with(Instant::now);
+                    self.silence.end();
                     seen += 1;
                     if seen % self.stride == 0 {
                         dropped += u64::from(self.newest.1.try_recv().is_ok());
@@ -57,15 +91,22 @@ impl Follower<'_> {
             if interrupt::is_requested() {
                 return Ok(());
             }
+            let help = match self.source.origin {
+                Origin::Csi(_) => CSI_HELP,
+                _ => "",
+            };
             if seen == 0 && self.is_alone {
-                return Err(why);
+                return Err(why + help);
+            }
+            if self.silence.left().is_zero() {
+                return Err(format!("{why}, and --give-up-after has passed{help}"));
             }
             // One that fails again at once is given longer each time.
             if connected.is_some_and(|since| since.elapsed() > LONGEST_WAIT) {
                 wait = FIRST_WAIT;
             }
             tracing::warn!("{title}: {why}; trying again in {wait:?}");
-            interrupt::sleep(wait);
+            interrupt::sleep(wait.min(self.silence.left()));
             (wait, was_lost) = ((2 * wait).min(LONGEST_WAIT), true);
             if interrupt::is_requested() {
                 return Ok(());

@@ -1,15 +1,21 @@
 //! Video, through the `ffmpeg` or `gst-launch-1.0` program.
 
+mod camera;
+mod decoders;
 mod encoder;
+mod jetson;
 pub mod live;
+mod memory;
 mod program;
 mod reader;
 mod recorder;
 mod window;
 mod y4m;
 
+pub use camera::CameraArgs;
 pub use encoder::VideoFile;
+pub use memory::{FrameBytes, FrameMemory};
 pub use program::Tool;
-pub use reader::Reader;
+pub use reader::{Reader, Reading};
 pub use recorder::{Limits, Recorder};
 pub use window::Window;

@@ -10,6 +10,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::jetson;
 use crate::{Failure, Result, source::Origin};
 
 pub const GST_LAUNCH: &str = "gst-launch-1.0";
@@ -37,6 +40,12 @@ impl Tool {
                 "a pipeline",
                 GST_LAUNCH,
                 "gstreamer1.0-tools gstreamer1.0-plugins-good",
+            )),
+            Origin::Csi(_) if jetson::has_elements() => Ok(Self::Gstreamer),
+            Origin::Csi(_) => Err(Failure::new(
+                "csi:// needs the GStreamer elements of a Jetson, which are not installed",
+                "on a Jetson, `sudo apt install nvidia-l4t-gstreamer gstreamer1.0-tools`; \
+                 for a USB camera, give its index",
             )),
             Origin::Pipe { .. } if !is_installed("ffmpeg") => {
                 Err(missing("video from a pipe", "ffmpeg", "ffmpeg"))
@@ -79,6 +88,8 @@ pub struct Running {
     child: Child,
     name: String,
     complaints: Receiver<String>,
+    /// Whether it gets a Ctrl-C, and two seconds to end, before it is killed.
+    pub is_asked_first: bool,
 }
 
 impl Running {
@@ -89,7 +100,7 @@ impl Running {
         let mut child = spawned.map_err(|error| format!("cannot run {name}: {error}"))?;
         let (stderr, (said, complaints)) = (child.stderr.take(), mpsc::channel());
         thread::spawn(move || said.send(stderr.map(summary).unwrap_or_default()));
-        Ok(Self { child, name, complaints })
+        Ok(Self { child, name, complaints, is_asked_first: false })
     }
 
     pub fn take_stdin(&mut self) -> Option<ChildStdin> {
@@ -113,12 +124,21 @@ impl Running {
             (false, false) => Err(format!("{} says: {said}", self.name)),
         }
     }
+
+    pub fn stop(&mut self) {
+        // Until it has been waited for, the id is its own.
+        if self.is_asked_first && matches!(self.child.try_wait(), Ok(None)) {
+            _ = kill_process(Pid::from_child(&self.child), Signal::INT);
+            _ = self.finish(Duration::from_secs(2));
+        }
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
+        self.stop();
     }
 }
 

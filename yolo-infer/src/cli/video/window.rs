@@ -123,6 +123,6 @@ fn fitted(picture: &RgbImage) -> VideoFrame {
     };
     VideoFrame {
         format: PICTURES,
-        bytes: [(0, 1), (1, 2), (2, 2)].into_iter().flat_map(plane).collect(),
+        bytes: [(0, 1), (1, 2), (2, 2)].into_iter().flat_map(plane).collect::<Vec<_>>().into(),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
+use super::FrameMemory;
 use crate::{
     pixels::{VideoFormat, VideoFrame},
     source::decode::MAX_PIXELS,
@@ -37,11 +38,15 @@ pub fn header(stream: &mut impl BufRead) -> io::Result<Option<VideoFormat>> {
     Ok(Some(VideoFormat { size: (width, height), rate, aspect }))
 }
 
-pub fn frame(stream: &mut impl BufRead, format: VideoFormat) -> io::Result<Option<VideoFrame>> {
+pub fn frame(
+    stream: &mut impl BufRead,
+    format: VideoFormat,
+    memory: &FrameMemory,
+) -> io::Result<Option<VideoFrame>> {
     if line(stream, "FRAME")?.is_none() {
         return Ok(None);
     }
-    let mut bytes = vec![0; format.offsets()[3]];
+    let mut bytes = memory.take(format.offsets()[3]);
     match stream.read_exact(&mut bytes) {
         // The program died, and its exit status says more.
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
@@ -58,8 +63,9 @@ mod tests {
         let mut stream = &b"YUV4MPEG2 C420 W3 H1 Ip F0:1 A0:0\nFRAME\nyyyuuvvFRAME\nyy"[..];
         let format = header(&mut stream).unwrap().unwrap();
         assert_eq!(format, VideoFormat { size: (3, 1), rate: (30, 1), aspect: (1, 1) });
-        assert_eq!(frame(&mut stream, format).unwrap().unwrap().bytes, b"yyyuuvv");
-        assert!(frame(&mut stream, format).unwrap().is_none());
+        let mut next = || frame(&mut stream, format, &FrameMemory::default()).unwrap();
+        assert_eq!(*next().unwrap().bytes, *b"yyyuuvv");
+        assert!(next().is_none());
         assert!(header(&mut &b"YUV4MPEG2 W99999 H99999\n"[..]).is_err());
     }
 }

@@ -1,5 +1,6 @@
 //! The GPU backend: upload the frames, then replay one graph of kernels around the engine.
 
+mod planes;
 mod stages;
 #[cfg(test)]
 mod tests;
@@ -49,7 +50,7 @@ impl Gpu {
             (outputs, bound) = bind()?;
         }
 
-        let mut stages = Stages::new(device, model.shape)?;
+        let mut stages = Stages::new(device, model.shape, planes::should_map(device))?;
         let graph = stages.add_letterbox(Graph::builder(device), &input, decoder.padding())?;
         let (graph, downloads) = match &decoder {
             Decoder::Grid(grid) => {
@@ -62,6 +63,10 @@ impl Gpu {
 
     pub(crate) fn decoder(&self) -> &Decoder {
         &self.decoder
+    }
+
+    pub(crate) fn is_mapped(&self) -> bool {
+        self.stages.is_mapped()
     }
 
     /// Gives `found` the boxes of each frame in turn. There are no more frames than a batch.

@@ -6,6 +6,7 @@ use trt::{
     cuda::{DeviceBuffer, Graph, GraphBuilder, Kernel, Module, PinnedBuffer, Stream},
 };
 
+use super::planes::Slot;
 use crate::{
     Frame, Result,
     detect::{
@@ -80,7 +81,7 @@ pub(super) struct Stages {
     /// Width, height and batch.
     size: [u32; 3],
     /// Three for each image.
-    planes: Vec<DeviceBuffer<u8>>,
+    planes: Vec<Slot>,
     settings: Mirrored<Settings>,
     sources: Mirrored<Source>,
     taps: Mirrored<Tap>,
@@ -100,13 +101,17 @@ struct Selection {
 }
 
 impl Stages {
-    pub(super) fn new(device: &Device, [batch, _, height, width]: [usize; 4]) -> Result<Self> {
-        let planes = (0..3 * batch).map(|_| DeviceBuffer::zeros(device, 0));
+    pub(super) fn new(
+        device: &Device,
+        [batch, _, height, width]: [usize; 4],
+        is_mapped: bool,
+    ) -> Result<Self> {
+        let planes = (0..3 * batch).map(|_| Slot::new(device, is_mapped, 0));
         Ok(Self {
             module: Module::from_ptx(device, PTX)?,
             stream: Stream::new(device)?,
             size: [width, height, batch].map(|extent| extent as u32),
-            planes: planes.collect::<trt::Result<_>>()?,
+            planes: planes.collect::<Result<_>>()?,
             settings: Mirrored::zeros(device, 1)?,
             sources: Mirrored::zeros(device, batch)?,
             taps: Mirrored::zeros(device, batch * (width + height))?,
@@ -135,7 +140,7 @@ impl Stages {
             .buffer(input.bytes());
         // SAFETY: the arguments are the kernel's, and `input` has its type and room for the batch.
         // It reads only the frames that the settings count: none at first, and later those that
-        // `run` uploads along with their addresses and with taps that lie within them.
+        // `run` borrows and places, along with their addresses and with taps that lie within them.
         Ok(unsafe { graph.kernel(launch) })
     }
 
@@ -224,9 +229,8 @@ impl Stages {
         }
         self.configure(frames.len(), filter)?;
         let outcome = self.stream.scope(|queue| {
-            let planes = frames.iter().flat_map(|frame| &frame.planes).zip(&self.planes);
-            let mut planes = planes.filter(|(plane, _)| !plane.bytes.is_empty());
-            planes.try_for_each(|(plane, buffer)| queue.upload(plane.bytes, buffer))?;
+            let mut planes = frames.iter().flat_map(|frame| &frame.planes).zip(&self.planes);
+            planes.try_for_each(|(plane, slot)| slot.upload(queue, plane.bytes))?;
             self.settings.upload(queue)?;
             self.sources.upload(queue)?;
             self.taps.upload(queue)?;
@@ -245,6 +249,10 @@ impl Stages {
         Ok(outcome?)
     }
 
+    pub(super) fn is_mapped(&self) -> bool {
+        matches!(self.planes[0], Slot::Mapped(_))
+    }
+
     /// The boxes of one image of the last run.
     pub(super) fn kept(&self, image: usize) -> &[Candidate] {
         let Selection { results, result_counts, .. } = self.selection.as_ref().expect("it selects");
@@ -253,18 +261,16 @@ impl Stages {
 
     /// Makes room for a frame, and notes where it will be.
     fn place(&mut self, image: usize, frame: &Frame, letterbox: &Letterbox) -> Result<()> {
-        let (taps, buffers) = (letterbox.taps(), &mut self.planes[3 * image..][..3]);
+        let (taps, slots) = (letterbox.taps(), &mut self.planes[3 * image..][..3]);
         assert!(letterbox.frame_size() == frame.size);
         assert!(taps.len() == (self.size[0] + self.size[1]) as usize);
-        for (buffer, plane) in buffers.iter_mut().zip(&frame.planes) {
-            if plane.bytes.len() > buffer.len() {
-                // With room to spare, so that a folder of growing pictures seldom reallocates.
-                *buffer = DeviceBuffer::zeros(self.stream.device(), plane.bytes.len() / 4 * 5 + 4)?;
-            }
+        let mut addresses = [0; 3];
+        for ((slot, plane), address) in slots.iter_mut().zip(&frame.planes).zip(&mut addresses) {
+            *address = slot.place(self.stream.device(), plane.bytes)?;
         }
         let (channels, step) = frame.format.channels();
         let source = Source {
-            channels: channels.map(|(plane, offset)| buffers[plane].address() + offset as u64),
+            channels: channels.map(|(plane, offset)| addresses[plane] + offset as u64),
             strides: channels.map(|(plane, _)| frame.planes[plane].stride),
             step: step as u32,
         };

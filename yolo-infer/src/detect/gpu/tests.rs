@@ -5,7 +5,7 @@ use std::iter;
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 use trt::{
     DataType, Device, DeviceTensor,
-    cuda::Graph,
+    cuda::{Graph, PinnedBuffer},
     half::f16,
     ndarray::{Array1, Array2},
 };
@@ -46,14 +46,15 @@ fn picture(rng: &mut SmallRng, (width, height): (u32, u32)) -> (PixelFormat, Pla
 #[ignore = "needs a GPU"]
 fn letterbox_equals_the_cpu() {
     let (device, mut rng) = (Device::new(0).unwrap(), SmallRng::seed_from_u64(1));
-    for (batch, width, height, data_type, padding) in [
-        (1, 640, 640, DataType::F16, 114),
-        (3, 96, 64, DataType::F32, 128),
-        (5, 33, 7, DataType::F32, 114),
+    for (batch, width, height, data_type, padding, is_mapped) in [
+        (1, 640, 640, DataType::F16, 114, false),
+        (3, 96, 64, DataType::F32, 128, false),
+        (5, 33, 7, DataType::F32, 114, false),
+        (3, 640, 384, DataType::F16, 114, true),
     ] {
         let shape = [batch, 3, height, width];
         let input = DeviceTensor::zeros(&device, data_type, &shape).unwrap();
-        let mut stages = Stages::new(&device, shape).unwrap();
+        let mut stages = Stages::new(&device, shape, is_mapped).unwrap();
         let graph = stages.add_letterbox(Graph::builder(&device), &input, padding).unwrap();
         let graph = graph.build().unwrap();
         assert!(graph.is_captured());
@@ -65,11 +66,16 @@ fn letterbox_equals_the_cpu() {
         sizes.extend((0..25).map(|_| (rng.random_range(1..1400), rng.random_range(1..1400))));
         for sizes in sizes.chunks(batch) {
             let pictures: Vec<_> = sizes.iter().map(|&size| picture(&mut rng, size)).collect();
+            // Mapped, the first image's first plane is read where it lies.
+            let pinned = PinnedBuffer::from_slice(&device, &pictures[0].1[0].0).unwrap();
             let (mut frames, mut expected) = (Vec::new(), Vec::new());
             for (((format, planes), size), its) in pictures.iter().zip(sizes).zip(&mut letterboxes)
             {
-                let planes: Vec<_> =
+                let mut planes: Vec<_> =
                     planes.iter().map(|(bytes, stride)| (&bytes[..], *stride)).collect();
+                if frames.is_empty() {
+                    planes[0].0 = &pinned;
+                }
                 let frame = Frame::from_planes(&planes, size.0, size.1, *format).unwrap();
                 let mut image = vec![0.0; 3 * width * height];
                 its.fit(frame.size);
@@ -198,7 +204,7 @@ fn compare_selection(sizes: &[(usize, usize)], batch: usize) -> usize {
             DeviceTensor::from_array(&device, &values)
         };
         let (grid, outputs) = (grid(way, size), [values.to_vec()]);
-        let mut stages = Stages::new(&device, [batch, 3, 1, 1]).unwrap();
+        let mut stages = Stages::new(&device, [batch, 3, 1, 1], false).unwrap();
         let graph = stages.add_selection(Graph::builder(&device), &grid, &[tensor.unwrap()]);
         let graph = graph.unwrap().build().unwrap();
 

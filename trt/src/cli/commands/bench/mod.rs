@@ -18,7 +18,7 @@ use serde_json::{Map, json};
 use statistics::Summary;
 use trt::{
     Engine, Error,
-    cli::{EXIT_CODES, report::Report},
+    cli::{EXIT_CODES, board::Board, report::Report},
 };
 
 use super::{
@@ -77,9 +77,12 @@ pub fn run(args: &Args, report: &mut Report) -> Result<()> {
     let inputs = inputs.arrays(&engine, &args.source.build.shapes, report)?;
 
     let evidence = gather(args, &engine, &inputs)?;
+    // Before it cools.
+    let board = Board::here();
     latency(&evidence, report);
     slowest_layers(args, &engine, &inputs, report)?;
     diagnosis::diagnose(&evidence).add_to(report);
+    Board::report(board.as_ref(), report);
     if let Some(path) = &args.plot {
         output::write([(&**path, plot::draw(&evidence.runs, &evidence.readings).into_bytes())])?;
         report.both("plot", "Plot", path.to_string_lossy());

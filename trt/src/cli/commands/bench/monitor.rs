@@ -3,15 +3,13 @@
 use std::{
     collections::HashSet,
     ffi::{CStr, c_char, c_int, c_uint},
-    fs,
-    path::PathBuf,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };
 
 use nvml_wrapper::{Nvml, bitmasks::device::ThrottleReasons, enum_wrappers::device::Clock};
-use trt::Device;
+use trt::{Device, cli::board};
 
 use super::statistics::percentiles;
 
@@ -31,15 +29,14 @@ pub struct Reading {
 pub struct Monitor {
     nvml: Option<Nvml>,
     bus: Option<String>,
-    /// A Jetson has no NVML, but its clock is in this file.
-    devfreq: Option<PathBuf>,
+    jetson: Option<board::Gpu>,
 }
 
 impl Monitor {
     pub fn new(device: &Device) -> Self {
         let nvml = Nvml::init().inspect_err(|error| tracing::debug!("no NVML: {error}")).ok();
-        let devfreq = if device.is_integrated() { devfreq() } else { None };
-        Self { nvml, bus: bus_id(device), devfreq }
+        let jetson = device.is_integrated().then(board::Gpu::here).flatten();
+        Self { nvml, bus: bus_id(device), jetson }
     }
 
     /// NVML numbers GPUs in its own way, and ignores `CUDA_VISIBLE_DEVICES`.
@@ -63,7 +60,7 @@ impl Monitor {
                 let mhz = gpu.and_then(|gpu| gpu.clock_info(Clock::SM).ok().map(f64::from));
                 readings.push(Reading {
                     at: start.elapsed().as_secs_f64(),
-                    mhz: mhz.or_else(|| self.devfreq_mhz()),
+                    mhz: mhz.or_else(|| self.jetson.as_ref()?.mhz()),
                     throttle: gpu.and_then(throttle),
                     others,
                 });
@@ -82,8 +79,9 @@ impl Monitor {
 
     /// How busy the GPU is, in percent, while this process leaves it alone for three seconds.
     pub fn idle_load(&self) -> Option<f64> {
-        let gpu = self.gpu()?;
-        let load = || gpu.utilization_rates().ok().map(|rates| f64::from(rates.gpu));
+        let gpu = self.gpu();
+        let by_nvml = || Some(f64::from(gpu.as_ref()?.utilization_rates().ok()?.gpu));
+        let load = || by_nvml().or_else(|| self.jetson.as_ref()?.load());
         load()?;
         tracing::info!("watching the GPU at rest for 3 s");
         // NVML's figure covers up to a second, and can be a second old.
@@ -94,11 +92,6 @@ impl Monitor {
         });
         // Bursts with pauses between them count, and a single blip does not.
         Some(percentiles(loads, [75])[0])
-    }
-
-    fn devfreq_mhz(&self) -> Option<f64> {
-        let hertz: f64 = fs::read_to_string(self.devfreq.as_ref()?).ok()?.trim().parse().ok()?;
-        Some(hertz / 1e6)
     }
 }
 
@@ -121,13 +114,6 @@ fn throttle(gpu: &nvml_wrapper::Device) -> Option<&'static str> {
         (Why::HW_SLOWDOWN, "a hardware slowdown"),
     ];
     names.into_iter().find(|(bits, _)| reasons.intersects(*bits)).map(|(_, name)| name)
-}
-
-fn devfreq() -> Option<PathBuf> {
-    let mut folders = fs::read_dir("/sys/class/devfreq").ok()?.flatten().map(|entry| entry.path());
-    let is_gpu = |name: &str| ["gpu", "gp10b", "gv11b", "ga10b"].contains(&name);
-    let gpu = folders.find(|path| path.extension().and_then(|e| e.to_str()).is_some_and(is_gpu));
-    Some(gpu?.join("cur_freq"))
 }
 
 fn bus_id(device: &Device) -> Option<String> {

@@ -39,7 +39,8 @@ fn other_process(evidence: &Evidence, jumps: &Jumps, unexplained: bool) -> Optio
         cause: Cause::OtherProcess,
         certain,
         evidence: signs.join(";\n"),
-        help: "`nvidia-smi` on the host lists them; stop the other, or use another GPU or MPS",
+        help: "`nvidia-smi` on the host lists them, and on a Jetson the desktop may be one; \
+               stop the other, or use another GPU or MPS",
     })
 }
 
