@@ -1,7 +1,14 @@
 //! An ONNX model, and what can be told about it without TensorRT.
 
+mod graph;
+mod operators;
 mod precision;
 mod proto;
+#[cfg(test)]
+mod sketch;
+mod tensor;
+mod types;
+mod wire;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},

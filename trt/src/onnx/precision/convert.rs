@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{
+use crate::onnx::{
     graph::{Graph, Name, Node},
     operators,
     tensor::Tensor,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{
+use crate::onnx::{
     graph::{Graph, Name, Node},
     operators,
     types::{BOOL, Types},

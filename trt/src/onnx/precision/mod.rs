@@ -1,19 +1,19 @@
 //! Which nodes of a model can run in fp16, and a copy of the model in which they do.
 
 mod convert;
-mod graph;
 mod indices;
-mod operators;
 mod pattern;
 mod range;
-mod tensor;
 #[cfg(test)]
 mod tests;
-mod types;
-mod wire;
 
-use self::{graph::Graph, types::Types};
-use super::Onnx;
+use super::{
+    Onnx,
+    graph::{self, Graph},
+    operators,
+    types::Types,
+    wire,
+};
 use crate::{Error, FileKind, Result};
 
 impl Onnx {

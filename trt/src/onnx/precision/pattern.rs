@@ -1,7 +1,9 @@
 //! The nodes that a user pins.
 
-use super::{graph::Graph, wire};
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    onnx::{graph::Graph, wire},
+};
 
 /// For each node, whether a pattern matches its name or its operator.
 pub(super) fn select(graph: &Graph, patterns: &[String], model: &str) -> Result<Vec<bool>> {

@@ -7,15 +7,17 @@ use std::{
 
 use half::f16;
 
-use super::{
-    graph::{Graph, Name, subgraphs, with_nested},
-    indices::{Origin, Origins},
-    operators,
-    tensor::{self, Tensor},
-    types::Types,
-    wire::{self, attribute, function, graph, node},
+use super::indices::{Origin, Origins};
+use crate::{
+    Result,
+    onnx::{
+        graph::{Graph, Name, subgraphs, with_nested},
+        operators,
+        tensor::{self, Tensor},
+        types::Types,
+        wire::{self, attribute, function, graph, node},
+    },
 };
-use crate::Result;
 
 /// Why a tensor is held in fp32, from the weakest reason to the strongest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
