@@ -19,6 +19,7 @@ pub(super) struct Graph<'a> {
     producers: HashMap<Name<'a>, usize>,
 }
 
+#[derive(Clone)]
 pub(super) struct Node<'a> {
     pub raw: &'a [u8],
     pub name: Name<'a>,
@@ -124,6 +125,14 @@ impl<'a> Node<'a> {
 
     pub(super) fn integer(&self, name: &str) -> Option<u64> {
         Some(wire::number(self.attribute(name)?, attribute::INT))
+    }
+
+    pub(super) fn integers(&self, name: &str) -> Option<Vec<i64>> {
+        Some(wire::numbers(self.attribute(name)?, attribute::INTS).map(u64::cast_signed).collect())
+    }
+
+    pub(super) fn text(&self, name: &str) -> Option<&'a [u8]> {
+        Some(wire::last(self.attribute(name)?, attribute::TEXT))
     }
 
     /// The tensor of a Constant or a ConstantOfShape.

@@ -1,5 +1,7 @@
 //! An ONNX model, and what can be told about it without TensorRT.
 
+mod edit;
+mod fold;
 mod graph;
 mod operators;
 mod precision;

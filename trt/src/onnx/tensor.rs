@@ -31,6 +31,10 @@ impl<'a> Tensor<'a> {
         wire::number(self.0, tensor::DATA_TYPE)
     }
 
+    pub(super) fn shape(self) -> Option<Vec<usize>> {
+        wire::numbers(self.0, tensor::DIMENSIONS).map(|extent| extent.try_into().ok()).collect()
+    }
+
     /// How many of its axes are longer than one.
     pub(super) fn long_axes(self) -> usize {
         wire::numbers(self.0, tensor::DIMENSIONS).filter(|&extent| extent > 1).count()
@@ -60,12 +64,12 @@ impl<'a> Tensor<'a> {
         Some(copy.bytes(tensor::NAME, name).bytes(tensor::RAW, halves.as_flattened()))
     }
 
-    fn is_external(self) -> bool {
+    pub(super) fn is_external(self) -> bool {
         wire::number(self.0, tensor::LOCATION) == 1
     }
 
     /// Its little-endian values, which are either raw or in the field for their type.
-    fn inline(self, typed: u64) -> Cow<'a, [u8]> {
+    pub(super) fn inline(self, typed: u64) -> Cow<'a, [u8]> {
         match wire::last(self.0, tensor::RAW) {
             [] => wire::all(self.0, typed).collect::<Vec<_>>().concat().into(),
             raw => raw.into(),

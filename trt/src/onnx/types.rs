@@ -12,6 +12,7 @@ use super::{
 pub(super) const UNKNOWN: u64 = 0;
 pub(super) const F32: u64 = 1;
 pub(super) const U8: u64 = 2;
+pub(super) const I8: u64 = 3;
 pub(super) const I32: u64 = 6;
 pub(super) const I64: u64 = 7;
 pub(super) const BOOL: u64 = 9;

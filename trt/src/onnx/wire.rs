@@ -32,9 +32,11 @@ pub(super) mod attribute {
     pub const NAME: u64 = 1;
     pub const FLOAT: u64 = 2;
     pub const INT: u64 = 3;
+    pub const TEXT: u64 = 4;
     pub const TENSOR: u64 = 5;
     pub const GRAPH: u64 = 6;
     pub const FLOATS: u64 = 7;
+    pub const INTS: u64 = 8;
     pub const GRAPHS: u64 = 11;
     pub const KIND: u64 = 20;
     /// Values of `KIND`.
@@ -46,6 +48,8 @@ pub(super) mod tensor {
     pub const DIMENSIONS: u64 = 1;
     pub const DATA_TYPE: u64 = 2;
     pub const FLOATS: u64 = 4;
+    pub const INT32S: u64 = 5;
+    pub const INT64S: u64 = 7;
     pub const NAME: u64 = 8;
     pub const RAW: u64 = 9;
     pub const DOUBLES: u64 = 10;

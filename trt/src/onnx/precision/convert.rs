@@ -6,11 +6,12 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::onnx::{
+    edit::{self, Names},
     graph::{Graph, Name, Node},
     operators,
     tensor::Tensor,
     types::{F16, F32, Types},
-    wire::{self, Writer, attribute, graph, model, node, value},
+    wire::{self, Writer, graph, model, node, value},
 };
 
 /// Marks the nodes between DequantizeLinear and the next QuantizeLinear that TensorRT fuses into
@@ -31,19 +32,12 @@ pub(super) fn keep_quantized(graph: &Graph, kept: &mut [bool]) {
 
 /// The model with every node in fp16 that can be, and is not `kept`.
 pub(super) fn model(bytes: &[u8], graph: &Graph, types: &Types, kept: &[bool]) -> Vec<u8> {
-    let mut taken: HashSet<_> = graph.constants.keys().map(|name| name.to_vec()).collect();
-    for node in &graph.nodes {
-        let names = node.inputs.iter().chain(&node.outputs).chain(&node.nested_names);
-        taken.extend(names.chain([&node.name]).map(|name| name.to_vec()));
-    }
-    let declared = [graph::INPUT, graph::OUTPUT, graph::VALUE_INFO].map(|tag| graph.values(tag));
-    taken.extend(declared.into_iter().flatten().map(<[u8]>::to_vec));
     let mut rewrite = Rewrite {
         graph,
         types,
         // Before this, an initializer had to be an input too.
         may_add_initializers: wire::number(bytes, model::IR_VERSION) >= 4,
-        taken,
+        names: Names::of(graph),
         twins: HashMap::new(),
         missing: HashSet::new(),
         used: HashSet::new(),
@@ -61,23 +55,14 @@ pub(super) fn model(bytes: &[u8], graph: &Graph, types: &Types, kept: &[bool]) -
     if rewrite.twins.is_empty() {
         return bytes.to_vec();
     }
-    let converted = rewrite.finish();
-    // The graph stays in its place, since a model is recognised by how it starts.
-    let place = |mut model: Writer, field: wire::Field| {
-        if field.tag == model::GRAPH {
-            return model.bytes(model::GRAPH, &converted);
-        }
-        model.0.extend_from_slice(field.raw);
-        model
-    };
-    wire::fields(bytes).fold(Writer::default(), place).0
+    edit::with_graph(bytes, rewrite.finish())
 }
 
 struct Rewrite<'a, 'g> {
     graph: &'g Graph<'a>,
     types: &'g Types<'g>,
     may_add_initializers: bool,
-    taken: HashSet<Vec<u8>>,
+    names: Names,
     twins: HashMap<Name<'a>, Vec<u8>>,
     /// Tensors that so far exist only as their twins.
     missing: HashSet<Name<'a>>,
@@ -139,9 +124,7 @@ impl<'a> Rewrite<'a, '_> {
         match self.graph.constants.get(name).and_then(|tensor| tensor.to_fp16(&twin)) {
             Some(tensor) if self.may_add_initializers => self.initializers.push(tensor),
             Some(tensor) => {
-                let value =
-                    attribute("value", attribute::IS_TENSOR).bytes(attribute::TENSOR, tensor);
-                self.add("Constant", None, &twin, value);
+                self.add("Constant", None, &twin, edit::value(tensor));
             }
             None => {
                 self.used.insert(name);
@@ -152,28 +135,20 @@ impl<'a> Rewrite<'a, '_> {
     }
 
     fn name_twin(&mut self, name: Name<'a>) -> Vec<u8> {
-        let twin = self.fresh([name, b"_fp16"].concat());
+        let twin = self.names.fresh([name, b"_fp16"].concat());
         self.twins.insert(name, twin.clone());
         twin
     }
 
-    fn fresh(&mut self, mut name: Vec<u8>) -> Vec<u8> {
-        while !self.taken.insert(name.clone()) {
-            name.push(b'_');
-        }
-        name
-    }
-
     fn cast(&mut self, from: Name, to: Name, data_type: u64) {
-        let target = attribute("to", attribute::IS_INT).number(attribute::INT, data_type);
-        self.add("Cast", Some(from), to, target);
+        self.add("Cast", Some(from), to, edit::to(data_type));
     }
 
     fn add(&mut self, operator: &str, input: Option<Name>, output: Name, attribute: Writer) {
         let node = Writer::default()
             .each(node::INPUT, input)
             .bytes(node::OUTPUT, output)
-            .bytes(node::NAME, self.fresh([output, b"/", operator.as_bytes()].concat()))
+            .bytes(node::NAME, self.names.fresh([output, b"/", operator.as_bytes()].concat()))
             .bytes(node::OPERATOR, operator)
             .bytes(node::ATTRIBUTE, attribute);
         self.nodes.push((None, node));
@@ -204,10 +179,6 @@ impl<'a> Rewrite<'a, '_> {
             .each(graph::INPUT, inputs)
             .each(graph::VALUE_INFO, infos)
     }
-}
-
-fn attribute(name: &str, kind: u64) -> Writer {
-    Writer::default().bytes(attribute::NAME, name).number(attribute::KIND, kind)
 }
 
 fn describe_twin(info: &[u8], twin: Name) -> Writer {
