@@ -102,7 +102,9 @@ impl Builder {
     #[cfg(feature = "cli-support")]
     pub(crate) fn check(&self, model: &Onnx) -> Result<()> {
         model.sha256()?;
-        Job::parse(self, self.preflight()?.0, model).map(drop)
+        let library = self.preflight()?.0;
+        Job::parse(self, library, self.rewritten(library, model)?.as_ref().unwrap_or(model))
+            .map(drop)
     }
 
     /// Finds what would make TensorRT fail obscurely, or abort.
@@ -178,6 +180,16 @@ impl Builder {
             .try_for_each(|(_, feature, what, since)| require(feature, what, since))
     }
 
+    /// What the parser gets in place of `model`, if anything.
+    fn rewritten(&self, library: &Library, model: &Onnx) -> Result<Option<Onnx>> {
+        if fit::is_before_8_4(library.interface()) {
+            return model.folded();
+        }
+        // A strongly typed TensorRT has no flag, and takes precision from the graph.
+        let must_convert = self.options.fp16 && !library.api().supports(Feature::Fp16Flag);
+        must_convert.then(|| model.to_fp16(&self.options.keep_fp32)).transpose()
+    }
+
     fn build_for(
         &self,
         library: &'static Library,
@@ -192,10 +204,8 @@ impl Builder {
         {
             tracing::warn!("{warning}");
         }
-        // A strongly typed TensorRT has no flag, and takes precision from the graph.
-        let must_convert = self.options.fp16 && !library.api().supports(Feature::Fp16Flag);
-        let converted = must_convert.then(|| model.to_fp16(&self.options.keep_fp32)).transpose()?;
-        let job = Job::parse(self, library, converted.as_ref().unwrap_or(model))?;
+        let rewritten = self.rewritten(library, model)?;
+        let job = Job::parse(self, library, rewritten.as_ref().unwrap_or(model))?;
         tracing::info!("building {} for {target} with {}", model.name(), library.release());
         let bytes = job.run(&target)?;
         tracing::info!("built in {:.1} s", started.elapsed().as_secs_f64());
