@@ -1,6 +1,8 @@
 // TensorRT's double: builder and ONNX parser. Every model parses to one input, x, of ?x3.
-// DOUBLE_PLAN adds a line to the plan; `fixed` also makes the input 1x3.
+// DOUBLE_PLAN adds a line to the plan; `fixed` and `detector` also fix the input's shape.
+// DOUBLE_WEIGHTS adds so many bytes to the plan. DOUBLE_PARSED names a file for what the parser is given.
 
+#include <fstream>
 #include <list>
 
 #include "tensorrt.h"
@@ -10,7 +12,10 @@ namespace {
 
 struct Input : apiv::VTensor {
   char const* getName() const override { return NOTE(), "x"; }
-  Dims getDimensions() const override { return ATTEMPT() ? dims({setting("DOUBLE_PLAN") == "fixed" ? 1 : -1, 3}) : Dims{-1, {}}; }
+  Dims getDimensions() const override {
+    std::string const kind = setting("DOUBLE_PLAN");
+    return !ATTEMPT() ? Dims{-1, {}} : kind == "detector" ? dims({1, 3, 32, 32}) : dims({kind == "fixed" ? 1 : -1, 3});
+  }
   DataType getType() const override { return NOTE(), DataType::kFLOAT; }
   bool isShapeTensor() const override { return NOTE(), false; }
 };
@@ -172,7 +177,8 @@ struct Builder : apiv::VBuilder, Part {
   IHostMemory* buildSerializedNetwork(INetworkDefinition& network, IBuilderConfig& config) override {
     if (!inner<Config>(config).call_back()) return nullptr;
     std::string const body = "\nname=" + inner<Network>(network).name + "\ngpu=" + gpu() + "\n" + setting("DOUBLE_PLAN");
-    return ATTEMPT() ? new Object<IHostMemory, Memory>(with_header(body)) : nullptr;
+    std::string const weights(std::stoul(setting("DOUBLE_WEIGHTS", "0")), '\n');
+    return ATTEMPT() ? new Object<IHostMemory, Memory>(with_header(body + weights)) : nullptr;
   }
   std::list<Object<IOptimizationProfile, Profile>> profiles;
 };
@@ -185,6 +191,7 @@ struct ParserError : nvonnxparser::IParserError {
 struct Parser : nvonnxparser::IParser, Part {
   explicit Parser(Part* network) : Part("parser", network) {}
   bool parse(void const* model, size_t size, char const* path) override {
+    std::ofstream(setting("DOUBLE_PARSED", "/dev/null")).write(static_cast<char const*>(model), size);
     return ATTEMPT(int(*static_cast<char const*>(model)), size, path ? path : "null");
   }
   int getNbErrors() const override { return NOTE(), 1; }

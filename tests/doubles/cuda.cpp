@@ -4,6 +4,8 @@
 //   DOUBLE_FAIL_AT     the number of the call to fail, or its name
 //   DOUBLE_FAIL_WITH   the code that it fails with; 719 sticks. `throw` makes TensorRT's throw.
 //   DOUBLE_GPU         "name,compute capability,multiprocessors"
+//   DOUBLE_INTEGRATED  the GPU shares the CPU's memory
+//   DOUBLE_FRAMES      print where each letterbox kernel would read its first frame
 //   DOUBLE_CUDA        the driver's version, as in 12040
 //   DOUBLE_GPUS        how many GPUs there are
 //   DOUBLE_TAKEN_GPU   one whose context must not be used
@@ -13,6 +15,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <mutex>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -60,18 +65,50 @@ template <class T> int destroy(char const* call, T* object) {
   return code;
 }
 
-int allocate(char const* call, void** to, size_t size) {
+struct Block {
+  size_t size;
+  bool is_host;
+};
+std::mutex mutex;
+// By the complement of their address, which hides it from the leak checker.
+std::map<size_t, Block> blocks;
+
+int allocate(char const* call, void** to, size_t size, bool is_host) {
   if (int code = inside(call)) return code;
   if (size > size_t(1) << 30) return 2;
   if (!size || posix_memalign(to, 256, size)) return 1;
+  std::lock_guard<std::mutex> lock(mutex);
+  blocks[~size_t(*to)] = {size, is_host};
   return ++live, 0;
 }
 
 int release(char const* call, void* memory) {
   int const code = inside(call);
-  --live, std::free(memory);
+  std::lock_guard<std::mutex> lock(mutex);
+  --live, blocks.erase(~size_t(memory)), std::free(memory);
   return code;
 }
+
+// The arguments are those of `letterbox` in yolo-infer/kernels/detect.cu.
+void show_frame(void const* settings, void const* sources) {
+  if (!static_cast<unsigned const*>(settings)[3]) return;
+  auto const channels = static_cast<unsigned char* const*>(sources);
+  std::lock_guard<std::mutex> lock(mutex);
+  std::set<size_t> places;
+  for (int i = 0; i < 3; ++i) {
+    auto const found = blocks.lower_bound(~size_t(channels[i]));
+    if (found == blocks.end() || size_t(channels[i]) - ~found->first >= found->second.size)
+      twin::violation("a kernel was given memory that the GPU cannot reach");
+    places.insert(found->first);
+  }
+  char const* const kind = blocks[*places.begin()].is_host ? "host" : "device";
+  std::printf("frame %d,%d,%d in %zu %s\n", *channels[0], *channels[1], *channels[2], places.size(), kind);
+  std::fflush(stdout);
+}
+
+struct Module {
+  int any, letterbox;
+};
 
 struct Report {
   ~Report() {
@@ -130,6 +167,8 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
   OUTSIDE;
   int sm, multiprocessors;
   std::sscanf(twin::gpu().c_str(), "%*[^,],%d,%d", &sm, &multiprocessors);
+  if (attribute == 18) return *value = !twin::setting("DOUBLE_INTEGRATED").empty(), 0;
+  if (attribute > 105) twin::violation("CUDA 10.2 has no such attribute");
   return *value = attribute == 75 ? sm / 10 : attribute == 76 ? sm % 10 : attribute == 16 ? multiprocessors : 0, 0;
 }
 
@@ -146,8 +185,8 @@ int cuCtxPopCurrent_v2(void**) {
 int cuThreadExchangeStreamCaptureMode(int* mode) { OUTSIDE; return std::swap(*mode, capture_mode), 0; }
 
 int cuMemGetInfo_v2(size_t* free, size_t* total) { INSIDE; return *free = *total = size_t(1) << 30, 0; }
-int cuMemAlloc_v2(void** memory, size_t size) { return allocate(__func__, memory, size); }
-int cuMemHostAlloc(void** memory, size_t size, unsigned) { return allocate(__func__, memory, size); }
+int cuMemAlloc_v2(void** memory, size_t size) { return allocate(__func__, memory, size, false); }
+int cuMemHostAlloc(void** memory, size_t size, unsigned) { return allocate(__func__, memory, size, true); }
 int cuMemFree_v2(void* memory) { return release(__func__, memory); }
 int cuPointerGetAttribute(void** id, int, void* memory) { INSIDE; return *id = memory, 0; }
 int cuMemFreeHost(void* memory) { return release(__func__, memory); }
@@ -194,13 +233,26 @@ int cuGraphLaunch(Work* exec, Stream* stream) {
 int cuGraphDestroy(Work* graph) { return destroy(__func__, graph); }
 int cuGraphExecDestroy(Work* exec) { return destroy(__func__, exec); }
 
-int cuModuleLoadDataEx(int** module, void const*, unsigned, void*, void*) { INSIDE; return *module = make<int>(), 0; }
-int cuModuleGetFunction(void** function, int* module, char const*) { INSIDE; return *function = module, 0; }
-int cuModuleUnload(int* module) { return destroy(__func__, module); }
-int cuLaunchKernel(int* function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream* stream,
-                   void**, void**) {
+int cuModuleLoadDataEx(Module** module, void const*, unsigned, void*, void*) { INSIDE; return *module = make<Module>(), 0; }
+// A function is a member of its module, so one that outlives it is a use after free.
+int cuModuleGetFunction(int** function, Module* module, char const* name) {
   INSIDE;
-  return twin::submit(stream, [=] { std::memset(function, 0, sizeof *function); }), 0;
+  *module = {0, 1};
+  return *function = std::strstr(name, "letterbox") ? &module->letterbox : &module->any, 0;
+}
+int cuModuleUnload(Module* module) { return destroy(__func__, module); }
+int cuLaunchKernel(int* is_letterbox, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                   Stream* stream, void*** arguments, void**) {
+  INSIDE;
+  void* const settings = *is_letterbox ? *arguments[0] : nullptr;
+  void* const sources = *is_letterbox ? *arguments[1] : nullptr;
+  bool const is_shown = !twin::setting("DOUBLE_FRAMES").empty();
+  twin::submit(stream, [=] {
+    int value;
+    std::memcpy(&value, is_letterbox, sizeof value);
+    if (value && is_shown) show_frame(settings, sources);
+  });
+  return 0;
 }
 
 } // extern "C"

@@ -1,5 +1,6 @@
 // TensorRT's double: runtime, engine and context.
 
+#include <algorithm>
 #include <cstring>
 #include <thread>
 
@@ -96,9 +97,12 @@ struct Engine : apiv::VCudaEngine, Part {
   Plan plan;
   std::string name;
   std::vector<Tensor> tensors = {{"y"}, {"x", true}};
-  int profiles = plan.has("implicit") || plan.has("fixed") ? 1 : 2;
+  int profiles = plan.has("implicit") || plan.has("fixed") || plan.has("detector") ? 1 : 2;
 
-  Dims shape() const { return plan.has("implicit") ? dims({3}) : dims({plan.has("fixed") ? 1 : -1, 3}); }
+  Dims shape(bool is_input = true) const {
+    if (plan.has("detector")) return is_input ? dims({1, 3, 32, 32}) : dims({1, 63, 6});
+    return plan.has("implicit") ? dims({3}) : dims({plan.has("fixed") ? 1 : -1, 3});
+  }
   Dims range(int profile, OptProfileSelector which) const {
     return dims({(which == OptProfileSelector::kMIN ? 1 : which == OptProfileSelector::kOPT ? 2 : 4) + 4 * profile, 3});
   }
@@ -129,7 +133,7 @@ struct Engine : apiv::VCudaEngine, Part {
   bool bindingIsInput(int32_t i) const override { return NOTE(i), at(i).is_input; }
   Dims getBindingDimensions(int32_t i) const override {
     // Each profile fixes the "shape" tensor at its own size.
-    return !ATTEMPT(i) ? Dims{-1, {}} : at(i).name == "shape" ? dims({i, 3}) : shape();
+    return !ATTEMPT(i) ? Dims{-1, {}} : at(i).name == "shape" ? dims({i, 3}) : shape(at(i).is_input);
   }
   bool isExecutionBinding(int32_t i) const override { return NOTE(i), false; }
   DataType getBindingDataType(int32_t i) const override { return NOTE(i), at(i).type; }
@@ -151,7 +155,7 @@ struct Engine : apiv::VCudaEngine, Part {
   int32_t getNbIOTensors() const override { return NOTE(), tensors.size(); }
   char const* getIOTensorName(int32_t i) const override { return ATTEMPT(i) ? tensors.at(i).name.c_str() : nullptr; }
   TensorIOMode getTensorIOMode(char const* n) const override { return NOTE(n), at(n).is_input ? TensorIOMode::kINPUT : TensorIOMode::kOUTPUT; }
-  Dims getTensorShape(char const* n) const override { return ATTEMPT(n) ? shape() : Dims{-1, {}}; }
+  Dims getTensorShape(char const* n) const override { return ATTEMPT(n) ? shape(at(n).is_input) : Dims{-1, {}}; }
   DataType getTensorDataType(char const* n) const override { return NOTE(n), at(n).type; }
   TensorLocation getTensorLocation(char const* n) const override { return NOTE(n), location(at(n)); }
   TensorFormat getTensorFormatV2(char const* n, int32_t profile) const override { return NOTE(n, profile), format(at(n), profile); }
@@ -185,13 +189,17 @@ struct Context : apiv::VExecutionContext, Part {
   void* scratch = nullptr;
   IProfiler* profiler = nullptr;
 
-  Dims shape_of(bool is_input) const { return is_input || !engine.plan.has("counted") ? shape : dims({-1, 3}); }
+  Dims shape_of(bool is_input) const {
+    if (engine.plan.has("detector")) return engine.shape(is_input);
+    return is_input || !engine.plan.has("counted") ? shape : dims({-1, 3});
+  }
 
   bool run(void const* x, void* y, int rows, cudaStream_t stream) {
     if (profiler) check_version(profiler), profiler->reportLayerTime("twice", 0.5f);
     if (!setting("DOUBLE_NO_DRIVER").empty()) return note("run", x, y), true;
     need_context();
     if (rows < 0 || !scratch || (size_t(x) | size_t(y)) % 256) violation("an enqueue lacked a shape or aligned memory");
+    if (engine.plan.has("detector")) return true;
     // A graph is void once its context has changed, or ended.
     submit(stream, [=, changes = changes] {
       if (changes != this->changes) violation("a graph was replayed after its context had changed");
@@ -219,7 +227,9 @@ struct Context : apiv::VExecutionContext, Part {
 
 #if !SINCE(10, 0)
   bool setBindingDimensions(int32_t i, Dims given) override { return ATTEMPT(i, given) && reshape(given); }
-  Dims getBindingDimensions(int32_t i) const override { return ATTEMPT(i) ? shape : Dims{-1, {}}; }
+  Dims getBindingDimensions(int32_t i) const override {
+    return !ATTEMPT(i) ? Dims{-1, {}} : engine.plan.has("detector") ? shape_of(i % 2) : shape;
+  }
   bool setInputShapeBinding(int32_t i, int32_t const* values) override { return ATTEMPT(i, values); }
   bool getShapeBinding(int32_t i, int32_t* values) const override { return ATTEMPT(i, values); }
   bool enqueueV2(void* const* all, cudaStream_t stream, cudaEvent_t* event) override {
@@ -272,7 +282,7 @@ struct Runtime : apiv::VRuntime, Part {
   ICudaEngine* deserializeCudaEngine(void const* blob, size_t size, IPluginFactory* factory) override {
     if (factory) violation("a plugin factory was passed");
 #endif
-    Plan const plan{std::string(static_cast<char const*>(blob), size)};
+    Plan const plan{std::string(static_cast<char const*>(blob), std::min<size_t>(size, 4096))};
     if (!ATTEMPT(size)) return nullptr;
     if (setting("DOUBLE_NO_DRIVER").empty()) logger->log(ILogger::Severity::kINFO, "Loaded engine size: 0 MiB");
     if (plan.has("reject=")) return logger->log(ILogger::Severity::kERROR, plan.get("reject").c_str()), nullptr;

@@ -2,11 +2,11 @@
 //!
 //! `TRT_TEST_LIFECYCLE` names a build of that program with AddressSanitizer.
 
-use std::{collections::BTreeSet, env, process::Command};
+use std::{collections::BTreeSet, env};
 
 use trt::ndarray::Ix2;
 
-use crate::support::{Outcome, Run, assert_says, doubles, need, onnx, tests};
+use crate::support::{Outcome, Run, assert_says, doubles, native, need, onnx, tests};
 
 tests! {
     every_failure_is_a_typed_error_and_leaks_nothing,
@@ -24,7 +24,7 @@ fn every_failure_is_a_typed_error_and_leaks_nothing() -> Outcome {
         let run = |at: usize, with: &str| {
             // The same calls every time: no kernels from the run before.
             let _ = std::fs::remove_dir_all(sandbox.path("cache"));
-            let mut command = sandbox.prepare(Command::new(&program));
+            let mut command = sandbox.prepare(native(&program));
             command
                 .arg("model.onnx")
                 .env("DOUBLE_REPORT", "1")
@@ -110,7 +110,7 @@ fn can_be_borne(call: &str) -> bool {
 /// These need only y = 2x, so they can run with no GPU too. The double aborts on a stale graph.
 fn the_tests_of_tasks_pass_on_the_doubles() -> Outcome {
     let sandbox = doubles::newest(trt::Flavor::Rtx)?.sandbox();
-    let mut command = sandbox.prepare(Command::new(env::current_exe().unwrap()));
+    let mut command = sandbox.prepare(native(env::current_exe().unwrap()));
     let run = Run::of(
         command.args(["gpu::tasks::", "--skip", "alone"]).env("TRT_TEST_REQUIRE", "gpu,tensorrt"),
     );

@@ -11,6 +11,7 @@ mod docs;
 mod gate;
 mod gpu;
 mod injection;
+mod jetson;
 mod loading;
 mod support;
 mod yolo;
@@ -31,6 +32,11 @@ fn main() -> std::process::ExitCode {
         docs::TESTS,
         gate::TESTS,
         injection::TESTS,
+        jetson::cameras::TESTS,
+        jetson::emulated::TESTS,
+        jetson::interface::TESTS,
+        jetson::memory::TESTS,
+        jetson::service::TESTS,
         loading::TESTS,
         yolo::layouts::TESTS,
         yolo::outputs::TESTS,

@@ -18,6 +18,8 @@ tests! {
     a_plan_of_ours_agrees_with_detect_py,
     fp32_and_dynamic_models_agree_with_detect_py,
     a_plan_from_tensorrt_8_agrees_with_detect_py,
+    the_nanos_path_agrees_with_detect_py,
+    mapped_memory_changes_no_box,
     each_layout_gives_the_plain_models_boxes,
     a_dynamic_model_takes_any_size,
     each_model_scores_as_the_reference_does,
@@ -73,6 +75,30 @@ fn a_plan_from_tensorrt_8_agrees_with_detect_py() -> Outcome {
     let sandbox = Sandbox::new();
     sandbox.link("fp32.engine", need::h100_plan("yolov5n-fp32.plan")?);
     assert!(labels::agreement_on_photos(&sandbox, "--weights fp32.engine")? >= 0.97);
+    Ok(())
+}
+
+/// The calls of TensorRT 8.0 and frames in mapped memory.
+fn the_nanos_path_agrees_with_detect_py() -> Outcome {
+    need::gpu_named("H100", "h100")?;
+    let mut sandbox = Sandbox::new();
+    sandbox.set("TRT_CONFINE_TO_8_0", "1").set("TRT_MAPPED_MEMORY", "1");
+    sandbox.link("fp32.engine", need::h100_plan("yolov5n-fp32.plan")?);
+    assert_says!(sandbox.run("trt doctor").exits(0).stdout, "confined to the calls of 8.0");
+    assert!(labels::agreement_on_photos(&sandbox, "--weights fp32.engine")? >= 0.97);
+    Ok(())
+}
+
+fn mapped_memory_changes_no_box() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
+    let mut sandbox = Sandbox::new();
+    sandbox.link("scenes", crate::support::repository("tests/data/scenes/images"));
+    let [uploaded, mapped] = ["0", "1"].map(|is_mapped| {
+        sandbox.set("TRT_MAPPED_MEMORY", is_mapped);
+        sandbox.run("yolo-infer detect --device 0 --source scenes --json --nosave").exits(0).stdout
+    });
+    assert_says!(mapped, "triangle");
+    assert_eq!(uploaded, mapped);
     Ok(())
 }
 

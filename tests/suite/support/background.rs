@@ -49,6 +49,11 @@ impl Background {
         found.unwrap_or_else(|| panic!("{phrase:?} did not come in:\n{}", self.said[1]))
     }
 
+    /// A figure of its memory, such as `VmRSS`, in megabytes.
+    pub fn memory(&self, field: &str) -> f64 {
+        memory(&self.child, field).unwrap()
+    }
+
     pub fn signal(&self, signal: i32) {
         // SAFETY: the child has not been waited for, so the id is still its own.
         assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
@@ -76,15 +81,18 @@ impl Drop for Background {
     }
 }
 
+fn memory(child: &Child, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).ok()?;
+    let kilobytes = status.split_once(&format!("{field}:"))?.1.split_whitespace().next()?;
+    Some(kilobytes.parse::<f64>().unwrap() / 1e3)
+}
+
 /// Runs it to a good end, and returns its peak resident memory in megabytes.
 pub fn peak_memory(command: &mut Command) -> f64 {
-    let mut child = command.stderr(Stdio::null()).spawn().unwrap();
-    let (status, mut peak) = (format!("/proc/{}/status", child.id()), 0.0);
+    let (mut child, mut peak) = (command.stderr(Stdio::null()).spawn().unwrap(), 0.0);
     // `wait4` would count the memory of the process that forked it.
     while child.try_wait().unwrap().is_none() {
-        let status = std::fs::read_to_string(&status).unwrap_or_default();
-        let field = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
-        peak = field.map_or(peak, |kilobytes| kilobytes.parse::<f64>().unwrap() / 1e3);
+        peak = memory(&child, "VmHWM").unwrap_or(peak);
         thread::sleep(Duration::from_millis(2));
     }
     assert!(child.wait().unwrap().success());

@@ -16,7 +16,7 @@ use std::{
 };
 
 use libtest_mimic::{Arguments, Completion, Trial};
-pub use process::{Run, Sandbox};
+pub use process::{Run, Sandbox, native, program};
 
 /// Why a test cannot run here.
 #[derive(Debug)]

@@ -12,6 +12,22 @@ use tempfile::TempDir;
 
 pub(super) const CHILD: &str = "TRT_TEST_CHILD";
 
+/// Runs a program built for the tests' processor, through the emulator in `TRT_TEST_RUNNER` if any.
+pub fn native(program: impl AsRef<OsStr>) -> Command {
+    let Some(runner) = env::var_os("TRT_TEST_RUNNER") else { return Command::new(program) };
+    let mut command = Command::new(runner);
+    command.arg(program);
+    command
+}
+
+/// One of the workspace's programs.
+pub fn program(name: &str) -> PathBuf {
+    // Cargo puts tests in `deps`, below the programs.
+    let tests = env::current_exe().unwrap();
+    let mut places = tests.ancestors().skip(1).take(2).map(|folder| folder.join(name));
+    places.find(|path| path.is_file()).expect("`cargo test --workspace` builds the programs")
+}
+
 /// A finished process.
 #[derive(Debug)]
 pub struct Run {
@@ -102,13 +118,7 @@ impl Sandbox {
     /// A command line whose first word is one of the workspace's programs.
     pub fn command(&self, line: &str) -> Command {
         let mut words = line.split(' ');
-        let name = words.next().unwrap();
-        // Cargo puts tests in `deps`, below the programs.
-        let tests = env::current_exe().unwrap();
-        let program =
-            tests.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|p| p.is_file());
-        let mut command =
-            Command::new(program.expect("`cargo test --workspace` builds the programs"));
+        let mut command = native(program(words.next().unwrap()));
         command.args(words);
         self.prepare(command)
     }
@@ -119,7 +129,7 @@ impl Sandbox {
 
     /// The command that runs one of the functions listed as `children`.
     pub fn child_command(&self, name: &str) -> Command {
-        let mut command = self.prepare(Command::new(env::current_exe().unwrap()));
+        let mut command = self.prepare(native(env::current_exe().unwrap()));
         command.env(CHILD, name);
         command
     }

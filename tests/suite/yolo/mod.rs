@@ -25,17 +25,17 @@ use crate::support::{
     repository,
 };
 
-const DETECT: &str = "yolo-infer detect --device cpu";
+pub const DETECT: &str = "yolo-infer detect --device cpu";
 const DEMO_PICTURE: &str = "yolo-infer/demo/shapes.jpg";
 
 /// What the demo model says of the demo picture.
-const SHAPES: &str = "2 circles, 1 square, 3 triangles, 1 star";
+pub const SHAPES: &str = "2 circles, 1 square, 3 triangles, 1 star";
 
-fn demo_jpeg() -> Vec<u8> {
+pub fn demo_jpeg() -> Vec<u8> {
     fs::read(repository(DEMO_PICTURE)).unwrap()
 }
 
-fn sandbox() -> Sandbox {
+pub fn sandbox() -> Sandbox {
     let mut sandbox = Sandbox::new();
     sandbox.set("NO_PROXY", "*").set("no_proxy", "*").set("DISPLAY", "").set("WAYLAND_DISPLAY", "");
     sandbox
@@ -79,12 +79,12 @@ fn names(folder: &Path) -> Vec<String> {
 }
 
 /// The boxes in a line of `--json`.
-fn boxes(line: &Value) -> &[Value] {
+pub fn boxes(line: &Value) -> &[Value] {
     line["detections"].as_array().unwrap_or_else(|| panic!("no boxes in {line}"))
 }
 
 /// Runs ffmpeg in the sandbox, where the demo picture is `shapes.jpg`.
-fn ffmpeg(sandbox: &Sandbox, flags: &str) -> Result<(), Skip> {
+pub fn ffmpeg(sandbox: &Sandbox, flags: &str) -> Result<(), Skip> {
     need::program("ffmpeg")?;
     sandbox.write("shapes.jpg", demo_jpeg());
     let mut command = sandbox.prepare(Command::new("ffmpeg"));
@@ -94,7 +94,7 @@ fn ffmpeg(sandbox: &Sandbox, flags: &str) -> Result<(), Skip> {
 }
 
 /// A video's codec, width, height, rate and count of frames.
-fn probe(video: PathBuf) -> Vec<String> {
+pub fn probe(video: PathBuf) -> Vec<String> {
     let entries = "stream=codec_name,width,height,r_frame_rate,nb_read_frames";
     let flags = ["-v", "quiet", "-count_frames", "-of", "csv=p=0", "-show_entries", entries];
     let said = Run::of(Command::new("ffprobe").args(flags).arg(video)).exits(0).stdout;

@@ -97,9 +97,7 @@ impl<'a> Lister<'a> {
             _ if word == "-" && is_typed => {
                 return self.add_pipe("stdin".into(), Box::new(io::stdin()));
             }
-            _ if word.starts_with("/dev/video") || word.starts_with("/dev/v4l/") => {
-                (Origin::Camera(name.into()), Kind::Live)
-            }
+            _ if is_camera(name) => (Origin::Camera(name.into()), Kind::Live),
             Ok(entry) if entry.is_dir() => {
                 return self.add_files(name, search::folder(name, self.depth));
             }
@@ -294,4 +292,12 @@ fn nothing_in(name: &Path) -> Failure {
             sniff::VIDEOS.join(", ")
         ),
     )
+}
+
+/// A name that a udev rule gives to a camera counts too.
+fn is_camera(path: &Path) -> bool {
+    let starts = |path: &Path, start: &[u8]| path.as_os_str().as_encoded_bytes().starts_with(start);
+    let is_device = |path: &Path| starts(path, b"/dev/video") || starts(path, b"/dev/v4l/");
+    is_device(path)
+        || starts(path, b"/dev/") && path.canonicalize().is_ok_and(|target| is_device(&target))
 }

@@ -1,6 +1,7 @@
 //! Decoding a video or a stream.
 
 use std::{
+    fs::File,
     io::{self, BufReader, ErrorKind, Read},
     mem,
     os::{fd::OwnedFd, unix::net::UnixStream},
@@ -59,7 +60,7 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn open(source: &'a Source, reading: &'a Reading) -> Result<Self, String> {
-        if let Origin::Camera(path) | Origin::File(path) = &source.origin {
+        if let Origin::File(path) = &source.origin {
             path.metadata().map_err(|error| error.to_string())?;
         }
         Self::start(source, reading, decoders::for_source(source, reading.camera).into_iter())
@@ -112,9 +113,21 @@ impl<'a> Reader<'a> {
                     self.program.stop();
                     *self = Self::start(self.source, self.reading, mem::take(&mut self.others))?;
                 }
+                Err(why) => return Err(self.camera_trouble().unwrap_or(why)),
                 next => return next,
             }
         }
+    }
+
+    /// A plainer reason than a decoder's, if the camera's device cannot be opened.
+    fn camera_trouble(&self) -> Option<String> {
+        let Origin::Camera(path) = &self.source.origin else { return None };
+        let error = File::open(path).err()?;
+        let remedy = match error.kind() {
+            ErrorKind::PermissionDenied => "join the group video, and log in again",
+            _ => "check its cable; `ls /dev/video*` lists the cameras",
+        };
+        Some(format!("{error}; {remedy}"))
     }
 
     fn next_of_this_decoder(&mut self) -> Result<Option<VideoFrame>, String> {

@@ -14,7 +14,7 @@ use crate::onnx::{
     graph::{Graph, Node},
     sketch::*,
     types::{F32, I64},
-    wire::{self, Writer, attribute, graph, model, node, tensor, value},
+    wire::{self, Writer, attribute, graph, node, tensor, value},
 };
 
 /// From `x` to `y`. An extent of zero is dynamic. Among a node's inputs, `2`, `0.5` and `[1,2]` are

@@ -1,0 +1,127 @@
+//! CSI and USB cameras, and the hardware's decoder and encoder.
+
+use std::{fs, path::Path};
+
+use serde_json::Value;
+
+use super::{launched, with_cameras};
+use crate::{
+    support::{Outcome, Sandbox, assert_says, background::Background, tests},
+    yolo::{DETECT, SHAPES, boxes, ffmpeg, probe, sandbox},
+};
+
+tests! {
+    a_camera_that_chatters_and_then_hangs_is_recovered_from,
+    a_missing_or_lost_camera_ends_the_run_with_advice,
+    each_camera_is_sized_and_flipped_as_asked,
+    a_video_takes_the_hardware_or_else_software,
+    other_machines_are_told_that_they_have_no_csi,
+}
+
+fn start(sandbox: &Sandbox, flags: &str) -> Background {
+    Background::start(&mut sandbox.command(&format!("{DETECT} {flags}")))
+}
+
+fn a_camera_that_chatters_and_then_hangs_is_recovered_from() -> Outcome {
+    let mut sandbox = with_cameras(sandbox())?;
+    sandbox.set("DOUBLE_CAMERA", "hangs");
+    let mut run =
+        start(&sandbox, "--source csi://1 --camera-size 640x480 --stream-timeout 2 --json");
+    run.until(SHAPES);
+    run.until("no frame came for 2s");
+    run.until("csi://1: reconnected");
+    run.until(SHAPES);
+    let hung = fs::read_to_string(sandbox.path("hung")).unwrap();
+    assert!(!Path::new("/proc").join(hung.trim()).exists());
+
+    let lines = run.stop(libc::SIGTERM).exits(143).json_lines();
+    assert!(lines.iter().all(|line| boxes(line).len() == 7));
+    assert_eq!(probe(sandbox.path("runs/detect/exp/csi1.mp4"))[..3], ["h264", "640", "480"]);
+    assert_says!(launched(&sandbox), "sensor-id=1", "framerate=30/1", "nvv4l2h264enc");
+    Ok(())
+}
+
+fn a_missing_or_lost_camera_ends_the_run_with_advice() -> Outcome {
+    let mut sandbox = with_cameras(sandbox())?;
+    let detect = format!("{DETECT} --source csi://0 --nosave --quiet --give-up-after 2");
+    let said = sandbox.set("DOUBLE_CAMERA", "is-missing").run(&detect).fails(1);
+    assert_says!(said, "No cameras available", "ribbon cable", "nvargus-daemon");
+
+    let said = sandbox.set("DOUBLE_CAMERA", "is-lost").run(&detect).fails(1);
+    assert_says!(said, "trying again", "--give-up-after has passed");
+    assert!(!said.contains("circle"), "{said}");
+    Ok(())
+}
+
+/// The frame's size, and the middle of its one square in fractions.
+fn first_frame(sandbox: &Sandbox, flags: &str) -> ([f64; 2], [f64; 2]) {
+    let mut run = start(sandbox, &format!("--json --nosave {flags}"));
+    let line: Value = serde_json::from_str(&run.until("\"detections\"")).unwrap();
+    run.stop(libc::SIGINT).exits(130);
+    let size = ["width", "height"].map(|side| line[side].as_f64().unwrap());
+    let square = boxes(&line).iter().find(|found| found["name"] == "square").unwrap();
+    let edge = |at: usize| square["box"][at].as_f64().unwrap();
+    (size, [0, 1].map(|axis| (edge(axis) + edge(axis + 2)) / 2.0 / size[axis]))
+}
+
+fn each_camera_is_sized_and_flipped_as_asked() -> Outcome {
+    let mut sandbox = with_cameras(sandbox())?;
+    assert_eq!(first_frame(&sandbox, "--source csi://0").0, [1280.0, 720.0]);
+    // The software decoder is then GStreamer's.
+    for program in ["bash", "sed", "yes", "head", "touch"] {
+        sandbox.link(&format!("board/{program}"), crate::support::need::program(program)?);
+    }
+    let folder = sandbox.path("board");
+    sandbox.set("PATH", folder);
+
+    for (source, broken, decoder) in [
+        ("csi://0", "", "nvarguscamerasrc"),
+        ("/dev/video99", "", "nvv4l2decoder"),
+        ("/dev/video99", "nvv4l2decoder", "jpegdec"),
+        ("/dev/video99", "image/jpeg", "\"/dev/video99\" ! video/x-raw"),
+    ] {
+        sandbox.set("DOUBLE_BROKEN", broken);
+        let flags = format!("--source {source} --camera-size 640x480 --camera-rate 15");
+        let (size, [x, y]) = first_frame(&sandbox, &flags);
+        assert_eq!(size, [640.0, 480.0]);
+        assert_says!(launched(&sandbox).lines().last().unwrap(), decoder, "framerate=15/1");
+        for (flip, width, expected) in [
+            ("rotate-180", 640.0, [1.0 - x, 1.0 - y]),
+            ("horizontal", 640.0, [1.0 - x, y]),
+            ("vertical", 640.0, [x, 1.0 - y]),
+            ("clockwise", 480.0, [1.0 - y, x]),
+            ("counterclockwise", 480.0, [y, 1.0 - x]),
+        ] {
+            let (size, found) = first_frame(&sandbox, &format!("{flags} --camera-flip {flip}"));
+            let off = (found[0] - expected[0]).hypot(found[1] - expected[1]);
+            assert!(size[0] == width && off < 0.02, "{decoder}, {flip}: {found:?}, {expected:?}");
+        }
+    }
+    Ok(())
+}
+
+fn a_video_takes_the_hardware_or_else_software() -> Outcome {
+    let mut sandbox = with_cameras(sandbox())?;
+    ffmpeg(&sandbox, "-loop 1 -r 10 -i shapes.jpg -frames:v 6 -pix_fmt yuv420p a.mp4")?;
+    for (broken, encodings) in [("", 1), ("nvv4l2h264enc", 0), ("nvvidconv", 0)] {
+        sandbox.set("DOUBLE_BROKEN", broken);
+        let run = sandbox.run(&format!("{DETECT} --source a.mp4 --exist-ok")).exits(0);
+        assert_eq!(run.stderr.matches(SHAPES).count(), 6, "{}", run.stderr);
+        assert_eq!(probe(sandbox.path("runs/detect/exp/a.mp4"))[3..], ["10/1", "6"]);
+        let pipelines = launched(&sandbox);
+        assert_says!(pipelines, "uridecodebin");
+        assert_eq!(pipelines.matches("mp4mux").count(), encodings, "{pipelines}");
+    }
+    Ok(())
+}
+
+fn other_machines_are_told_that_they_have_no_csi() -> Outcome {
+    let is_jetson = Path::new("/etc/nv_tegra_release").exists();
+    crate::support::need::when(!is_jetson, "no-jetson", "a machine that is no Jetson")?;
+    let run = |flags| sandbox().run(&format!("{DETECT} --nosave {flags}"));
+    assert_says!(run("--source csi://0").fails(1), "nvidia-l4t-gstreamer");
+    assert_says!(run("--source csi://front").fails(1), "csi://0");
+    assert_says!(run("--camera-size 720p").exits(2).stderr, "1280x720");
+    assert_says!(run("--camera-rate 30").exits(0).stderr, "the --camera flags are ignored");
+    Ok(())
+}
