@@ -100,7 +100,7 @@ struct Engine : apiv::VCudaEngine, Part {
   int profiles = plan.has("implicit") || plan.has("fixed") || plan.has("detector") ? 1 : 2;
 
   Dims shape(bool is_input = true) const {
-    if (plan.has("detector")) return is_input ? dims({1, 3, 32, 32}) : dims({1, 63, 6});
+    if (plan.has("detector")) return is_input ? dims({1, 3, 32, 32}) : dims({1, 63, 7});
     return plan.has("implicit") ? dims({3}) : dims({plan.has("fixed") ? 1 : -1, 3});
   }
   Dims range(int profile, OptProfileSelector which) const {

@@ -9,7 +9,7 @@
 //   name=...      the engine's name         gpu=...   the GPU that built it
 //   implicit      an implicit batch         fixed     no dynamic shape
 //   counted       y has only the first row, which is known only at run time
-//   detector      x is a picture of 1x3x32x32, and y is 1x63x6 and stays as it was
+//   detector      x is a picture of 1x3x32x32, and y is 1x63x7 and stays as it was
 //   odd           a tensor of every type and of every awkward kind
 //   reject=...    log this error and fail
 #pragma once

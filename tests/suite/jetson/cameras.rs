@@ -49,7 +49,7 @@ fn a_missing_or_lost_camera_ends_the_run_with_advice() -> Outcome {
 
     let said = sandbox.set("DOUBLE_CAMERA", "is-lost").run(&detect).fails(1);
     assert_says!(said, "trying again", "--give-up-after has passed");
-    assert!(!said.contains("circle"), "{said}");
+    assert!(!said.contains(SHAPES), "{said}");
     Ok(())
 }
 
@@ -74,17 +74,19 @@ fn each_camera_is_sized_and_flipped_as_asked() -> Outcome {
     let folder = sandbox.path("board");
     sandbox.set("PATH", folder);
 
+    // A lone camera would have to exist.
+    let usb = "/dev/video98 /dev/video99";
     for (source, broken, decoder) in [
         ("csi://0", "", "nvarguscamerasrc"),
-        ("/dev/video99", "", "nvv4l2decoder"),
-        ("/dev/video99", "nvv4l2decoder", "jpegdec"),
-        ("/dev/video99", "image/jpeg", "\"/dev/video99\" ! video/x-raw"),
+        (usb, "", "nvv4l2decoder"),
+        (usb, "nvv4l2decoder", "jpegdec"),
+        (usb, "image/jpeg", "\" ! video/x-raw"),
     ] {
         sandbox.set("DOUBLE_BROKEN", broken);
         let flags = format!("--source {source} --camera-size 640x480 --camera-rate 15");
         let (size, [x, y]) = first_frame(&sandbox, &flags);
         assert_eq!(size, [640.0, 480.0]);
-        assert_says!(launched(&sandbox).lines().last().unwrap(), decoder, "framerate=15/1");
+        assert_says!(launched(&sandbox), decoder, "framerate=15/1");
         for (flip, width, expected) in [
             ("rotate-180", 640.0, [1.0 - x, 1.0 - y]),
             ("horizontal", 640.0, [1.0 - x, y]),

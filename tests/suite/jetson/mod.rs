@@ -45,7 +45,7 @@ fn detecting() -> Result<Sandbox, Skip> {
     need::when(oldest.is_some(), "headers", "headers of TensorRT")?;
     let mut sandbox = board(oldest.unwrap());
     let model = Model::default().input("x", F32, &[1, 3, 32, 32]).node("Relu", &["x"], "y");
-    sandbox.write("m.onnx", model.output("y", F32, &[1, 63, 6]).bytes());
+    sandbox.write("m.onnx", model.output("y", F32, &[1, 63, 7]).bytes());
     sandbox.set("DOUBLE_PLAN", "detector");
     Ok(sandbox)
 }

@@ -114,8 +114,8 @@ impl<'s> Step<'_, 's> {
             "Ceil" => {
                 let twin = first.filter(|twin| twin.natural)?;
                 let one = self.constant(&Value::new(I64, &[], vec![1])?);
-                let most = self.add("Sub", twin.divisor.as_ref()?, &one.name);
-                let name = self.add("Add", &twin.name, &most);
+                let sum = self.add("Add", &twin.name, twin.divisor.as_ref()?);
+                let name = self.add("Sub", &sum, &one.name);
                 Some(self.truncate(Twin { name, ..twin }))
             }
             // A quotient of such numbers is never rounded up to a whole one.

@@ -114,7 +114,7 @@ fn run(model: &Onnx, shape: &[usize]) -> (Vec<usize>, Vec<f32>) {
 /// Folds a model, and checks that it is then settled and gives what it gave for each of `shapes`.
 fn fold(model: &Onnx, shapes: &[&[usize]]) -> Onnx {
     let folded = model.folded().unwrap().unwrap_or_else(|| panic!("{:?}", listing(model)));
-    assert!(folded.folded().unwrap().is_none());
+    assert!(folded.folded().unwrap().is_none(), "{:?}", listing(&folded));
     assert_eq!((folded.inputs(), folded.outputs()), (model.inputs(), model.outputs()));
     for shape in shapes {
         assert_eq!(run(&folded, shape), run(model, shape), "{:?}", listing(model));
