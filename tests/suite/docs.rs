@@ -48,7 +48,16 @@ fn every_flag_is_documented() -> Outcome {
         pages.iter().map(|page| read(&format!("docs/{page}.md"))).collect()
     };
     let (main, bert) = (
-        pages(&["yolo-infer", "sources", "models", "validation", "clusters", "tensorrt", "plans"]),
+        pages(&[
+            "yolo-infer",
+            "sources",
+            "models",
+            "validation",
+            "clusters",
+            "jetson",
+            "tensorrt",
+            "plans",
+        ]),
         pages(&["bert"]),
     );
     let of_main =
