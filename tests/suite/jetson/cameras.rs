@@ -13,8 +13,10 @@ use crate::{
 tests! {
     a_camera_that_chatters_and_then_hangs_is_recovered_from,
     a_missing_or_lost_camera_ends_the_run_with_advice,
+    a_stopped_camera_is_closed_and_not_killed,
     each_camera_is_sized_and_flipped_as_asked,
     a_video_takes_the_hardware_or_else_software,
+    a_cut_video_is_reported_and_a_stuck_decoder_replaced,
     other_machines_are_told_that_they_have_no_csi,
 }
 
@@ -53,6 +55,14 @@ fn a_missing_or_lost_camera_ends_the_run_with_advice() -> Outcome {
     Ok(())
 }
 
+fn a_stopped_camera_is_closed_and_not_killed() -> Outcome {
+    let mut sandbox = with_cameras(sandbox())?;
+    sandbox.set("DOUBLE_ENDED", "ended").set("DISPLAY", "localhost:10.0");
+    first_frame(&sandbox, "--source csi://0");
+    assert_eq!(fs::read_to_string(sandbox.path("ended")).unwrap(), "0 none\n");
+    Ok(())
+}
+
 /// The frame's size, and the middle of its one square in fractions.
 fn first_frame(sandbox: &Sandbox, flags: &str) -> ([f64; 2], [f64; 2]) {
     let mut run = start(sandbox, &format!("--json --nosave {flags}"));
@@ -76,6 +86,8 @@ fn each_camera_is_sized_and_flipped_as_asked() -> Outcome {
 
     // A lone camera would have to exist.
     let usb = "/dev/video98 /dev/video99";
+    first_frame(&sandbox, &format!("--source {usb}"));
+    assert_says!(launched(&sandbox), "image/jpeg,width=[1,1280],height=[1,720]");
     for (source, broken, decoder) in [
         ("csi://0", "", "nvarguscamerasrc"),
         (usb, "", "nvv4l2decoder"),
@@ -114,6 +126,22 @@ fn a_video_takes_the_hardware_or_else_software() -> Outcome {
         assert_says!(pipelines, "uridecodebin");
         assert_eq!(pipelines.matches("mp4mux").count(), encodings, "{pipelines}");
     }
+    Ok(())
+}
+
+fn a_cut_video_is_reported_and_a_stuck_decoder_replaced() -> Outcome {
+    let mut sandbox = with_cameras(sandbox())?;
+    let clip = "-loop 1 -r 10 -i shapes.jpg -frames:v 6 -pix_fmt yuv420p -g 1 -movflags faststart";
+    for name in ["a.mp4", "a.mkv"] {
+        ffmpeg(&sandbox, &format!("{clip} {name}"))?;
+        let whole = fs::read(sandbox.path(name)).unwrap();
+        sandbox.write(format!("cut-{name}"), &whole[..whole.len() * 3 / 4]);
+        let said = sandbox.run(&format!("{DETECT} --nosave --source cut-{name}")).fails(1);
+        assert_says!(said, "it is damaged", "frames are kept");
+    }
+    sandbox.set("DOUBLE_STUCK", "nvvidconv");
+    let run = sandbox.run(&format!("{DETECT} --nosave --source a.mp4 --stream-timeout 1")).exits(0);
+    assert_eq!(run.stderr.matches(SHAPES).count(), 6, "{}", run.stderr);
     Ok(())
 }
 

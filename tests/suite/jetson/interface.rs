@@ -6,7 +6,9 @@ use regex::Regex;
 
 use super::{board, nanos_tensorrts};
 use crate::support::{
-    Outcome, Run, Sandbox, assert_says, demo_model, doubles, native, need, onnx, repository, tests,
+    Outcome, Run, Sandbox, assert_says, demo_model, doubles, native, need, onnx,
+    onnx::{F32, Model},
+    repository, tests,
 };
 
 tests! {
@@ -66,6 +68,10 @@ fn a_later_tensorrt_8_can_be_confined_to_8_0() -> Outcome {
     assert!(lifecycle(&sandbox).starts_with("ok\n"));
     let refused = sandbox.run("trt build model.onnx --profilingVerbosity detailed").fails(1);
     assert_says!(refused, "on TensorRT 8.0", "8.2");
+    // A pattern may name a node that folding takes out.
+    let model = Model::default().input("x", F32, &[1]).node("Identity", &["x"], "same");
+    sandbox.write("m.onnx", model.node("Relu", &["same"], "y").output("y", F32, &[1]).bytes());
+    sandbox.run("trt build m.onnx --fp16 --keep-fp32 Identity").exits(0);
     let doctor = sandbox.set("DOUBLE_PLAN", "fixed").run("trt doctor").exits(0);
     assert_says!(doctor.stdout, "confined to the calls of 8.0");
     Ok(())

@@ -51,7 +51,9 @@ fn the_unit_restarts_after_a_fault_or_a_lost_camera_but_not_a_refusal() -> Outco
 
     sandbox.set("DOUBLE_CAMERA", "is-lost");
     fs::remove_file(sandbox.path("opened")).unwrap();
-    assert!(restarts(&start(&sandbox, "m.onnx", "--give-up-after 1").finish().exits(1)));
+    let lost = start(&sandbox, "m.onnx", "--give-up-after 1").finish().exits(1);
+    assert_says!(lost.stderr, "csi://0: given up: ", "--give-up-after has passed");
+    assert!(restarts(&lost));
 
     sandbox.set("DOUBLE_CAMERA", "").set("DOUBLE_FAIL_WITH", "719");
     sandbox.set("DOUBLE_FAIL_AT", "cuGraphLaunch");

@@ -83,7 +83,8 @@ impl<'a> Job<'a> {
     }
 
     /// The plan's bytes.
-    pub(super) fn run(mut self, target: &Target) -> Result<Vec<u8>> {
+    /// `original` is the model before any rewriting, whose nodes the user's patterns name.
+    pub(super) fn run(mut self, target: &Target, original: &Onnx) -> Result<Vec<u8>> {
         let inputs = self.call("reading the network's inputs", |build| build.inputs())?;
         let options = &self.builder.options;
         for shapes in [&options.shapes].into_iter().chain(&options.more_profiles) {
@@ -108,7 +109,7 @@ impl<'a> Job<'a> {
             ));
         }
         self.set_target(target)?;
-        self.set_precision()?;
+        self.set_precision(original)?;
         self.set_search()?;
 
         let usual: Vec<_> =
@@ -143,7 +144,7 @@ impl<'a> Job<'a> {
     }
 
     /// Sets the flags of a TensorRT that has them. For the others the model says it all.
-    fn set_precision(&mut self) -> Result<()> {
+    fn set_precision(&mut self, original: &Onnx) -> Result<()> {
         if !self.library.api().supports(Feature::Fp16Flag) {
             return Ok(());
         }
@@ -158,7 +159,7 @@ impl<'a> Job<'a> {
             self.set(ffi::Build::calibrate)?;
         }
         let nodes =
-            if options.fp16 { self.model.fp32_nodes(&options.keep_fp32)? } else { return Ok(()) };
+            if options.fp16 { original.fp32_nodes(&options.keep_fp32)? } else { return Ok(()) };
         // The parser names a layer after its node, or else its output after the node's.
         let names: std::collections::HashSet<_> =
             nodes.iter().flat_map(|(name, outputs)| outputs.iter().chain([name])).collect();

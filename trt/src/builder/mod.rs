@@ -207,7 +207,7 @@ impl Builder {
         let rewritten = self.rewritten(library, model)?;
         let job = Job::parse(self, library, rewritten.as_ref().unwrap_or(model))?;
         tracing::info!("building {} for {target} with {}", model.name(), library.release());
-        let bytes = job.run(&target)?;
+        let bytes = job.run(&target, model)?;
         tracing::info!("built in {:.1} s", started.elapsed().as_secs_f64());
 
         let file = model.path().and_then(|path| path.file_name());

@@ -92,7 +92,7 @@ impl<'a> Results<'a> {
             }
             None => why,
         };
-        self.progress.fail_source(&self.title(source, None), &why);
+        self.progress.fail_source(source.kind, &self.title(source, None), &why);
         if self.saver.args.save.json {
             self.progress.above(|| output::print(&json::failed(source, &why)))?;
         }

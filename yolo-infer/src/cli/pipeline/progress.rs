@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Times;
-use crate::{Failure, Result, text::counted};
+use crate::{Failure, Result, source::Kind, text::counted};
 
 pub struct Progress {
     /// It shows only on a terminal.
@@ -57,8 +57,9 @@ impl Progress {
         self.bar.inc(1);
     }
 
-    pub fn fail_source(&mut self, title: &str, why: &str) {
-        self.above(|| tracing::error!("{title}: skipped: {why}"));
+    pub fn fail_source(&mut self, kind: Kind, title: &str, why: &str) {
+        let fate = if kind == Kind::Live { "given up" } else { "skipped" };
+        self.above(|| tracing::error!("{title}: {fate}: {why}"));
         self.failed += 1;
         self.finish_source();
     }
@@ -92,7 +93,7 @@ impl Progress {
                 self.failed,
                 counted(self.sources, "source")
             ),
-            "the lines above give each reason; mend or replace those",
+            "the lines above give each reason; mend those sources, or leave them out",
         ))
     }
 }

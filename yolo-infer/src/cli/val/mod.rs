@@ -146,7 +146,9 @@ pub fn run(args: &ValArgs) -> Result<()> {
                         spare::give(picture.into_raw());
                     }
                 }
-                Step::Failed(why) => progress.fail_source(&source.origin.title(), &why),
+                Step::Failed(why) => {
+                    progress.fail_source(source.kind, &source.origin.title(), &why)
+                }
                 Step::Ended => {}
             }
             Ok(())

@@ -7,7 +7,7 @@ use crate::args::values;
 #[derive(Debug, Clone, Copy, Default, Args, PartialEq)]
 #[command(next_help_heading = "Cameras")]
 pub struct CameraArgs {
-    /// The size of a camera's frames [default: 1280x720 for csi://, and otherwise the camera's own]
+    /// The size of a camera's frames [default: up to 1280x720 on a Jetson, and elsewhere the camera's own]
     #[arg(long = "camera-size", value_name = "WIDTHxHEIGHT", value_parser = size)]
     pub size: Option<(usize, usize)>,
 

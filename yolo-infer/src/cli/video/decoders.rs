@@ -54,8 +54,7 @@ fn ffmpeg(source: &Source, camera: CameraArgs, as_jpeg: bool) -> Command {
         command.args(["-analyzeduration", "1000000"]);
     }
     let input = match &source.origin {
-        // With this a name cannot pass for a flag or a protocol.
-        Origin::File(path) => OsString::from_iter(["file:".as_ref(), path.as_os_str()]),
+        Origin::File(path) => as_file(path),
         Origin::Camera(path) => {
             command.args(["-f", "v4l2"]);
             if as_jpeg {
@@ -98,6 +97,19 @@ fn ffmpeg(source: &Source, camera: CameraArgs, as_jpeg: bool) -> Command {
     command
 }
 
+/// It reads a file's packets and decodes none.
+pub fn read_through(file: &path::Path) -> Command {
+    let mut command = program::ffmpeg("ffmpeg");
+    command.args(["-nostdin", "-i"]).arg(as_file(file));
+    command.args(["-an", "-sn", "-c", "copy", "-f", "null", "-"]);
+    command
+}
+
+/// With this a name cannot pass for one of ffmpeg's flags or protocols.
+fn as_file(path: &path::Path) -> OsString {
+    OsString::from_iter(["file:".as_ref(), path.as_os_str()])
+}
+
 /// The start of a pipeline that decodes on a Jetson's hardware.
 fn on_hardware(origin: &Origin, camera: CameraArgs) -> Option<String> {
     let to_cpu = jetson::to_cpu(camera.flip.map_or(0, |flip| flip.spellings().0));
@@ -109,11 +121,12 @@ fn on_hardware(origin: &Origin, camera: CameraArgs) -> Option<String> {
                 "nvarguscamerasrc sensor-id={sensor} ! video/x-raw(memory:NVMM),format=NV12{caps} ! {to_cpu}"
             )
         }
-        Origin::Camera(path) => format!(
-            "{} ! image/jpeg{} ! nvv4l2decoder mjpeg=1 ! {to_cpu}",
-            v4l2(path),
-            camera.caps()
-        ),
+        Origin::Camera(path) => {
+            // Left to itself, `v4l2src` takes a camera's largest size.
+            let limit = if camera.size.is_none() { ",width=[1,1280],height=[1,720]" } else { "" };
+            let (source, caps) = (v4l2(path), camera.caps());
+            format!("{source} ! image/jpeg{caps}{limit} ! nvv4l2decoder mjpeg=1 ! {to_cpu}")
+        }
         Origin::File(_) | Origin::Url(_) => format!("{} ! {to_cpu} ! {UPRIGHT}", by_uri(origin)),
         _ => return None,
     })

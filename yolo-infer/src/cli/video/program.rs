@@ -79,6 +79,11 @@ pub fn gstreamer(pipeline: &str) -> Command {
     command
         .args(["--quiet", "--no-fault", "--"])
         .args(pipeline.split(' ').filter(|word| !word.is_empty()));
+    // A Jetson's elements get no EGL display from an X server that `ssh -X` forwards.
+    let is_forwarded = env::var("DISPLAY").is_ok_and(|display| !display.starts_with(':'));
+    if is_forwarded && pipeline.contains("nvvidconv") {
+        command.env_remove("DISPLAY");
+    }
     command.stdin(Stdio::null()).stdout(Stdio::null());
     command
 }

@@ -25,6 +25,8 @@ use crate::{
 /// A program needs time to start, and a stream to reach a key frame.
 const FIRST_FRAME: Duration = Duration::from_secs(10);
 
+const READING_THROUGH: Duration = Duration::from_secs(60);
+
 /// How ffmpeg tells that frames are lost. It also complains of sound files, such as a recording
 /// that starts between two key frames.
 const LOSS: [&str; 8] = [
@@ -52,6 +54,7 @@ pub struct Reader<'a> {
     reading: &'a Reading,
     /// The decoders to try if this one gives no frame.
     others: vec::IntoIter<(Tool, Command)>,
+    tool: Tool,
     program: Running,
     stream: BufReader<Watched>,
     format: Option<VideoFormat>,
@@ -75,6 +78,8 @@ impl<'a> Reader<'a> {
         // Unlike a pipe, a socket can time out.
         let (ours, theirs) = UnixStream::pair().map_err(|error| error.to_string())?;
         ours.set_read_timeout(Some(interrupt::POLL)).map_err(|error| error.to_string())?;
+        // GStreamer cannot heed a Ctrl-C while it is blocked in a write.
+        theirs.set_nonblocking(tool == Tool::Gstreamer).map_err(|error| error.to_string())?;
         let (theirs, pipe) = (OwnedFd::from(theirs), source.origin.take_pipe());
         match tool {
             Tool::Gstreamer => command.stdin(theirs),
@@ -92,10 +97,11 @@ impl<'a> Reader<'a> {
         if let Some((mut pipe, mut stdin)) = pipe.zip(program.take_stdin()) {
             thread::spawn(move || io::copy(&mut pipe, &mut stdin));
         }
-        let is_local = matches!(source.origin, Origin::File(_) | Origin::Pipe { .. });
-        let patience = (!is_local).then_some(reading.patience + FIRST_FRAME);
+        // A hardware decoder may hang on a file that it cannot decode.
+        let is_watched = !is_local(source) || others.len() > 0;
+        let patience = is_watched.then_some(reading.patience + FIRST_FRAME);
         let stream = BufReader::new(Watched { socket: ours, patience });
-        Ok(Self { source, reading, others, program, stream, format: None, has_frames: false })
+        Ok(Self { source, reading, others, tool, program, stream, format: None, has_frames: false })
     }
 
     /// The next frame, or `None` at a good end.
@@ -133,17 +139,18 @@ impl<'a> Reader<'a> {
     fn next_of_this_decoder(&mut self) -> Result<Option<VideoFrame>, String> {
         let frame = self.read().map_err(|error| error.to_string())?;
         if frame.is_some() {
-            let patience = &mut self.stream.get_mut().patience;
-            (*patience, self.has_frames) = (patience.and(Some(self.reading.patience)), true);
+            self.stream.get_mut().patience =
+                (!is_local(self.source)).then_some(self.reading.patience);
+            self.has_frames = true;
             return Ok(frame);
         }
         let ended = self.program.finish(Duration::from_secs(5));
-        let tells_of_loss = |said: &str| LOSS.iter().any(|words| said.contains(words));
+        let ended = ended.map(|said| self.unnoticed_loss().unwrap_or(said));
         let why = match ended {
             Err(why) => why,
             Ok(_) if self.source.kind == Kind::Live && self.has_frames => return Ok(None),
             // ffmpeg goes on past damage, and ends well.
-            Ok(said) if tells_of_loss(&said.to_lowercase()) => format!("it is damaged: {said}"),
+            Ok(said) if tells_of_loss(&said) => format!("it is damaged: {said}"),
             Ok(said) if !self.has_frames && said.is_empty() => "it has no frames".into(),
             Ok(said) if !self.has_frames => format!("it has no frames: {said}"),
             Ok(said) => {
@@ -161,6 +168,15 @@ impl<'a> Reader<'a> {
         Err(self.source.origin.hide_in(&why))
     }
 
+    /// GStreamer says nothing of a file that is cut short, so ffmpeg is asked, if it is there.
+    fn unnoticed_loss(&self) -> Option<String> {
+        let (Tool::Gstreamer, Origin::File(path)) = (self.tool, &self.source.origin) else {
+            return None;
+        };
+        let said = Running::start(decoders::read_through(path)).ok()?.finish(READING_THROUGH);
+        said.ok().filter(|said| tells_of_loss(said))
+    }
+
     fn read(&mut self) -> io::Result<Option<VideoFrame>> {
         if self.format.is_none() {
             self.format = y4m::header(&mut self.stream)?;
@@ -168,6 +184,15 @@ impl<'a> Reader<'a> {
         self.format
             .map_or(Ok(None), |format| y4m::frame(&mut self.stream, format, &self.reading.memory))
     }
+}
+
+fn is_local(source: &Source) -> bool {
+    matches!(source.origin, Origin::File(_) | Origin::Pipe { .. })
+}
+
+fn tells_of_loss(said: &str) -> bool {
+    let said = said.to_lowercase();
+    LOSS.iter().any(|words| said.contains(words))
 }
 
 /// A socket that gives up when it is silent for too long, or the run stops.
