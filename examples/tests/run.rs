@@ -11,5 +11,11 @@ fn detect_frame_finds_the_demo_shapes() {
         .env("CUDA_VISIBLE_DEVICES", "")
         .output();
     let found = String::from_utf8(output.unwrap().stdout).unwrap();
-    assert_eq!((found.lines().count(), found.matches("triangle").count()), (7, 3), "{found}");
+    // Each format has a title and seven boxes.
+    let lines: Vec<_> = found.lines().collect();
+    assert_eq!(lines.len(), 24, "{found}");
+    for (lines, title) in lines.chunks(8).zip(["RGB:", "BGR:", "NV12:"]) {
+        let triangles = lines.iter().filter(|line| line.contains("triangle")).count();
+        assert_eq!((lines[0], triangles), (title, 3), "{found}");
+    }
 }
