@@ -215,7 +215,6 @@ fn a_file_that_is_no_plan_is_named_without_a_gpu() -> Outcome {
             b"\xef\xbb\xbf\n\n<!DOCTYPE HTML><title>Sign in</title>",
             ["an HTML page", "download the file itself"],
         ),
-        (&fs::read(demo_model()).unwrap(), ["an ONNX model", "ends in .onnx"]),
         (b"PK\x03\x04archive/data.pkl", ["a PyTorch checkpoint", "export.py"]),
         (b"\xff\xd8\xff\xe0", ["of no known kind", "check the path"]),
         (&whole[..50], ["is truncated", "50 of 53 bytes"]),
@@ -234,6 +233,9 @@ fn a_file_that_is_no_plan_is_named_without_a_gpu() -> Outcome {
             phrases[1]
         );
     }
+    // A command takes a model under any name, but it is no plan to the library.
+    let refused = trt::Plan::read(demo_model()).unwrap_err().to_string();
+    assert_says!(refused, "an ONNX model", "trt build");
     Ok(())
 }
 

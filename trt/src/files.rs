@@ -61,9 +61,7 @@ impl FileKind {
 
     pub(crate) fn help_for_plan(self) -> &'static str {
         match self {
-            Self::Onnx => {
-                "build a plan from it (`trt build`), or pass it as a model, under a name that ends in .onnx"
-            }
+            Self::Onnx => "build a plan from it (`trt build`), or open it as a model",
             Self::Unknown => "check the path; a plan comes from a TensorRT build of an ONNX model",
             _ => self.help(),
         }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{launched, with_cameras};
 use crate::{
-    support::{Outcome, Sandbox, assert_says, background::Background, tests},
+    support::{Outcome, Run, Sandbox, assert_says, background::Background, tests},
     yolo::{DETECT, SHAPES, boxes, ffmpeg, probe, sandbox},
 };
 
@@ -17,6 +17,7 @@ tests! {
     each_camera_is_sized_and_flipped_as_asked,
     a_video_takes_the_hardware_or_else_software,
     a_cut_video_is_reported_and_a_stuck_decoder_replaced,
+    an_old_gstreamer_scales_odd_sizes_and_names_its_trouble,
     other_machines_are_told_that_they_have_no_csi,
 }
 
@@ -145,12 +146,25 @@ fn a_cut_video_is_reported_and_a_stuck_decoder_replaced() -> Outcome {
     Ok(())
 }
 
+fn an_old_gstreamer_scales_odd_sizes_and_names_its_trouble() -> Outcome {
+    let mut sandbox = with_cameras(sandbox())?;
+    let detect = |sandbox: &Sandbox| {
+        let source = "videotestsrc num-buffers=1 ! video/x-raw,width=854,height=481";
+        Run::of(sandbox.command(&format!("{DETECT} --json --nosave --source")).arg(source))
+    };
+    let frame = &detect(sandbox.set("DOUBLE_BROKEN", "[8,16384,8]")).exits(0).json_lines()[0];
+    assert!(frame["width"] == 856 && frame["height"] == 480, "{frame}");
+    let said = detect(sandbox.set("DOUBLE_BROKEN", "videoscale")).exits(1).stderr;
+    assert_says!(said, "stream error.; streaming stopped, reason not-negotiated");
+    Ok(())
+}
+
 fn other_machines_are_told_that_they_have_no_csi() -> Outcome {
     let is_jetson = Path::new("/etc/nv_tegra_release").exists();
     crate::support::need::when(!is_jetson, "no-jetson", "a machine that is no Jetson")?;
     let run = |flags| sandbox().run(&format!("{DETECT} --nosave {flags}"));
     assert_says!(run("--source csi://0").fails(1), "nvidia-l4t-gstreamer");
-    assert_says!(run("--source csi://front").fails(1), "csi://0");
+    assert_says!(run("--source csi://front").exits(2).stderr, "csi://0");
     assert_says!(run("--camera-size 720p").exits(2).stderr, "1280x720");
     assert_says!(run("--camera-rate 30").exits(0).stderr, "the --camera flags are ignored");
     Ok(())

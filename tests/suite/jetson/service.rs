@@ -78,5 +78,10 @@ fn the_report_tells_what_passed_and_what_failed() -> Outcome {
     }
     assert_says!(report, "TRT_LIBRARY", crate::yolo::SHAPES, "1280x720");
     assert!(!sandbox.path("runs").exists());
+
+    fs::remove_file(sandbox.path("opened")).unwrap();
+    sandbox.set("DOUBLE_CAMERA", "is-lost");
+    let mut command = sandbox.prepare(Command::new(repository("deploy/trt-jetson-report")));
+    assert_says!(Run::of(command.arg("--source=csi://0")).exits(1).stdout, "FAILED  camera");
     Ok(())
 }

@@ -52,7 +52,10 @@ fn classes_are_kept_by_number_or_name() -> Outcome {
         assert_says!(detect(flags).exits(0).stderr, " 2 circles, 1 star,");
     }
     for class in ["4", "cat"] {
-        assert_says!(detect(&format!("--classes {class}")).fails(1), format!("no class {class}"));
+        assert_says!(
+            detect(&format!("--classes {class}")).exits(2).stderr,
+            format!("no class {class}")
+        );
     }
     assert!(!sandbox.path("runs").exists());
     Ok(())

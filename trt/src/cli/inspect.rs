@@ -117,7 +117,10 @@ fn plan(args: &Args, report: &mut Report, load_plugins: impl Fn() -> Result<()>)
     let target = plan.target().or(engine.and_then(Engine::target));
     report.row(
         "Built for",
-        target.map_or("unknown: it has no usable record".into(), ToString::to_string),
+        target.map_or(
+            "unknown: no record from trt lies beside it, or none that fits".into(),
+            ToString::to_string,
+        ),
     );
     report.value("target", target);
     report.value("has_record", record.is_some());

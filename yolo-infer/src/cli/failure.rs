@@ -50,11 +50,12 @@ impl Failure {
 
 impl From<yolo_infer::Error> for Failure {
     fn from(error: yolo_infer::Error) -> Self {
-        let code = if matches!(error, yolo_infer::Error::PlanOnCpu) {
-            2
-        } else {
-            error.kind().exit_code()
-        };
+        let code =
+            if matches!(error, yolo_infer::Error::PlanOnCpu | yolo_infer::Error::Class { .. }) {
+                2
+            } else {
+                error.kind().exit_code()
+            };
         Self { message: error.to_string(), code }
     }
 }

@@ -20,7 +20,10 @@ pub fn fraction(text: &str) -> Parsed<f32> {
 }
 
 pub fn positive(text: &str) -> Parsed<f64> {
-    text.parse().ok().filter(|value| *value > 0.0 && *value < 1e9).ok_or("give a number above 0")
+    text.parse()
+        .ok()
+        .filter(|value| *value > 0.0 && *value < 1e9)
+        .ok_or("give a number above 0, with no unit")
 }
 
 pub fn seconds(text: &str) -> Parsed<Duration> {

@@ -65,7 +65,7 @@ impl Model {
             numbers.extend(found.ok_or_else(|| {
                 let some = self.names[..self.names.len().min(8)].join(", ");
                 let help = format!("give numbers from 0, or names such as {some}");
-                Failure::new(format_args!("the model has no class {given}"), help)
+                Failure::usage(format_args!("the model has no class {given}"), help)
             })?);
         }
         let wanted = (!numbers.is_empty()).then_some(&numbers[..]);

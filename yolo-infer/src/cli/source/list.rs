@@ -42,7 +42,7 @@ enum Within<'a> {
 fn unreadable(name: &Path, why: impl Display) -> Failure {
     Failure::new(
         format_args!("cannot read the source {}: {why}", address::hide(&name.to_string_lossy())),
-        "give an image, a video, a folder, a glob, a list, a URL or a camera's index",
+        "give an image, a video, a folder, a glob, a list, a URL, a camera's index or csi://N",
     )
 }
 
@@ -212,7 +212,7 @@ impl<'a> Lister<'a> {
         if let Some(sensor) = url.strip_prefix("csi://") {
             let help = "give the camera's number, as in csi://0";
             let refuse =
-                |_| Failure::new(format_args!("{} is no camera", address::hide(&url)), help);
+                |_| Failure::usage(format_args!("{} is no camera", address::hide(&url)), help);
             self.found.push((Origin::Csi(sensor.parse().map_err(refuse)?), Kind::Live));
             return Ok(());
         }

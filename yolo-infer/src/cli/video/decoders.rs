@@ -10,15 +10,39 @@ use std::{
 use super::{CameraArgs, Tool, jetson, program};
 use crate::source::{Kind, Origin, Source, address};
 
+pub struct Decoder {
+    pub tool: Tool,
+    pub command: Command,
+    /// The same pipeline for GStreamer 1.14, which scales to a list of sizes but not to a range with
+    /// steps. Lists are slow to negotiate, so it waits until the first has failed to.
+    pub with_listed_sizes: Option<Command>,
+}
+
+impl Decoder {
+    pub fn new(tool: Tool, command: Command) -> Self {
+        Self { tool, command, with_listed_sizes: None }
+    }
+
+    fn gstreamer(start: &str, source: &Source) -> Self {
+        let to = |sizes: &str| program::gstreamer(&pipeline(start, sizes, source));
+        let sides =
+            (8..=4096).step_by(8).map(|side| side.to_string()).collect::<Vec<_>>().join(",");
+        Self {
+            tool: Tool::Gstreamer,
+            command: to("width=[8,16384,8],height=[2,16384,2]"),
+            with_listed_sizes: Some(to(&format!("width={{{sides}}},height={{{sides}}}"))),
+        }
+    }
+}
+
 /// Those to try in turn, until one gives a frame. There is at least one.
 ///
 /// ffmpeg writes to its standard output. GStreamer's elements print there, so it writes to
 /// descriptor 0.
-pub fn for_source(source: &Source, camera: CameraArgs) -> Vec<(Tool, Command)> {
+pub fn for_source(source: &Source, camera: CameraArgs) -> Vec<Decoder> {
     let origin = &source.origin;
     let camera = if origin.is_camera() { camera } else { CameraArgs::default() };
-    let gstreamer =
-        |start: String| (Tool::Gstreamer, program::gstreamer(&pipeline(&start, source)));
+    let gstreamer = |start: String| Decoder::gstreamer(&start, source);
     let mut all = Vec::new();
     if jetson::has_elements() {
         all.extend(on_hardware(origin, camera).map(gstreamer));
@@ -30,7 +54,7 @@ pub fn for_source(source: &Source, camera: CameraArgs) -> Vec<(Tool, Command)> {
         match (origin, tool) {
             (Origin::Csi(_), _) if !all.is_empty() => {}
             (_, Tool::Gstreamer) => all.push(gstreamer(in_software(origin, camera, as_jpeg))),
-            (_, Tool::Ffmpeg) => all.push((tool, ffmpeg(source, camera, as_jpeg))),
+            (_, Tool::Ffmpeg) => all.push(Decoder::new(tool, ffmpeg(source, camera, as_jpeg))),
         }
     }
     all
@@ -170,11 +194,12 @@ fn by_uri(origin: &Origin) -> String {
     format!("uridecodebin uri=\"{uri}\"")
 }
 
-fn pipeline(start: &str, source: &Source) -> String {
-    // `y4menc` writes any padding too. There is none at these widths, unless it asks for it.
+fn pipeline(start: &str, sizes: &str, source: &Source) -> String {
+    // `y4menc` writes any padding too. There is none if the width is a multiple of 8 and the height
+    // is even, unless it asks for it.
     format!(
         "{start} ! videoconvert ! videoscale add-borders=false ! \
-         video/x-raw,format=I420,width=[8,16384,8],height=[2,16384,2] ! \
+         video/x-raw,format=I420,{sizes} ! \
          identity drop-allocation=true ! y4menc ! fdsink fd=0 sync={}",
         source.kind == Kind::Live
     )

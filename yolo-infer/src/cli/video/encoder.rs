@@ -131,7 +131,8 @@ impl Encoder {
 fn failure(path: &Path, why: String) -> Failure {
     Failure::new(
         format_args!("cannot save video in {}: {why}", path.with_file_name("").display()),
-        "check that the disk has room and that ffmpeg has an H.264 encoder, or pass --nosave",
+        "check that the disk has room and that ffmpeg, or else gstreamer1.0-plugins-ugly, is \
+         installed for H.264, or pass --nosave",
     )
 }
 

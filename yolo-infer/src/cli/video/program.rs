@@ -147,6 +147,15 @@ impl Drop for Running {
     }
 }
 
+/// Marks the lines of GStreamer that would crowd out the cause.
+const FILLER: [&str; 5] = [
+    "Additional debug info",
+    " (): /GstPipeline",
+    "doesn't want to preroll",
+    "doesn't want to pause",
+    "Failed to set pipeline to",
+];
+
 /// The first lines and the last, however long it talks.
 fn summary(stderr: impl Read) -> String {
     let (mut stderr, mut line, mut kept) =
@@ -159,7 +168,8 @@ fn summary(stderr: impl Read) -> String {
             .filter(|(part, _)| part.contains(" @ 0x"))
             .map_or(&*text, |(_, rest)| rest)
             .trim();
-        if !text.is_empty() && !kept.iter().any(|other| other == text) {
+        let is_filler = text.is_empty() || FILLER.iter().any(|words| text.contains(words));
+        if !is_filler && !kept.iter().any(|other| other == text) {
             kept.truncate(2);
             kept.push(text.into());
         }

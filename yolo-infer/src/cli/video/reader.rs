@@ -1,6 +1,7 @@
 //! Decoding a video or a stream.
 
 use std::{
+    collections::VecDeque,
     fs::File,
     io::{self, BufReader, ErrorKind, Read},
     mem,
@@ -8,11 +9,11 @@ use std::{
     process::{Command, Stdio},
     thread,
     time::{Duration, Instant},
-    vec,
 };
 
 use super::{
-    CameraArgs, FrameMemory, decoders,
+    CameraArgs, FrameMemory,
+    decoders::{self, Decoder},
     program::{Running, Tool},
     y4m,
 };
@@ -53,7 +54,8 @@ pub struct Reader<'a> {
     source: &'a Source,
     reading: &'a Reading,
     /// The decoders to try if this one gives no frame.
-    others: vec::IntoIter<(Tool, Command)>,
+    others: VecDeque<Decoder>,
+    with_listed_sizes: Option<Command>,
     tool: Tool,
     program: Running,
     stream: BufReader<Watched>,
@@ -66,15 +68,16 @@ impl<'a> Reader<'a> {
         if let Origin::File(path) = &source.origin {
             path.metadata().map_err(|error| error.to_string())?;
         }
-        Self::start(source, reading, decoders::for_source(source, reading.camera).into_iter())
+        Self::start(source, reading, decoders::for_source(source, reading.camera).into())
     }
 
     fn start(
         source: &'a Source,
         reading: &'a Reading,
-        mut others: vec::IntoIter<(Tool, Command)>,
+        mut others: VecDeque<Decoder>,
     ) -> Result<Self, String> {
-        let (tool, mut command) = others.next().ok_or("nothing decodes it")?;
+        let Decoder { tool, mut command, with_listed_sizes } =
+            others.pop_front().ok_or("nothing decodes it")?;
         // Unlike a pipe, a socket can time out.
         let (ours, theirs) = UnixStream::pair().map_err(|error| error.to_string())?;
         ours.set_read_timeout(Some(interrupt::POLL)).map_err(|error| error.to_string())?;
@@ -98,18 +101,36 @@ impl<'a> Reader<'a> {
             thread::spawn(move || io::copy(&mut pipe, &mut stdin));
         }
         // A hardware decoder may hang on a file that it cannot decode.
-        let is_watched = !is_local(source) || others.len() > 0;
+        let is_watched = !is_local(source) || !others.is_empty();
         let patience = is_watched.then_some(reading.patience + FIRST_FRAME);
         let stream = BufReader::new(Watched { socket: ours, patience });
-        Ok(Self { source, reading, others, tool, program, stream, format: None, has_frames: false })
+        Ok(Self {
+            source,
+            reading,
+            others,
+            with_listed_sizes,
+            tool,
+            program,
+            stream,
+            format: None,
+            has_frames: false,
+        })
     }
 
     /// The next frame, or `None` at a good end.
     pub fn next(&mut self) -> Result<Option<VideoFrame>, String> {
         loop {
-            match self.next_of_this_decoder() {
+            let next = self.next_of_this_decoder();
+            if next.as_ref().is_err_and(|why| why.contains("not-negotiated"))
+                && let Some(command) = self.with_listed_sizes.take()
+            {
+                self.others.push_front(Decoder::new(self.tool, command));
+            }
+            match next {
                 Err(why)
-                    if !self.has_frames && self.others.len() > 0 && !interrupt::is_requested() =>
+                    if !self.has_frames
+                        && !self.others.is_empty()
+                        && !interrupt::is_requested() =>
                 {
                     tracing::debug!(
                         "{}: trying another decoder, because {why}",
