@@ -59,10 +59,10 @@ fn the_official_yolov5n_has_the_pinned_hash() -> Outcome {
 fn a_checkpoint_gets_the_command_that_exports_it() -> Outcome {
     let sandbox = sandbox();
     sandbox.write("it's.pt", b"PK\x03\x04\0\0\x08\x08\0\0best/data.pkl");
-    let said = sandbox.run(&format!("{DETECT} --weights it's.pt")).fails(1);
+    let said = sandbox.run(&format!("{DETECT} --weights it's.pt")).fails(3);
     assert_says!(said, r"python export.py --weights 'it'\''s.pt' --include onnx");
     assert_says!(
-        sandbox.run(&format!("{DETECT} --weights yolov5s.pt")).fails(1),
+        sandbox.run(&format!("{DETECT} --weights yolov5s.pt")).fails(3),
         "--weights yolov5s\n"
     );
     Ok(())

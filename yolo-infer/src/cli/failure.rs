@@ -21,6 +21,11 @@ impl Failure {
         Self { code: 2, ..Self::new(problem, help) }
     }
 
+    /// A file that is neither a plan nor a model.
+    pub fn refused(problem: impl Display, help: impl Display) -> Self {
+        Self { code: trt::ErrorKind::PlanRefused.exit_code(), ..Self::new(problem, help) }
+    }
+
     /// An end that needs no message, with the code that a shell gives for this signal.
     pub fn signal(number: i32) -> Self {
         Self { message: String::new(), code: 128 + number as u8 }

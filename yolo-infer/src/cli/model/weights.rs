@@ -40,7 +40,7 @@ pub fn find(weights: &Path) -> Result<PathBuf> {
     let official = |name: &Path| OFFICIAL.into_iter().find(|(known, _)| name == Path::new(known));
     let kind = weights.is_file().then(|| FileKind::of_file(weights)).transpose()?;
     if kind == Some(FileKind::PyTorch) || kind.is_none() && has_extension(weights, &["pt"]) {
-        let failure = Failure::new(
+        let failure = Failure::refused(
             format_args!("only PyTorch can run the checkpoint {}", weights.display()),
             "export it in a YOLOv5 checkout, and use the ONNX model:",
         );
