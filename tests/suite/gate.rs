@@ -215,7 +215,7 @@ fn a_file_that_is_no_plan_is_named_without_a_gpu() -> Outcome {
             b"\xef\xbb\xbf\n\n<!DOCTYPE HTML><title>Sign in</title>",
             ["an HTML page", "download the file itself"],
         ),
-        (b"PK\x03\x04archive/data.pkl", ["a PyTorch checkpoint", "export.py"]),
+        (b"PK\x03\x04archive/data.pkl", ["only PyTorch can run the checkpoint", "export.py"]),
         (b"\xff\xd8\xff\xe0", ["of no known kind", "check the path"]),
         (&whole[..50], ["is truncated", "50 of 53 bytes"]),
         (&[&whole[..], b"!"].concat(), ["is damaged", "its header says 53"]),

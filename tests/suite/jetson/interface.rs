@@ -71,8 +71,11 @@ fn a_later_tensorrt_8_can_be_confined_to_8_0() -> Outcome {
     // A pattern may name a node that folding takes out.
     let model = Model::default().input("x", F32, &[1]).node("Identity", &["x"], "same");
     sandbox.write("m.onnx", model.node("Relu", &["same"], "y").output("y", F32, &[1]).bytes());
-    sandbox.run("trt build m.onnx --fp16 --keep-fp32 Identity").exits(0);
-    let doctor = sandbox.set("DOUBLE_PLAN", "fixed").run("trt doctor").exits(0);
+    sandbox
+        .set("DOUBLE_PLAN", "fixed")
+        .run("trt build m.onnx --fp16 --keep-fp32 Identity")
+        .exits(0);
+    let doctor = sandbox.run("trt doctor").exits(0);
     assert_says!(doctor.stdout, "confined to the calls of 8.0");
     Ok(())
 }
