@@ -73,7 +73,8 @@ impl DetectorBuilder {
         self
     }
 
-    /// How many frames a GPU should run at once, as far as the model allows. The default is 1.
+    /// How many frames should run at once: on a GPU as far as the model allows, and on the CPU up to
+    /// one for each core. The default is 1.
     pub fn batch(mut self, frames: usize) -> Self {
         self.hints.batch = Some(frames);
         self
@@ -187,10 +188,9 @@ impl DetectorBuilder {
     }
 
     fn on_cpu(&self, onnx: &Onnx) -> Result<Detector> {
-        // One image keeps every core busy.
         let hints = Hints { batch: None, ..self.hints.clone() };
         let model = model_of(onnx, &hints)?;
-        let (cpu, names) = Cpu::new(onnx, &model)?;
+        let (cpu, names) = Cpu::new(onnx, &model, self.hints.batch.unwrap_or(1))?;
         Ok(Detector::new(Runner::Cpu(Box::new(cpu)), &model, names))
     }
 }

@@ -87,7 +87,7 @@ impl Detector {
         self.size
     }
 
-    /// How many frames the model runs at once. Fewer take as long.
+    /// How many frames the model runs at once. On a GPU, fewer take as long.
     pub fn batch(&self) -> usize {
         self.letterboxes.len()
     }
@@ -114,9 +114,9 @@ impl Detector {
 
     pub(crate) fn new(runner: Runner, model: &Model, names: Vec<String>) -> Self {
         let [batch, _, height, width] = model.shape;
-        let decoder = match &runner {
-            Runner::Gpu(gpu, _) => gpu.decoder(),
-            Runner::Cpu(cpu) => cpu.decoder(),
+        let (batch, decoder) = match &runner {
+            Runner::Gpu(gpu, _) => (batch, gpu.decoder()),
+            Runner::Cpu(cpu) => (cpu.batch(), cpu.decoder()),
         };
         if decoder.raw_head().is_some() && model.hints.anchors.is_none() {
             tracing::warn!(

@@ -1,6 +1,6 @@
 //! Detection in pictures, good and bad.
 
-use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, path::PathBuf, process::Command};
+use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, path::PathBuf, process::Command, thread};
 
 use image::RgbImage;
 use yolo_infer::{Backend, Detector, Frame, PixelFormat, Thresholds};
@@ -22,6 +22,7 @@ tests! {
     every_kind_of_png_has_the_colours_that_pillow_reads,
     every_encoding_shows_the_people_and_the_horses,
     frames_may_be_bgr_and_strided,
+    the_cpu_finds_the_same_in_a_batch_as_one_by_one,
 }
 
 fn with_no_arguments_it_runs_the_demo() -> Outcome {
@@ -227,5 +228,24 @@ fn frames_may_be_bgr_and_strided() -> Outcome {
         );
     });
     worker.join().unwrap();
+    Ok(())
+}
+
+fn the_cpu_finds_the_same_in_a_batch_as_one_by_one() -> Outcome {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    need::when(cores > 1, "cores", "two cores")?;
+    let open = |batch| Detector::builder().backend(Backend::Cpu).batch(batch).open(demo_model());
+    let (mut alone, mut together) = (open(1).unwrap(), open(3).unwrap());
+    assert_eq!((alone.batch(), together.batch()), (1, cores.min(3)));
+
+    // Seven sizes leave a short batch at the end.
+    let whole = image::open(repository(DEMO_PICTURE)).unwrap().into_rgb8();
+    let part = |i: u32| {
+        Frame::with_stride(&whole, 960 - 50 * i, 640 - 20 * i, 3 * 960, PixelFormat::Rgb).unwrap()
+    };
+    let frames = Vec::from_iter((0..7).map(part));
+    let expected = Vec::from_iter(frames.iter().map(|frame| alone.detect(*frame).unwrap()));
+    assert!(expected.iter().all(|found| !found.is_empty()));
+    assert_eq!(together.detect_batch(&frames).unwrap(), expected);
     Ok(())
 }

@@ -1,8 +1,11 @@
 //! The CPU backend: an ONNX model on rten.
+//!
+//! Many of a model's operators use one core, so several runs side by side get more done than one
+//! run of a larger batch. They share the weights, and divide the cores.
 
-use std::fmt::Display;
+use std::{fmt::Display, io, panic::resume_unwind, sync::Arc, thread};
 
-use rten::{NodeId, Value, ValueView};
+use rten::{NodeId, RunOptions, ThreadPool, Value, ValueView};
 use trt::Onnx;
 
 use super::{Filter, decode::Decoder, letterbox::Letterbox, nms::Candidate};
@@ -12,28 +15,49 @@ pub(crate) struct Cpu {
     network: Network,
     decoder: Decoder,
     shapes: Vec<Vec<usize>>,
+    /// One for each run that may go on at once.
+    lanes: Vec<Lane>,
+}
+
+struct Lane {
+    input: Vec<f32>,
+    /// Its share of the cores. In one pool, a run that waits for a helper takes up another whole run.
+    threads: Option<Arc<ThreadPool>>,
 }
 
 struct Network {
     model: rten::Model,
-    input: (NodeId, [usize; 4], Vec<f32>),
+    input: NodeId,
+    shape: [usize; 4],
     outputs: Vec<NodeId>,
 }
 
 impl Cpu {
-    /// Also returns the names of the classes.
-    pub(crate) fn new(onnx: &Onnx, model: &Model) -> Result<(Self, Vec<String>)> {
+    /// It takes up to `batch` frames at once, as the cores allow. Also returns the classes' names.
+    pub(crate) fn new(onnx: &Onnx, model: &Model, batch: usize) -> Result<(Self, Vec<String>)> {
         let network = Network::load(onnx, model)?;
-        let shapes = model.declared_shapes().map_or_else(|| network.run().map(|run| run.0), Ok)?;
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let runs = (batch / model.shape[0]).clamp(1, cores);
+        let lanes = Vec::from_iter((0..runs).map(|_| Lane {
+            input: vec![0.0; model.shape.iter().product()],
+            threads: (runs > 1).then(|| Arc::new(ThreadPool::with_num_threads(cores / runs))),
+        }));
+        let blank = || network.run(&lanes[0].input, None);
+        let shapes = model.declared_shapes().map_or_else(|| blank().map(|run| run.0), Ok)?;
         let (mut decoder, names) = model.recognise(&shapes)?;
         if let Some(head) = decoder.raw_head() {
-            decoder.settle_sigmoid(&network.run()?.1[head]);
+            decoder.settle_sigmoid(&blank()?.1[head]);
         }
-        Ok((Self { network, decoder, shapes }, names))
+        Ok((Self { network, decoder, shapes, lanes }, names))
     }
 
     pub(crate) fn decoder(&self) -> &Decoder {
         &self.decoder
+    }
+
+    /// How many frames it takes at once.
+    pub(crate) fn batch(&self) -> usize {
+        self.lanes.len() * self.network.shape[0]
     }
 
     /// Gives `found` the boxes of each frame in turn. There are no more frames than a batch.
@@ -44,16 +68,32 @@ impl Cpu {
         filter: &Filter,
         mut found: impl FnMut(usize, &[Candidate]) -> Result<()>,
     ) -> Result<()> {
-        let (_, shape, input) = &mut self.network.input;
-        let images = input.chunks_exact_mut(shape[1..].iter().product());
-        for ((frame, letterbox), image) in frames.iter().zip(letterboxes).zip(images) {
-            letterbox.apply(frame, image);
-        }
-        let (shapes, outputs) = self.network.run()?;
-        if shapes != self.shapes {
-            return Err(failure("its output does not have the shape that it declares"));
-        }
-        (0..frames.len()).try_for_each(|i| found(i, &self.decoder.select(&outputs, i, filter)))
+        let Self { network, decoder, shapes, lanes } = self;
+        let [each, image @ ..] = network.shape;
+        let has_company = frames.len() > each;
+        let run = |((frames, letterboxes), lane): ((&[Frame], &[Letterbox]), &mut Lane)| {
+            let images = lane.input.chunks_exact_mut(image.iter().product());
+            for ((frame, letterbox), image) in frames.iter().zip(letterboxes).zip(images) {
+                letterbox.apply(frame, image);
+            }
+            let (actual, outputs) =
+                network.run(&lane.input, lane.threads.clone().filter(|_| has_company))?;
+            if actual != *shapes {
+                return Err(failure("its output does not have the shape that it declares"));
+            }
+            Ok(Vec::from_iter((0..frames.len()).map(|i| decoder.select(&outputs, i, filter))))
+        };
+        let mut runs = frames.chunks(each).zip(letterboxes.chunks(each)).zip(lanes);
+        let all = thread::scope(|scope| {
+            let first = runs.next();
+            let start = |work| thread::Builder::new().spawn_scoped(scope, move || run(work));
+            let others: io::Result<Vec<_>> = runs.map(start).collect();
+            let others = others.map_err(|why| failure(format_args!("no thread starts: {why}")))?;
+            let others =
+                others.into_iter().map(|it| it.join().unwrap_or_else(|p| resume_unwind(p)));
+            first.into_iter().map(run).chain(others).collect::<Result<Vec<_>>>()
+        })?;
+        all.iter().flatten().enumerate().try_for_each(|(i, kept)| found(i, kept))
     }
 }
 
@@ -69,18 +109,18 @@ impl Network {
         };
         let loaded = loaded.map_err(failure)?;
         let id = |name| loaded.node_id(name).map_err(failure);
-        let input =
-            (id(&model.input().name)?, model.shape, vec![0.0; model.shape.iter().product()]);
+        let input = id(&model.input().name)?;
         let outputs =
             onnx.outputs().iter().map(|output| id(&output.name)).collect::<Result<_>>()?;
-        Ok(Self { model: loaded, input, outputs })
+        Ok(Self { model: loaded, input, shape: model.shape, outputs })
     }
 
-    /// The shape and the values of each output.
-    fn run(&self) -> Result<Outputs> {
-        let (id, shape, values) = &self.input;
-        let input = ValueView::from_shape(*shape, values).map_err(failure)?;
-        let outputs = self.model.run(vec![(*id, input.into())], &self.outputs, None);
+    /// The shape and the values of each output. With no `threads` it uses every core.
+    fn run(&self, values: &[f32], threads: Option<Arc<ThreadPool>>) -> Result<Outputs> {
+        let input = ValueView::from_shape(self.shape, values).map_err(failure)?;
+        let options = RunOptions::default().with_thread_pool(threads);
+        let outputs =
+            self.model.run(vec![(self.input, input.into())], &self.outputs, Some(options));
         let read = |output: Value| {
             let shape = rten_tensor::Layout::shape(&output).to_vec();
             match output {

@@ -54,7 +54,7 @@ pub struct SizeArgs {
           action = Set, value_parser = values::count::<16_384>)]
     imgsz: Vec<usize>,
 
-    /// How many images a GPU runs at once, if the model leaves that open
+    /// How many images run at once: on a GPU if the model leaves that open, on the CPU one per core at most
     #[arg(long, visible_alias = "batch", value_name = "N", value_parser = values::count::<1024>)]
     pub batch_size: Option<usize>,
 
