@@ -35,7 +35,7 @@ impl Decoder {
     }
 }
 
-/// Those to try in turn, until one gives a frame. There is at least one.
+/// Those to try in turn, until one gives a frame. There is one if [`Tool::for_reading`] succeeds.
 ///
 /// ffmpeg writes to its standard output. GStreamer's elements print there, so it writes to
 /// descriptor 0.
@@ -47,15 +47,18 @@ pub fn for_source(source: &Source, camera: CameraArgs) -> Vec<Decoder> {
     if jetson::has_elements() {
         all.extend(on_hardware(origin, camera).map(gstreamer));
     }
+    // No software reads a ribbon camera.
+    if matches!(origin, Origin::Csi(_)) {
+        return all;
+    }
     // Most USB cameras reach a large size at a good rate only in JPEG.
     let is_demanding = camera.size.is_some() || camera.rate.is_some();
     let tool = Tool::for_reading(origin).unwrap_or(Tool::Ffmpeg);
     for as_jpeg in is_demanding.then_some(true).into_iter().chain([false]) {
-        match (origin, tool) {
-            (Origin::Csi(_), _) if !all.is_empty() => {}
-            (_, Tool::Gstreamer) => all.push(gstreamer(in_software(origin, camera, as_jpeg))),
-            (_, Tool::Ffmpeg) => all.push(Decoder::new(tool, ffmpeg(source, camera, as_jpeg))),
-        }
+        all.push(match tool {
+            Tool::Gstreamer => gstreamer(in_software(origin, camera, as_jpeg)),
+            Tool::Ffmpeg => Decoder::new(tool, ffmpeg(source, camera, as_jpeg)),
+        });
     }
     all
 }
