@@ -137,7 +137,7 @@ fn progress_is_reported_and_can_cancel() -> Outcome {
     );
 
     let cancelled = Builder::portable().progress(|_| ControlFlow::Break(())).build(&model);
-    assert!(matches!(cancelled, Err(Error::Cancelled)));
+    assert!(matches!(cancelled, Err(Error::Cancelled { .. })));
     let panicking = Builder::portable().progress(|_| std::panic::resume_unwind(Box::new(7)));
     let payload =
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| panicking.build(&model)))
@@ -149,7 +149,7 @@ fn progress_is_reported_and_can_cancel() -> Outcome {
 fn options_that_cannot_be_had_are_refused() -> Outcome {
     need::rtx()?;
     for (builder, phrase) in [
-        (Builder::portable().calibrate("none", |_| None), "Q/DQ"),
+        (Builder::portable().calibrate("none", |_| Ok(None)), "Q/DQ"),
         (Builder::portable().optimization_level(6), "from 0 to 5"),
         (
             Builder::portable().tactic_source(trt::TacticSource::Cudnn, true),

@@ -7,7 +7,7 @@ use crate::{Flavor, Release, library::ALLOW_UNCHECKED, release::checked, search:
 /// Why TensorRT, or its ONNX parser, could not be loaded.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
-pub enum LoadError {
+pub enum LibraryError {
     /// No library was found.
     #[error(
         "TensorRT was not found\n  looked in: {}\nhelp: {}",

@@ -14,7 +14,7 @@ mod release;
 mod search;
 
 pub use cxx::{Exception, UniquePtr, memory::UniquePtrTarget};
-pub use error::LoadError;
+pub use error::LibraryError;
 pub use hooks::{Callbacks, Hooks};
 pub use library::Library;
 pub use log::set_logger;

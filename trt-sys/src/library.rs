@@ -13,7 +13,7 @@ use std::{
 
 use libloading::os::unix::{Library as Handle, RTLD_LAZY, RTLD_LOCAL};
 
-use crate::{Flavor, LoadError, Release, ffi, search};
+use crate::{Flavor, LibraryError, Release, ffi, search};
 
 /// The variable that lets an unchecked release load.
 pub(crate) const ALLOW_UNCHECKED: &str = "TRT_ALLOW_UNCHECKED_ABI";
@@ -28,13 +28,13 @@ pub struct Library {
     interface: Release,
     api: &'static ffi::Api,
     registry: Option<usize>,
-    parser: OnceLock<Result<usize, LoadError>>,
+    parser: OnceLock<Result<usize, LibraryError>>,
 }
 
 impl Library {
     /// The process's TensorRT, which the first call finds and loads.
-    pub fn get() -> Result<&'static Self, LoadError> {
-        static LIBRARY: OnceLock<Result<Library, LoadError>> = OnceLock::new();
+    pub fn get() -> Result<&'static Self, LibraryError> {
+        static LIBRARY: OnceLock<Result<Library, LibraryError>> = OnceLock::new();
         LIBRARY.get_or_init(find).as_ref().map_err(Clone::clone)
     }
 
@@ -50,7 +50,7 @@ impl Library {
     /// # Safety
     /// `path` is TensorRT, and `table` describes it.
     #[doc(hidden)]
-    pub unsafe fn open_with_table(path: &Path, table: &str) -> Result<Self, LoadError> {
+    pub unsafe fn open_with_table(path: &Path, table: &str) -> Result<Self, LibraryError> {
         // SAFETY: the caller vouches for both.
         unsafe { Opened::new(path)?.bind(table, None) }
     }
@@ -76,7 +76,7 @@ impl Library {
     }
 
     /// The address of the ONNX parser's entry point. The first call loads the parser.
-    pub fn parser(&self) -> Result<usize, LoadError> {
+    pub fn parser(&self) -> Result<usize, LibraryError> {
         self.parser.get_or_init(|| self.load_parser()).clone()
     }
 
@@ -101,14 +101,14 @@ impl Library {
         self.path.with_file_name(format!("libnvinfer_plugin.so.{}", self.release.major))
     }
 
-    fn load_parser(&self) -> Result<usize, LoadError> {
+    fn load_parser(&self) -> Result<usize, LibraryError> {
         let stem = match self.release.flavor {
             Flavor::Standard => "libnvonnxparser",
             Flavor::Rtx => "libtensorrt_onnxparser_rtx",
         };
         // Only the one beside the library is known to be of the same release.
         let path = self.path.with_file_name(format!("{stem}.so.{}", self.release.major));
-        let fail = |reason| LoadError::NoParser { release: self.release, reason };
+        let fail = |reason| LibraryError::NoParser { release: self.release, reason };
         if !self.api.supports(ffi::Feature::Builder) {
             return Err(fail(format!(
                 "{} is the lean runtime, which cannot build",
@@ -138,7 +138,7 @@ impl fmt::Debug for Library {
 }
 
 /// Loads the first usable library. If there is none, the first unusable one is the error.
-fn find() -> Result<Library, LoadError> {
+fn find() -> Result<Library, LibraryError> {
     let is_set = |name| env::var_os(name).is_some_and(|value| value == "1");
     let allow_unchecked = is_set(ALLOW_UNCHECKED);
     let (mut searched, mut first_error) = (Vec::new(), None);
@@ -166,7 +166,7 @@ fn find() -> Result<Library, LoadError> {
                         }
                         None => refused.push(family),
                     }
-                    LoadError::Unchecked { path: opened.path, release }
+                    LibraryError::Unchecked { path: opened.path, release }
                 }
                 Err(error) if is_absent(&candidate, &error) => continue,
                 Err(error) => error,
@@ -174,14 +174,14 @@ fn find() -> Result<Library, LoadError> {
             first_error.get_or_insert(error);
         }
     }
-    Err(first_error.unwrap_or(LoadError::NotFound { searched }))
+    Err(first_error.unwrap_or(LibraryError::NotFound { searched }))
 }
 
 /// Whether the loader missed `candidate` itself, rather than a library that it needs.
-fn is_absent(candidate: &Path, error: &LoadError) -> bool {
+fn is_absent(candidate: &Path, error: &LibraryError) -> bool {
     let own = format!("{}: ", candidate.display());
     candidate.is_relative()
-        && matches!(error, LoadError::Broken { reason, .. } if reason.starts_with(&own))
+        && matches!(error, LibraryError::Broken { reason, .. } if reason.starts_with(&own))
 }
 
 /// A library that has told its version.
@@ -195,8 +195,8 @@ struct Opened {
 impl Opened {
     /// # Safety
     /// `path` is safe to load, and its `getInferLibVersion`, if any, is TensorRT's.
-    unsafe fn new(path: &Path) -> Result<Self, LoadError> {
-        let fail = |reason| LoadError::Broken { path: path.into(), reason };
+    unsafe fn new(path: &Path) -> Result<Self, LibraryError> {
+        let fail = |reason| LibraryError::Broken { path: path.into(), reason };
         // SAFETY: the caller vouches for the file.
         let handle = unsafe { open(path) }.map_err(fail)?;
         // SAFETY: every release declares this function so.
@@ -214,12 +214,12 @@ impl Opened {
 
     /// # Safety
     /// `table` describes this library.
-    unsafe fn bind(self, table: &str, interface: Option<Release>) -> Result<Library, LoadError> {
+    unsafe fn bind(self, table: &str, interface: Option<Release>) -> Result<Library, LibraryError> {
         let entry = |name| address(&self.handle, name).unwrap_or(0);
         let runtime = entry(c"createInferRuntime_INTERNAL");
         let builder = entry(c"createInferBuilder_INTERNAL");
         let registry = address(&self.handle, c"getPluginRegistry");
-        let fail = |error: cxx::Exception| LoadError::Broken {
+        let fail = |error: cxx::Exception| LibraryError::Broken {
             path: self.path.clone(),
             reason: error.what().into(),
         };

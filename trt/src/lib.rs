@@ -65,7 +65,7 @@ pub use tensor::{
     DataType, DeviceTensor, Element, Input, Output, OwnedInput, RawTensor, ShapeRange, TensorInfo,
 };
 pub use tensorrt::release;
-pub use trt_sys::{Flavor, LoadError, Release};
+pub use trt_sys::{Flavor, LibraryError, Release};
 pub use {bytemuck, cudarc, half, ndarray};
 
 /// Locks a mutex whose contents stay valid if a holder panics, as all of this crate's do.

@@ -139,7 +139,7 @@ fn a_model_with_q_dq_nodes_runs_in_int8() -> Outcome {
 fn calibration_makes_an_int8_plan() -> Outcome {
     let device = need::engine()?;
     need::when(is_8(), "trt8", "TensorRT 8")?;
-    let batches = |index| (index < 4).then(|| vec![("x".into(), picture(index).into())]);
+    let batches = |index| Ok((index < 4).then(|| vec![("x".into(), picture(index).into())]));
     let builder = Builder::new(&device).calibrate("ramps", batches).detailed_layers(true);
     let (engine, x) = (load(&device, &builder.build(&convolutions().onnx()).unwrap()), picture(99));
     assert_says!(engine.layers_json().unwrap(), "Int8");
@@ -154,6 +154,9 @@ fn calibration_makes_an_int8_plan() -> Outcome {
 
     let wrong = Builder::new(&device).calibrate("ramps", batches).build(&onnx::doubling(2).onnx());
     assert!(matches!(wrong, Err(Error::WrongShape { .. })), "{wrong:?}");
+    let failing = move |index| if index < 2 { batches(index) } else { Err("it is gone".into()) };
+    let failed = Builder::new(&device).calibrate("ramps", failing).build(&convolutions().onnx());
+    assert_says!(failed.unwrap_err().to_string(), "batch 2", "it is gone");
     Ok(())
 }
 
@@ -197,7 +200,7 @@ fn a_build_reports_progress_and_can_be_cancelled() -> Outcome {
     let device = need::engine()?;
     let (model, x) = (onnx::doubling(2).onnx(), super::rows(2, 0).into_dyn());
     let cancelled = Builder::new(&device).progress(|_| ControlFlow::Break(())).build(&model);
-    assert!(matches!(cancelled, Err(Error::Cancelled)), "{cancelled:?}");
+    assert!(matches!(cancelled, Err(Error::Cancelled { .. })), "{cancelled:?}");
 
     let (sender, receiver) = mpsc::channel();
     let watched = Builder::new(&device).progress(move |progress| {

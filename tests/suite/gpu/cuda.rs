@@ -49,7 +49,7 @@ fn two_streams_share_a_buffer_only_to_read() -> Outcome {
         assert_eq!(buffer.to_vec()?, [7; 4]);
         second.scope(|other| other.upload(&[1], &buffer))
     });
-    assert!(matches!(scope, Err(Error::InUse)));
+    assert!(matches!(scope, Err(Error::InUse { .. })));
     assert_eq!(copy, [7; 4]);
     second.scope(|queue| queue.upload(&[1], &buffer)).unwrap();
     assert_eq!(buffer.to_vec().unwrap(), [1, 7, 7, 7]);

@@ -27,7 +27,9 @@ pub struct Progress {
 }
 
 pub(super) type Watcher = Arc<dyn Fn(&Progress) -> ControlFlow<()> + Send + Sync>;
-pub(super) type Batches = Arc<dyn Fn(usize) -> Option<Vec<(String, OwnedInput)>> + Send + Sync>;
+pub(super) type Batches = Arc<dyn Fn(usize) -> Result<Option<Batch>, Cause> + Send + Sync>;
+type Batch = Vec<(String, OwnedInput)>;
+type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 pub(super) struct Hooks {
     watcher: Option<Watcher>,
@@ -95,7 +97,8 @@ impl Hooks {
 
     fn upload_batch(&self, state: &mut State) -> Result<bool> {
         let Some((device, batches)) = &self.batches else { return Ok(false) };
-        let Some(batch) = batches(state.batches_done) else {
+        let failed = |cause| Error::Calibration { batch: state.batches_done, cause };
+        let Some(batch) = batches(state.batches_done).map_err(failed)? else {
             let none = || {
                 Error::unsupported("calibrating on no batches", "give a few hundred typical inputs")
             };
@@ -158,6 +161,6 @@ unsafe impl Callbacks for Hooks {
     }
 
     fn batch_address(&self, name: &str) -> u64 {
-        lock(&self.state).batch.get(name).map_or(0, |tensor| tensor.bytes().address())
+        lock(&self.state).batch.get(name).map_or(0, |tensor| tensor.buffer().address())
     }
 }

@@ -1,6 +1,6 @@
 //! The builder's options.
 
-use std::{collections::BTreeMap, ops::ControlFlow, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, error::Error, ops::ControlFlow, path::PathBuf, sync::Arc};
 
 use serde::Serialize;
 
@@ -86,14 +86,17 @@ impl Builder {
     }
 
     /// Builds in INT8, with scales found by running the model on typical inputs. `batch(0)`,
-    /// `batch(1)` and so on give every input at its usual shape, until one gives `None`. `name` stands
-    /// for that data in the record and the cache's key.
+    /// `batch(1)` and so on give every input at its usual shape, until one gives `None`. An error
+    /// ends the build. `name` stands for that data in the record and the cache's key.
     ///
     /// TensorRT 11 and TensorRT-RTX have no calibration. A model with Q/DQ nodes needs none.
     pub fn calibrate(
         mut self,
         name: &str,
-        batch: impl Fn(usize) -> Option<Vec<(String, OwnedInput)>> + Send + Sync + 'static,
+        batch: impl Fn(usize) -> Result<Option<Vec<(String, OwnedInput)>>, Box<dyn Error + Send + Sync>>
+        + Send
+        + Sync
+        + 'static,
     ) -> Self {
         self.options.calibration = Some(name.into());
         self.batches = Some(Arc::new(batch));

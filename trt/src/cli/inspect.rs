@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Builder, Device, Engine, ErrorKind, FileKind, Flavor, Onnx, Plan, Result, TensorInfo,
-    Verification, plan::record::Built,
+    Verification,
 };
 
 /// The arguments of `inspect`.
@@ -57,7 +57,7 @@ pub unsafe fn run(args: &Args) -> ExitCode {
         report.both(
             "note",
             "Note",
-            format!("it is {is}; give it a name that ends in {end} before using it"),
+            format!("it is {is}; give it a name that ends in {end}, as other programs expect"),
         );
     }
     let outcome = if is_onnx {
@@ -106,8 +106,7 @@ fn plan(args: &Args, report: &mut Report, load_plugins: impl Fn() -> Result<()>)
     report.row("Kind", format!("TensorRT plan, {} bytes", plan.as_bytes().len()));
     report.value("kind", "plan");
     report.value("bytes", plan.as_bytes().len());
-    report.row("Built with", plan.release());
-    report.value("tensorrt", Built::from(plan.release()));
+    report.release("Built with", plan.release());
 
     let loaded = plan.check().and_then(|()| {
         load_plugins()?;
@@ -137,6 +136,9 @@ fn plan(args: &Args, report: &mut Report, load_plugins: impl Fn() -> Result<()>)
         (None, None) => Default::default(),
     };
     contents(report, inputs, outputs, plan.metadata());
+    if engine.is_none() && record.is_none() {
+        ["inputs", "outputs"].into_iter().for_each(|unknown| report.value(unknown, ()));
+    }
 
     let engine = loaded?;
     let (name, remark) = match engine.verification() {

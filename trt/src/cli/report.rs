@@ -9,7 +9,7 @@ use std::{
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Release, plan::record::Built};
 
 /// Each finding is added once, and printed in either form.
 #[derive(Default)]
@@ -38,6 +38,12 @@ impl Report {
         self.value(key, value);
     }
 
+    /// The release of TensorRT that was used.
+    pub fn release(&mut self, label: &str, release: Release) {
+        self.row(label, release);
+        self.value("tensorrt", release_json(release));
+    }
+
     /// Returns `code`, or 1 if the report could not be written.
     pub fn print(self, as_json: bool, code: u8) -> ExitCode {
         let text = if as_json { format!("{:#}\n", Value::from(self.json)) } else { self.text };
@@ -51,6 +57,11 @@ impl Report {
             _ => code.into(),
         }
     }
+}
+
+/// A release as a plan's record has it.
+pub fn release_json(release: Release) -> Value {
+    json!(Built::from(release))
 }
 
 /// An error's kind and message.

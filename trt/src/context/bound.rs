@@ -33,7 +33,7 @@ impl BoundContext {
             let what = format!("tensor {:?}", info.name);
             tensors.push(match inputs.get(index) {
                 Some(input) => {
-                    engine.device().same_as(input.bytes().device(), &what)?;
+                    engine.device().same_as(input.buffer().device(), &what)?;
                     input.share()
                 }
                 None => DeviceTensor::allocate(
@@ -44,7 +44,7 @@ impl BoundContext {
                 )?,
             });
         }
-        let addresses = tensors.iter().map(|tensor| tensor.bytes().address()).collect();
+        let addresses = tensors.iter().map(|tensor| tensor.buffer().address()).collect();
         Ok(Self { raw, tensors, addresses })
     }
 
@@ -60,7 +60,7 @@ impl BoundContext {
         queue.device().same_as(engine.device(), "an engine")?;
         self.tensors.iter().enumerate().try_for_each(|(index, tensor)| {
             let access = if index < engine.inputs().len() { Access::Read } else { Access::Write };
-            queue.claim(engine.device(), &tensor.bytes().memory.lease, access)
+            queue.claim(engine.device(), &tensor.buffer().memory.lease, access)
         })
     }
 

@@ -165,7 +165,7 @@ impl Context {
     }
 
     /// Ties the context to inputs on the device and allocates its outputs there, to make it a step
-    /// of a [`Graph`](crate::cuda::Graph).
+    /// of a [`Graph`](crate::cuda::Graph). On an error the context is dropped.
     pub fn bind<'a>(
         self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, &'a DeviceTensor)>,

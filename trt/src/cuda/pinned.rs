@@ -76,6 +76,7 @@ impl<T: Pod> PinnedBuffer<T> {
 impl Device {
     /// Where this GPU sees `values`, if they lie in one of its [`PinnedBuffer`]s. A kernel that finds
     /// its data through a table can read them there, with no copy, for as long as they are borrowed.
+    #[doc(hidden)]
     pub fn mapped_address<T: Pod>(&self, values: &[T]) -> Option<u64> {
         let (index, first) = (self.index(), values.as_ptr().addr());
         let all = lock(&MAPPED);

@@ -1,6 +1,6 @@
 //! Ordered work on the GPU.
 
-use std::{cell::RefCell, fmt, marker::PhantomData, ptr};
+use std::{cell::RefCell, ffi::c_void, fmt, marker::PhantomData, ptr};
 
 use bytemuck::Pod;
 use cudarc::driver::sys::{CUstream, CUstream_flags, CUstream_st};
@@ -46,7 +46,8 @@ impl Stream {
         &self.device
     }
 
-    pub(crate) fn set_sleeping(&mut self, sleeping: bool) -> Result<()> {
+    /// Whether a scope waits asleep. By default it spins, which takes a core but ends sooner.
+    pub fn set_sleeping(&mut self, sleeping: bool) -> Result<()> {
         if sleeping && self.alarm.is_none() {
             self.alarm = Some(Event::sleeping(&self.device)?);
         }
@@ -189,6 +190,23 @@ impl<'env> Queue<'env> {
 
     pub(crate) fn raw(&self) -> CUstream {
         self.handle
+    }
+
+    /// The `cudaStream_t`, on which another CUDA library can queue work for the scope to wait for.
+    /// The device's context is current throughout the scope. Reserve the buffers that the work
+    /// touches with [`Self::will_read`] and [`Self::will_write`].
+    pub fn as_ptr(&self) -> *mut c_void {
+        self.handle.cast()
+    }
+
+    /// Reserves `buffer` until the scope ends, for work that reads it by its address.
+    pub fn will_read<T>(&self, buffer: &'env DeviceBuffer<T>) -> Result<()> {
+        self.claim(buffer.device(), &buffer.memory.lease, Access::Read)
+    }
+
+    /// Reserves `buffer` until the scope ends, for work that writes it by its address.
+    pub fn will_write<T>(&self, buffer: &'env DeviceBuffer<T>) -> Result<()> {
+        self.claim(buffer.device(), &buffer.memory.lease, Access::Write)
     }
 
     /// Waits for the work so far.

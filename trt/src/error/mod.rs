@@ -12,7 +12,7 @@ pub use gpu::GpuError;
 pub use plan::PlanProblem;
 
 use crate::{
-    DataType, Flavor, LoadError, Release, ShapeRange, TensorInfo,
+    DataType, Flavor, LibraryError, Release, ShapeRange, TensorInfo,
     cuda::{ComputeCapability, CudaError, DeviceModel},
     tensor::Shape,
 };
@@ -31,7 +31,7 @@ pub enum Error {
 
     /// There is no TensorRT to use.
     #[error(transparent)]
-    Library(#[from] LoadError),
+    Library(#[from] LibraryError),
 
     /// A plan was refused. None of it has run.
     #[error("{name} {problem}")]
@@ -174,6 +174,7 @@ pub enum Error {
     #[error(
         "a buffer or graph is in use on another stream\nhelp: let that stream's scope end first"
     )]
+    #[non_exhaustive]
     InUse,
 
     /// Memory that was given for a tensor cannot be used.
@@ -199,7 +200,15 @@ pub enum Error {
     #[error(
         "the build was cancelled\nhelp: start it again; a timing cache keeps only finished builds"
     )]
+    #[non_exhaustive]
     Cancelled,
+
+    /// The function given to [`Builder::calibrate`](crate::Builder::calibrate) failed.
+    #[error(
+        "calibration batch {batch} could not be made: {cause}\nhelp: mend or leave out that data"
+    )]
+    #[non_exhaustive]
+    Calibration { batch: usize, cause: Box<dyn std::error::Error + Send + Sync> },
 
     /// This TensorRT, or trt, cannot do what was asked. `needs` is the first release that can.
     #[error("{what} is not supported\nhelp: {help}")]

@@ -66,6 +66,7 @@ pub enum PlanProblem {
         "does not say which GPU it was built for, and this TensorRT cannot tell\n\
          help: build it with trt, or drop --require-verified (`LoadOptions::require_verified`)"
     )]
+    #[non_exhaustive]
     Unverified,
 
     /// It needs a plugin that is not loaded. `name` is `None` if TensorRT did not say which.

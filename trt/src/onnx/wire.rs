@@ -62,12 +62,15 @@ pub(super) mod entry {
     pub const VALUE: u64 = 2;
 }
 
-/// A `ValueInfoProto`, and the path from it to its element type.
+/// A `ValueInfoProto`, and the paths from it to its element type and its extents.
 pub(super) mod value {
     pub const NAME: u64 = 1;
     pub const TYPE: u64 = 2;
     pub const TENSOR: u64 = 1;
     pub const ELEMENT: u64 = 1;
+    pub const SHAPE: u64 = 2;
+    pub const DIMENSION: u64 = 1;
+    pub const EXTENT: u64 = 1;
 }
 
 pub(super) struct Field<'a> {

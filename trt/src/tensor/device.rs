@@ -57,7 +57,7 @@ impl DeviceTensor {
     }
 
     /// Its memory, for a copy or a kernel.
-    pub fn bytes(&self) -> &DeviceBuffer<u8> {
+    pub fn buffer(&self) -> &DeviceBuffer<u8> {
         &self.bytes
     }
 

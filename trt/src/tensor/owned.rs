@@ -29,9 +29,12 @@ impl OwnedInput {
         Lend::lend(&*self.0)
     }
 
-    /// What it was made from, if that is a `T`.
-    pub fn downcast<T: Any>(self) -> Option<T> {
-        (self.0 as Box<dyn Any>).downcast().ok().map(|value| *value)
+    /// What it was made from, if that is a `T`, and otherwise itself.
+    pub fn downcast<T: Any>(self) -> Result<T, Self> {
+        if !(&*self.0 as &dyn Any).is::<T>() {
+            return Err(self);
+        }
+        Ok(*(self.0 as Box<dyn Any>).downcast().expect("it is one"))
     }
 }
 
@@ -51,5 +54,18 @@ impl fmt::Debug for OwnedInput {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let input = self.as_input();
         f.debug_tuple("OwnedInput").field(&input.data_type()).field(&input.shape()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::{Array1, array};
+
+    use super::*;
+
+    #[test]
+    fn a_wrong_guess_loses_nothing() {
+        let input = OwnedInput::from(array![1_i32, 2]).downcast::<Array1<i64>>().unwrap_err();
+        assert_eq!(input.downcast::<Array1<i32>>().unwrap(), array![1, 2]);
     }
 }

@@ -53,7 +53,7 @@ impl<'a> Placed<'a> {
     }
 
     fn of(tensor: &'a DeviceTensor) -> Self {
-        let buffer = tensor.bytes();
+        let buffer = tensor.buffer();
         Self {
             data_type: tensor.data_type(),
             shape: tensor.shape().into(),

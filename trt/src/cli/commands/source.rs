@@ -89,8 +89,8 @@ impl SourceArgs {
 /// Adds what ran, and on what, to the report.
 pub fn describe(path: &Path, engine: &Engine, report: &mut Report) {
     report.both("file", "File", path.to_string_lossy());
-    report.both("gpu", "GPU", engine.device().model().to_string());
+    report.both("gpu", "GPU", engine.device().model());
     if let Ok(release) = trt::release() {
-        report.both("tensorrt", "Library", release.to_string());
+        report.release("Library", release);
     }
 }

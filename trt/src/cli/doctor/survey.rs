@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use trt_sys::Library;
 
 use crate::{
-    Device, Error, Flavor, LoadError,
+    Device, Error, Flavor, LibraryError,
     cli::{board::Board, report::Report},
     fit, host, tensorrt,
 };
@@ -83,7 +83,7 @@ pub(super) fn tensorrts(report: &mut Report) {
             found.push(one);
         }
     }
-    report.value("tensorrt", found);
+    report.value("tensorrt_libraries", found);
 
     let mut libraries = serde_json::Map::new();
     if chosen
@@ -115,10 +115,12 @@ fn ask_about(candidate: &Path) -> Option<Value> {
 pub(super) fn which(report: &mut Report) {
     let (path, release, problem) = match tensorrt::library() {
         Ok(library) => (library.path().to_owned(), Some(library.release()), None),
-        Err(Error::Library(LoadError::Unchecked { path, release, .. })) => {
+        Err(Error::Library(LibraryError::Unchecked { path, release, .. })) => {
             (path, Some(release), Some("its ABI was never checked".into()))
         }
-        Err(Error::Library(LoadError::Broken { path, reason, .. })) => (path, None, Some(reason)),
+        Err(Error::Library(LibraryError::Broken { path, reason, .. })) => {
+            (path, None, Some(reason))
+        }
         Err(_) => return,
     };
     report.value("path", path.to_string_lossy());

@@ -8,6 +8,7 @@
 
 mod arithmetic;
 mod axes;
+mod batch;
 mod draft;
 mod evaluate;
 mod integers;

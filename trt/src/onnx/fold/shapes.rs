@@ -82,13 +82,13 @@ fn derive(node: &Node, mut shape: Shape, known: &Known) -> Option<Shape> {
     Some(shape)
 }
 
-fn broadcasts(operator: &str) -> bool {
+pub(super) fn broadcasts(operator: &str) -> bool {
     arithmetic::compares(operator)
         || matches!(operator, "Add" | "And" | "Div" | "Max" | "Min" | "Mod" | "Mul" | "Or" | "Pow")
         || matches!(operator, "Sub" | "Sum" | "Where")
 }
 
-fn keeps_shape(operator: &str) -> bool {
+pub(super) fn keeps_shape(operator: &str) -> bool {
     operators::normalises(operator)
         || matches!(operator, "Abs" | "BatchNormalization" | "Cast" | "Ceil" | "Clip" | "Dropout")
         || matches!(operator, "DequantizeLinear" | "Elu" | "Erf" | "Exp" | "Floor" | "HardSigmoid")

@@ -35,8 +35,9 @@ pub fn run(args: &args::Bench) -> Result<()> {
         .ok_or_else(|| Failure::new("there is nothing to measure on the CPU", "use a GPU"))?;
     let mut report = Map::new();
     let mut add = |key: &str, value| report.insert(key.into(), value);
-    add("gpu", json!(gpu.engine.device().model().name));
-    add("tensorrt", json!(trt::release()?.to_string()));
+    add("gpu", json!(gpu.engine.device().model()));
+    let trt::Release { flavor, major, minor, patch, .. } = trt::release()?;
+    add("tensorrt", json!({ "flavor": flavor.id(), "version": [major, minor, patch] }));
     let started = Instant::now();
     model.warm_up()?;
     add("warm_up_seconds", json!(started.elapsed().as_secs_f64()));

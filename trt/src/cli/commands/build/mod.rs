@@ -67,7 +67,7 @@ pub fn run(args: &Args, report: &mut Report) -> Result<()> {
     report.value("file", path.to_string_lossy());
     report.value("bytes", bytes);
     report.value("seconds", started.elapsed().as_secs_f64());
-    report.both("tensorrt", "Built with", plan.release().to_string());
+    report.release("Built with", plan.release());
     if let Some(target) = plan.target() {
         report.both("target", "Built for", target);
     }

@@ -1,5 +1,6 @@
 //! Graphs with their constants and attributes written in place, and rten to run them.
 
+mod batch;
 mod sizes;
 mod structure;
 mod values;

@@ -103,9 +103,15 @@ pub struct Diagnosis {
     slow_ms: f64,
     causes: Vec<Finding>,
     notes: Vec<String>,
-    clock_mhz: Option<[f64; 2]>,
+    clock_mhz: Option<Span>,
     other_processes: Option<usize>,
     idle_utilization: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+struct Span {
+    min: f64,
+    max: f64,
 }
 
 pub fn diagnose(evidence: &Evidence) -> Diagnosis {
@@ -124,7 +130,7 @@ pub fn diagnose(evidence: &Evidence) -> Diagnosis {
         slow_ms: median(jumps.slow.iter().map(|run| run.total)),
         causes,
         notes: Vec::new(),
-        clock_mhz: (clocks[1] > 0.0).then_some(clocks),
+        clock_mhz: (clocks[1] > 0.0).then_some(Span { min: clocks[0], max: clocks[1] }),
         other_processes: evidence.readings.iter().filter_map(|reading| reading.others).max(),
         idle_utilization: evidence.idle_load,
     };
@@ -159,7 +165,7 @@ impl Diagnosis {
 
     pub fn add_to(&self, report: &mut Report) {
         let unknown = || "unknown".to_owned();
-        let clock = self.clock_mhz.map(|[low, high]| format!("{low:.0} to {high:.0} MHz"));
+        let clock = self.clock_mhz.map(|Span { min, max }| format!("{min:.0} to {max:.0} MHz"));
         report.row("GPU clock", clock.unwrap_or_else(unknown));
         let others = self.other_processes.map_or_else(unknown, |count| count.to_string());
         let load =

@@ -1,0 +1,62 @@
+//! Widening a batch of one.
+
+use super::{draw, finish, run};
+
+const ONE: [u64; 4] = [1, 2, 2, 3];
+
+#[test]
+fn each_entry_gives_what_it_gives_alone() {
+    for lines in [
+        &["y = Relu x"][..],
+        &["a = Reshape x [1,4,-1]", "b = Transpose a perm=[0,2,1]", "y = Reshape b [-1,12]"],
+        &["a = Reshape x [0,12]", "b = Mul a 0.01", "y = Softmax b axis=1"],
+        &["a b = Split x [1,2] axis=-1", "c = Mul b [2.0,3.0]", "y = Concat c a a axis=3"],
+        &["a = Slice x [0] [1] [1]", "y = Add a x"],
+        &["y = Resize x _ [1.0,1.0,2.0,2.0] mode=nearest"],
+        &[
+            "s = Shape x",
+            "t = Slice s [0] [2]",
+            "u = Concat t [4,6] axis=0",
+            "y = Resize x _ _ u mode=nearest",
+        ],
+    ] {
+        let model = finish(draw(&ONE, lines));
+        let wide = model.with_batch(3).unwrap_or_else(|| panic!("{lines:?}"));
+        assert_eq!(wide.inputs()[0].shape, [3, 2, 2, 3].map(Some));
+        let (shape, values) = run(&wide, &[3, 2, 2, 3]);
+        assert_eq!((shape[0], &shape[1..]), (3, &run(&model, &[1, 2, 2, 3]).0[1..]));
+        for (entry, values) in values.chunks(values.len() / 3).enumerate() {
+            // The input counts up, so each entry is the first plus a number.
+            let shift = format!("z = Add x {}.0", 12 * entry);
+            let rest = lines.iter().map(|line| line.replace(" x", " z"));
+            let shifted: Vec<_> = [shift].into_iter().chain(rest).collect();
+            let alone = finish(draw(&ONE, &Vec::from_iter(shifted.iter().map(String::as_str))));
+            assert_eq!(values, run(&alone, &[1, 2, 2, 3]).1, "{lines:?}");
+        }
+    }
+}
+
+#[test]
+fn a_model_that_could_mix_entries_is_left_alone() {
+    for lines in [
+        &["y = Softmax x axis=0"][..],
+        &["y = Softmax x axis=-4"],
+        &["y = Reshape x [2,6]"],
+        &["y = Reshape x [-1,3]"],
+        &["a = Reshape x [1,1,12]", "y = Transpose a perm=[1,0,2]"],
+        &["a = Reshape x [1,1,12]", "b = Reshape x [1,12]", "y = Add a b"],
+        &["y = Slice x [0] [1] [0]"],
+        &["y = Concat x axis=0"],
+        &["a = Reshape x [1,12]", "b = Reshape [1.0,2.0] [1,2]", "y = Concat a b axis=1"],
+        &["y = Resize x _ [1.5,1.0,2.0,2.0]"],
+        &["y = ReduceMax x"],
+        &["y = Gather x [0] axis=0"],
+        &["y = other.Relu x"],
+        &["y = Identity [1.0]"],
+    ] {
+        assert!(finish(draw(&ONE, lines)).with_batch(3).is_none(), "{lines:?}");
+    }
+    for (first, batch) in [(0, 3), (2, 4), (1, 0), (1, usize::MAX)] {
+        assert!(finish(draw(&[first, 3], &["y = Relu x"])).with_batch(batch).is_none());
+    }
+}
