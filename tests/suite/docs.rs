@@ -60,8 +60,14 @@ fn every_flag_is_documented() -> Outcome {
         ]),
         pages(&["bert"]),
     );
-    let of_main =
-        ["yolo-infer detect", "yolo-infer val", "yolo-infer build", "trt doctor", "trt inspect"];
+    let of_main = [
+        "yolo-infer detect",
+        "yolo-infer val",
+        "yolo-infer build",
+        "yolo-infer bench",
+        "trt doctor",
+        "trt inspect",
+    ];
     let of_bert = ["answer", "eval", "embed", "serve", "bench", "export"];
     let commands = of_main.map(|command| (command.to_owned(), &main)).into_iter();
     for (command, pages) in commands.chain(of_bert.map(|name| (format!("bert {name}"), &bert))) {

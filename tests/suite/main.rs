@@ -57,6 +57,7 @@ fn main() -> std::process::ExitCode {
         gpu::gate::TESTS,
         gpu::memory::TESTS,
         gpu::shapes::TESTS,
+        gpu::speed::TESTS,
         gpu::tasks::TESTS,
     ];
     support::run(groups.concat())

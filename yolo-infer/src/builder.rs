@@ -11,7 +11,7 @@ use crate::{
     Detector, Error, Layout, Result,
     detect::{cpu::Cpu, gpu::Gpu},
     detector::Runner,
-    model::{Hints, Model, Signature},
+    model::{Hints, MAX_SIDE, Model, Signature},
 };
 
 /// Where a model should run.
@@ -33,7 +33,7 @@ pub enum Backend {
 /// ```no_run
 /// use yolo_infer::{Backend, Detector};
 ///
-/// let options = Detector::builder().backend(Backend::Gpu(1)).size(640, 384).batch(8).half(true);
+/// let options = Detector::builder().backend(Backend::Gpu(1)).input_size(640, 384).batch(8).fp16(true);
 /// let detector = options.open("yolov5n-dynamic.onnx")?;
 /// # Ok::<(), yolo_infer::Error>(())
 /// ```
@@ -43,7 +43,7 @@ pub struct DetectorBuilder {
     backend: Backend,
     load: LoadOptions,
     cache: Cache,
-    half: Option<bool>,
+    fp16: Option<bool>,
     hints: Hints,
 }
 
@@ -68,13 +68,14 @@ impl DetectorBuilder {
 
     /// The size of the model's input, which is rounded up to its stride. A model that cannot take
     /// it is an error. The default is the model's own size, or else 640 x 640.
-    pub fn size(mut self, width: u32, height: u32) -> Self {
+    pub fn input_size(mut self, width: u32, height: u32) -> Self {
         self.hints.size = Some((width, height));
         self
     }
 
     /// How many frames should run at once: on a GPU as far as the model allows, and on the CPU up to
-    /// one for each core. The default is 1.
+    /// one for each core. The default is 1. An ONNX model with a batch of 1 is widened, if
+    /// [`Onnx::with_batch`] can.
     pub fn batch(mut self, frames: usize) -> Self {
         self.hints.batch = Some(frames);
         self
@@ -82,8 +83,8 @@ impl DetectorBuilder {
 
     /// Builds an fp32 ONNX model in fp16, which is the default only on a Jetson. A plan, and the CPU,
     /// keep their precision.
-    pub fn half(mut self, on: bool) -> Self {
-        self.half = Some(on);
+    pub fn fp16(mut self, on: bool) -> Self {
+        self.fp16 = Some(on);
         self
     }
 
@@ -128,11 +129,12 @@ impl DetectorBuilder {
 
     /// Opens an ONNX model. For a GPU its plan is built once, and then comes from the cache.
     pub fn open_onnx(&self, onnx: &Onnx) -> Result<Detector> {
-        let model = model_of(onnx, &self.hints)?;
-        model.check()?;
+        model_of(onnx, &self.hints)?.check()?;
         let Some(index) = self.gpu_index() else { return self.on_cpu(onnx) };
         let on_gpu = Device::new(index).map_err(Error::from).and_then(|device| {
-            let builder = self.configure(Builder::new(&device), &model);
+            let widened = self.widened(onnx);
+            let onnx = widened.as_ref().unwrap_or(onnx);
+            let builder = self.configure(Builder::new(&device), &model_of(onnx, &self.hints)?);
             self.load(&device, &builder.build_cached(onnx, &self.cache)?)
         });
         match on_gpu {
@@ -149,12 +151,15 @@ impl DetectorBuilder {
     }
 
     /// The batch, channels, height and width at which `onnx` is built with these options.
+    #[doc(hidden)]
     pub fn input_shape(&self, onnx: &Onnx) -> Result<[usize; 4]> {
-        Ok(model_of(onnx, &self.hints)?.shape)
+        Ok(model_of(self.widened(onnx).as_ref().unwrap_or(onnx), &self.hints)?.shape)
     }
 
     /// Builds the plan that [`Self::open_onnx`] would use, with what else `builder` asks for.
     pub fn build_plan(&self, builder: Builder, onnx: &Onnx) -> Result<Plan> {
+        let widened = self.widened(onnx);
+        let onnx = widened.as_ref().unwrap_or(onnx);
         let model = model_of(onnx, &self.hints)?;
         // The rest can be settled when the plan is opened.
         if let Err(error @ Error::Model { .. }) = model.check() {
@@ -163,11 +168,17 @@ impl DetectorBuilder {
         Ok(self.configure(builder, &model).build(onnx)?)
     }
 
+    /// YOLOv5 exports a batch of 1 unless told otherwise, which leaves most of a large GPU idle.
+    fn widened(&self, onnx: &Onnx) -> Option<Onnx> {
+        let is_single = onnx.inputs().first()?.shape.first() == Some(&Some(1));
+        onnx.with_batch(self.hints.batch.filter(|&batch| is_single && batch > 1)?.min(MAX_SIDE))
+    }
+
     fn configure(&self, builder: Builder, model: &Model) -> Builder {
         let builder = builder.shape(&model.input().name, ShapeRange::fixed(&model.shape));
         let is_fp32 = model.input().data_type == DataType::F32;
-        let half = self.half.unwrap_or(builder.device().is_some_and(Device::is_integrated));
-        if half && is_fp32 { builder.fp16(true) } else { builder }
+        let fp16 = self.fp16.unwrap_or(builder.device().is_some_and(Device::is_integrated));
+        if fp16 && is_fp32 { builder.fp16(true) } else { builder }
     }
 
     fn gpu_index(&self) -> Option<usize> {
@@ -183,8 +194,8 @@ impl DetectorBuilder {
         let (inputs, outputs, metadata) = (engine.inputs(), engine.outputs(), engine.metadata());
         let range = inputs.first().map(|input| engine.input_range(&input.name)).transpose()?;
         let model = Model::new(Signature { inputs, outputs, metadata }, range, &self.hints)?;
-        let (gpu, names) = Gpu::new(&engine, &model)?;
-        Ok(Detector::new(Runner::Gpu(Box::new(gpu), engine.clone()), &model, names))
+        let (gpu, names) = Gpu::new(engine.clone(), &model)?;
+        Ok(Detector::new(Runner::Gpu(Box::new(gpu)), &model, names))
     }
 
     fn on_cpu(&self, onnx: &Onnx) -> Result<Detector> {

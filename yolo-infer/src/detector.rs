@@ -1,6 +1,6 @@
 //! Running a model on frames.
 
-use std::{fmt, path::Path, slice};
+use std::{fmt, iter, panic::resume_unwind, path::Path, slice, sync::Mutex, thread};
 
 use trt::Engine;
 
@@ -19,10 +19,12 @@ pub struct Detector {
     names: Vec<String>,
     filter: Filter,
     pub(crate) fallback_reason: Option<trt::Error>,
+    /// What [`Self::detect_batch`] overlaps with, once it has tried to make one.
+    twin: Option<Option<Box<Self>>>,
 }
 
 pub(crate) enum Runner {
-    Gpu(Box<Gpu>, Engine),
+    Gpu(Box<Gpu>),
     Cpu(Box<Cpu>),
 }
 
@@ -51,11 +53,45 @@ impl Detector {
 
     /// The objects in each of any number of frames, which may differ in size and format. They run
     /// [`Self::batch`] at a time.
+    ///
+    /// On a GPU with memory of its own, one batch is uploaded while another runs. The first call with
+    /// several batches makes a second context for that, if there is room.
     pub fn detect_batch(&mut self, frames: &[Frame]) -> Result<Vec<Vec<Detection>>> {
         let (mut all, batch) = (vec![Vec::new(); frames.len()], self.batch());
-        let mut batches = frames.chunks(batch).zip(all.chunks_mut(batch));
-        batches.try_for_each(|(frames, found)| self.run(frames, found))?;
-        Ok(all)
+        let mut twin = if frames.len() > batch { self.take_twin() } else { None };
+        let batches = Mutex::new(frames.chunks(batch).zip(all.chunks_mut(batch)));
+        let work = |detector: &mut Self| {
+            let next = || batches.lock().ok()?.next();
+            iter::from_fn(next).try_for_each(|(frames, found)| detector.run(frames, found))
+        };
+        let outcome = thread::scope(|scope| {
+            // If no thread starts, this one does it all.
+            let start = |twin| thread::Builder::new().spawn_scoped(scope, || work(twin)).ok();
+            let other = twin.as_deref_mut().and_then(start);
+            let ours = work(self);
+            ours.and(other.map_or(Ok(()), |it| it.join().unwrap_or_else(|p| resume_unwind(p))))
+        });
+        if twin.is_some() {
+            self.twin = Some(twin);
+        }
+        outcome.map(|()| all)
+    }
+
+    /// Another detector with the same settings, which shares the model's weights. On threads of
+    /// their own, the two run side by side.
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            runner: match &self.runner {
+                Runner::Gpu(gpu) => Runner::Gpu(Box::new(gpu.try_clone()?)),
+                Runner::Cpu(cpu) => Runner::Cpu(cpu.clone()),
+            },
+            letterboxes: self.letterboxes.clone(),
+            size: self.size,
+            names: self.names.clone(),
+            filter: self.filter.clone(),
+            fallback_reason: None,
+            twin: None,
+        })
     }
 
     /// Changes which boxes are kept, from the next frame on.
@@ -95,16 +131,9 @@ impl Detector {
     /// The engine that it runs, or `None` on the CPU.
     pub fn engine(&self) -> Option<&Engine> {
         match &self.runner {
-            Runner::Gpu(_, engine) => Some(engine),
+            Runner::Gpu(gpu) => Some(gpu.engine()),
             Runner::Cpu(_) => None,
         }
-    }
-
-    /// Whether the GPU reads a frame where it lies, if that is in a
-    /// [`PinnedBuffer`](trt::cuda::PinnedBuffer) of its device. Any other frame is first copied into
-    /// one. This is so on a Jetson, or with `TRT_MAPPED_MEMORY=1`.
-    pub fn reads_in_place(&self) -> bool {
-        matches!(&self.runner, Runner::Gpu(gpu, _) if gpu.is_mapped())
     }
 
     /// Why [`Backend::Auto`](crate::Backend::Auto) chose the CPU, if it did.
@@ -115,7 +144,7 @@ impl Detector {
     pub(crate) fn new(runner: Runner, model: &Model, names: Vec<String>) -> Self {
         let [batch, _, height, width] = model.shape;
         let (batch, decoder) = match &runner {
-            Runner::Gpu(gpu, _) => (batch, gpu.decoder()),
+            Runner::Gpu(gpu) => (batch, gpu.decoder()),
             Runner::Cpu(cpu) => (cpu.batch(), cpu.decoder()),
         };
         if decoder.raw_head().is_some() && model.hints.anchors.is_none() {
@@ -131,7 +160,20 @@ impl Detector {
             filter: Filter { thresholds: Thresholds::default(), wanted: vec![1; names.len()] },
             names,
             fallback_reason: None,
+            twin: None,
         }
+    }
+
+    fn take_twin(&mut self) -> Option<Box<Self>> {
+        // An integrated GPU has nothing to upload, and no memory to spare.
+        self.engine().filter(|engine| !engine.device().is_integrated())?;
+        let make = |ours: &Self| {
+            let made = ours.try_clone().map(Box::new);
+            made.inspect_err(|why| tracing::debug!("batches will not overlap: {why}")).ok()
+        };
+        let mut twin = self.twin.replace(None).unwrap_or_else(|| make(self))?;
+        twin.filter.clone_from(&self.filter);
+        Some(twin)
     }
 
     fn run(&mut self, frames: &[Frame], found: &mut [Vec<Detection>]) -> Result<()> {
@@ -148,7 +190,7 @@ impl Detector {
             Ok(())
         };
         match &mut self.runner {
-            Runner::Gpu(gpu, _) => gpu.detect(frames, letterboxes, &self.filter, restore),
+            Runner::Gpu(gpu) => gpu.detect(frames, letterboxes, &self.filter, restore),
             Runner::Cpu(cpu) => cpu.detect(frames, letterboxes, &self.filter, restore),
         }
     }

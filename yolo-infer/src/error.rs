@@ -20,7 +20,8 @@ pub enum Error {
     #[non_exhaustive]
     Model { problem: String, tensors: String },
 
-    /// The model's tensors leave open how to read them.
+    /// The model's tensors leave open how to read them. The help names the command's flags, which are
+    /// also methods of [`DetectorBuilder`](crate::DetectorBuilder).
     #[error("the model's outputs are ambiguous: {question}\n  tensors: {tensors}\nhelp: {help}")]
     #[non_exhaustive]
     Ambiguous { question: String, tensors: String, help: String },
@@ -57,6 +58,7 @@ pub enum Error {
     #[error(
         "a TensorRT plan runs only on a GPU\nhelp: for the CPU, use the ONNX model that it was built from"
     )]
+    #[non_exhaustive]
     PlanOnCpu,
 
     /// A frame's size does not fit its pixels.

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use trt::cuda::DeviceBuffer;
+
 use crate::{Error, Result};
 
 /// How a frame's pixels are stored. YUV is taken as BT.601 with limited range, as OpenCV takes it.
@@ -31,6 +33,12 @@ impl PixelFormat {
         [(first, height), (rest, down), (rest, down)].into_iter().take(count)
     }
 
+    /// The stride of each plane, from that of the first.
+    fn strides(self, first: usize) -> [usize; 3] {
+        let rest = if self == Self::I420 { first.div_ceil(2) } else { first };
+        [first, rest, rest]
+    }
+
     /// The plane of each channel and its offset there, for red, green and blue, or Y, U and V.
     /// Then the bytes from one pixel to the next in the last two.
     pub(crate) fn channels(self) -> ([(usize, usize); 3], usize) {
@@ -52,15 +60,20 @@ impl PixelFormat {
 pub struct Frame<'a> {
     /// Those that the format lacks are empty.
     pub(crate) planes: [Plane<'a>; 3],
+    /// What holds the planes, if they are not on the host.
+    pub(crate) buffer: Option<&'a DeviceBuffer<u8>>,
     /// Width and height.
     pub(crate) size: (u32, u32),
     pub(crate) format: PixelFormat,
 }
 
+/// It spans less than 4 GiB.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Plane<'a> {
-    /// From the first pixel to the last, and less than 4 GiB.
+    /// From the first pixel to the last. There are none if it is on a GPU.
     pub bytes: &'a [u8],
+    /// Where it starts in the frame's buffer, if it is on a GPU.
+    pub offset: usize,
     pub stride: u32,
 }
 
@@ -74,7 +87,8 @@ impl<'a> Frame<'a> {
         if needed != pixels.len() {
             return Err(short((width, height), needed, pixels.len()));
         }
-        Self::split(pixels, sizes().map(|(row, _)| row), (width, height), format)
+        let strides = [0, 1, 2].map(|plane| sizes().nth(plane).map_or(0, |(row, _)| row));
+        Self::split(Whole::Host(pixels), strides, (width, height), format)
     }
 
     /// A frame whose rows start `stride` bytes apart. The last row needs no padding.
@@ -88,8 +102,19 @@ impl<'a> Frame<'a> {
         stride: usize,
         format: PixelFormat,
     ) -> Result<Self> {
-        let rest = if format == PixelFormat::I420 { stride.div_ceil(2) } else { stride };
-        Self::split(pixels, [stride, rest, rest].into_iter(), (width, height), format)
+        Self::split(Whole::Host(pixels), format.strides(stride), (width, height), format)
+    }
+
+    /// A frame that is on a GPU already, laid out as for [`Self::with_stride`]. A detector on that
+    /// GPU reads it where it is. To one on another GPU it is an error.
+    pub fn on_device(
+        pixels: &'a DeviceBuffer<u8>,
+        width: u32,
+        height: u32,
+        stride: usize,
+        format: PixelFormat,
+    ) -> Result<Self> {
+        Self::split(Whole::Device(pixels), format.strides(stride), (width, height), format)
     }
 
     /// A frame from the bytes and the stride of each of its planes, as decoders and cameras give.
@@ -107,49 +132,71 @@ impl<'a> Frame<'a> {
         height: u32,
         format: PixelFormat,
     ) -> Result<Self> {
-        let refuse = |problem| Err(Error::Frame { problem });
+        let (mut frame, sizes) =
+            (Self::empty((width, height), format)?, format.planes(width, height));
         let count = format.planes(width, height).count();
-        if width == 0 || height == 0 {
-            return refuse(format!("it is {width}x{height} pixels"));
-        }
         if planes.len() != count {
-            return refuse(format!("{format:?} has {count} planes, not {}", planes.len()));
+            let problem = format!("{format:?} has {count} planes, not {}", planes.len());
+            return Err(Error::Frame { problem });
         }
-        let mut frame = Self { planes: Default::default(), size: (width, height), format };
-        let given = planes.iter().zip(format.planes(width, height));
-        for (plane, (&(bytes, stride), (row, rows))) in frame.planes.iter_mut().zip(given) {
-            if stride < row {
-                return refuse(format!(
-                    "a row of {width} pixels takes {row} bytes, but the stride is {stride}"
-                ));
-            }
-            let needed = stride.saturating_mul(rows - 1).saturating_add(row);
-            let (Ok(_), Ok(stride)) = (u32::try_from(needed), u32::try_from(stride)) else {
-                return refuse("it spans 4 GiB or more".into());
-            };
-            let used = bytes.get(..needed).ok_or_else(|| short(frame.size, needed, bytes.len()));
-            *plane = Plane { bytes: used?, stride };
+        for (index, (&(bytes, stride), size)) in planes.iter().zip(sizes).enumerate() {
+            let bytes = &bytes[..frame.span(size, stride, bytes.len())?];
+            frame.planes[index] = Plane { bytes, offset: 0, stride: stride as u32 };
         }
         Ok(frame)
     }
 
-    fn split(
-        mut pixels: &'a [u8],
-        strides: impl Iterator<Item = usize>,
-        (width, height): (u32, u32),
-        format: PixelFormat,
-    ) -> Result<Self> {
-        let (mut planes, mut count) = ([(&[][..], 0); 3], 0);
-        for (stride, (_, rows)) in strides.zip(format.planes(width, height)) {
-            planes[count] = (pixels, stride);
-            pixels = pixels.get(stride.saturating_mul(rows)..).unwrap_or_default();
-            count += 1;
+    fn empty(size @ (width, height): (u32, u32), format: PixelFormat) -> Result<Self> {
+        if width == 0 || height == 0 {
+            return Err(Error::Frame { problem: format!("it is {width}x{height} pixels") });
         }
-        Self::from_planes(&planes[..count], width, height, format)
+        Ok(Self { planes: Default::default(), buffer: None, size, format })
     }
 
-    /// Its pixels as the model sees them: red, green and blue, with no gaps.
-    pub fn to_rgb(&self) -> Vec<u8> {
+    fn split(
+        whole: Whole<'a>,
+        strides: [usize; 3],
+        size: (u32, u32),
+        format: PixelFormat,
+    ) -> Result<Self> {
+        let (mut frame, mut offset) = (Self::empty(size, format)?, 0_usize);
+        let len = match whole {
+            Whole::Host(bytes) => bytes.len(),
+            Whole::Device(buffer) => frame.buffer.insert(buffer).len(),
+        };
+        for (index, (size, stride)) in format.planes(size.0, size.1).zip(strides).enumerate() {
+            let span = frame.span(size, stride, len.saturating_sub(offset))?;
+            let bytes = if let Whole::Host(all) = whole { &all[offset..][..span] } else { &[] };
+            frame.planes[index] = Plane { bytes, offset, stride: stride as u32 };
+            offset = offset.saturating_add(stride.saturating_mul(size.1));
+        }
+        Ok(frame)
+    }
+
+    /// The bytes from a plane's first pixel to its last, if they and its stride fit in `room` and
+    /// in 32 bits.
+    fn span(&self, (row, rows): (usize, usize), stride: usize, room: usize) -> Result<usize> {
+        let needed = stride.saturating_mul(rows - 1).saturating_add(row);
+        let problem = if stride < row {
+            let width = self.size.0;
+            format!("a row of {width} pixels takes {row} bytes, but the stride is {stride}")
+        } else if u32::try_from(needed.max(stride)).is_err() {
+            "it spans 4 GiB or more".into()
+        } else if needed > room {
+            return Err(short(self.size, needed, room));
+        } else {
+            return Ok(needed);
+        };
+        Err(Error::Frame { problem })
+    }
+
+    /// Its pixels as the model sees them: red, green and blue, with no gaps. Only a frame on a GPU
+    /// can fail.
+    pub fn to_rgb(&self) -> Result<Vec<u8>> {
+        if let Some(buffer) = self.buffer {
+            let (pixels, strides) = (buffer.to_vec()?, self.planes.map(|it| it.stride as usize));
+            return Frame::split(Whole::Host(&pixels), strides, self.size, self.format)?.to_rgb();
+        }
         let (width, height) = (self.size.0 as usize, self.size.1 as usize);
         let ((channels, step), is_yuv) = (self.format.channels(), self.format.is_yuv());
         let mut pixels = vec![[0; 3]; width * height];
@@ -166,8 +213,15 @@ impl<'a> Frame<'a> {
                 };
             }
         }
-        pixels.into_flattened()
+        Ok(pixels.into_flattened())
     }
+}
+
+/// All the planes of a frame, one after another.
+#[derive(Clone, Copy)]
+enum Whole<'a> {
+    Host(&'a [u8]),
+    Device(&'a DeviceBuffer<u8>),
 }
 
 fn short((width, height): (u32, u32), needed: usize, given: usize) -> Error {
@@ -218,7 +272,7 @@ mod tests {
         let bytes: Vec<_> =
             (0..64 * 72_u32).map(|i| (i.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
         for (format, expected) in [(Nv12, 5_477_178_420), (I420, 5_467_022_951)] {
-            let pixels = Frame::new(&bytes, 64, 48, format).unwrap().to_rgb();
+            let pixels = Frame::new(&bytes, 64, 48, format).unwrap().to_rgb().unwrap();
             let sum: u64 = pixels.iter().zip(1..).map(|(&byte, i)| u64::from(byte) * i).sum();
             assert_eq!(sum, expected, "{format:?}");
         }

@@ -24,7 +24,9 @@ mod frame;
 mod model;
 
 pub use builder::{Backend, DetectorBuilder};
-pub use detect::{Detection, Thresholds, letterbox::letterbox};
+#[doc(hidden)]
+pub use detect::letterbox::letterbox;
+pub use detect::{Detection, Thresholds};
 pub use detector::Detector;
 pub use error::{Error, Result};
 pub use frame::{Frame, PixelFormat};

@@ -1,12 +1,6 @@
-//! Detection on the GPU: its results and its speed.
+//! Detection on the GPU: its results.
 
 use std::time::Instant;
-
-use trt::{
-    DeviceTensor,
-    cuda::{Graph, PinnedBuffer, Stream},
-};
-use yolo_infer::{Backend, Detector, Frame, PixelFormat};
 
 use crate::{
     support::{Outcome, Sandbox, assert_says, labels, need, tests},
@@ -26,7 +20,6 @@ tests! {
     a_plan_in_fp16_with_a_batch_and_two_devices_keep_the_score,
     int8_is_calibrated_on_pictures,
     alone_memory_is_flat_from_200_to_20_000_images,
-    a_frame_costs_at_most_twice_the_bare_engine,
 }
 
 fn the_demo_model_finds_every_shape_and_is_built_once() -> Outcome {
@@ -165,58 +158,5 @@ fn alone_memory_is_flat_from_200_to_20_000_images() -> Outcome {
     // Building takes more memory than running.
     sandbox.run(command).exits(0);
     shards::check_memory(&sandbox, command, &need::data("coco/images")?);
-    Ok(())
-}
-
-/// Run it alone, with `--test-threads 1`.
-fn a_frame_costs_at_most_twice_the_bare_engine() -> Outcome {
-    let device = need::engine()?;
-    need::rtx()?;
-    let image = image::open(need::data("images/bus.jpg")?).unwrap().into_rgb8();
-    let pinned = PinnedBuffer::from_slice(&device, &image).unwrap();
-    let frame =
-        |pixels| Frame::new(pixels, image.width(), image.height(), PixelFormat::Rgb).unwrap();
-    let mut detector = Detector::builder()
-        .backend(Backend::Gpu(0))
-        .open(need::data("models/yolov5n.onnx")?)
-        .unwrap();
-
-    let engine = detector.engine().unwrap();
-    let input =
-        DeviceTensor::zeros(&device, engine.inputs()[0].data_type, &[1, 3, 640, 640]).unwrap();
-    let bound = engine.context().unwrap().bind([("images", &input)]).unwrap();
-    let bare = Graph::builder(&device).engine(bound).build().unwrap();
-    assert!(bare.is_captured());
-
-    // The three take turns, so that a change of clock speed falls on all alike.
-    let (mut stream, mut found, mut times) =
-        (Stream::new(&device).unwrap(), Vec::new(), [const { Vec::new() }; 3]);
-    for _ in 0..50 {
-        for (kind, times) in times.iter_mut().enumerate() {
-            for _ in 0..100 {
-                let started = Instant::now();
-                match kind {
-                    0 => stream.scope(|queue| queue.replay(&bare)).unwrap(),
-                    1 => detector.detect_into(frame(&pinned), &mut found).unwrap(),
-                    _ => detector.detect_into(frame(&image), &mut found).unwrap(),
-                }
-                times.push(started.elapsed().as_secs_f64() * 1e3);
-            }
-        }
-    }
-    assert!(found.iter().any(|found| detector.names()[found.class] == "bus"));
-
-    times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
-    let percentile = |kind: usize, percent| times[kind][times[kind].len() * percent / 100];
-    for (kind, name) in
-        ["bare graph replay", "pinned frame to boxes", "pageable frame to boxes"].iter().enumerate()
-    {
-        let (p50, p99) = (percentile(kind, 50), percentile(kind, 99));
-        println!(
-            "{name}: p50 {p50:.3} ms, p99 {p99:.3} ms, {:.2} times bare",
-            p50 / percentile(0, 50)
-        );
-    }
-    assert!(percentile(1, 50) <= 2.0 * percentile(0, 50));
     Ok(())
 }

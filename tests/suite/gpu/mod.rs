@@ -10,6 +10,7 @@ pub mod faults;
 pub mod gate;
 pub mod memory;
 pub mod shapes;
+pub mod speed;
 pub mod tasks;
 
 use trt::{Builder, Cache, Device, Engine, LoadOptions, Plan, ShapeRange, ndarray::Array2};

@@ -26,6 +26,11 @@ impl Failure {
         Self { code: trt::ErrorKind::PlanRefused.exit_code(), ..Self::new(problem, help) }
     }
 
+    /// Something that the run needs of the GPU is not there.
+    pub fn unavailable(problem: impl Display, help: impl Display) -> Self {
+        Self { code: trt::ErrorKind::Unavailable.exit_code(), ..Self::new(problem, help) }
+    }
+
     /// An end that needs no message, with the code that a shell gives for this signal.
     pub fn signal(number: i32) -> Self {
         Self { message: String::new(), code: 128 + number as u8 }
@@ -55,12 +60,14 @@ impl Failure {
 
 impl From<yolo_infer::Error> for Failure {
     fn from(error: yolo_infer::Error) -> Self {
-        let code =
-            if matches!(error, yolo_infer::Error::PlanOnCpu | yolo_infer::Error::Class { .. }) {
-                2
-            } else {
-                error.kind().exit_code()
-            };
+        let code = if matches!(
+            error,
+            yolo_infer::Error::PlanOnCpu { .. } | yolo_infer::Error::Class { .. }
+        ) {
+            2
+        } else {
+            error.kind().exit_code()
+        };
         Self { message: error.to_string(), code }
     }
 }

@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 mod args;
+mod bench;
 mod build;
 mod dataset;
 mod demo;
@@ -10,12 +11,13 @@ mod detect;
 mod failure;
 mod http;
 mod interrupt;
+mod jpeg;
+mod memory;
 mod model;
 mod output;
 mod pipeline;
 mod pixels;
 mod source;
-mod spare;
 mod text;
 mod val;
 mod video;
@@ -32,6 +34,8 @@ fn main() -> ExitCode {
     let result = match &cli.command {
         Command::Detect(args) => detect::run(args),
         Command::Val(args) => val::run(args),
+        Command::Bench(args) => bench::run(args),
+        Command::OpenGpu { index } => bench::open_gpu(*index),
         Command::Build(args) => build::run(args),
         Command::Doctor(args) => return doctor(args),
         Command::Completions { shell } => completions(*shell),

@@ -1,13 +1,22 @@
 //! Decoded pictures and video frames.
 
-use image::RgbImage;
+use image::{ImageBuffer, Rgb};
 use yolo_infer::{Frame, PixelFormat};
 
-use crate::video::FrameBytes;
+use crate::{
+    jpeg::Jpeg,
+    memory::{FrameBytes, FrameMemory},
+};
+
+pub type Picture = ImageBuffer<Rgb<u8>, FrameBytes>;
 
 pub enum Pixels {
-    Picture(RgbImage),
+    Picture(Picture),
     Video(VideoFrame),
+    /// It waits for the GPU to decode it.
+    Jpeg(Jpeg),
+    /// Nothing more is needed of it than its width and height.
+    Gone((u32, u32)),
 }
 
 /// Video stays in I420 from the decoder to the encoder.
@@ -51,15 +60,27 @@ impl VideoFrame {
         Frame::new(&self.bytes, width, height, PixelFormat::I420).expect(CHECKED)
     }
 
-    pub fn to_picture(&self) -> RgbImage {
-        let (width, height) = self.format.size;
-        RgbImage::from_raw(width, height, self.frame().to_rgb()).expect(CHECKED)
+    pub fn to_picture(&self) -> Picture {
+        picture(self.format.size, self.frame().to_rgb().expect("it is on the host").into())
     }
 }
 
 const CHECKED: &str = "the decoders bound the size, and fill it";
 
-pub fn frame_of(picture: &RgbImage) -> Frame<'_> {
+pub fn rgb_len((width, height): (u32, u32)) -> usize {
+    3 * width as usize * height as usize
+}
+
+pub fn picture((width, height): (u32, u32), bytes: FrameBytes) -> Picture {
+    Picture::from_raw(width, height, bytes).expect(CHECKED)
+}
+
+/// Its pixels are whatever was in its memory.
+pub fn blank(size: (u32, u32), memory: &FrameMemory) -> Picture {
+    picture(size, memory.take(rgb_len(size)))
+}
+
+pub fn frame_of(picture: &Picture) -> Frame<'_> {
     Frame::new(picture, picture.width(), picture.height(), PixelFormat::Rgb).expect(CHECKED)
 }
 
@@ -68,14 +89,21 @@ impl Pixels {
         match self {
             Self::Picture(picture) => picture.dimensions(),
             Self::Video(video) => video.format.size,
+            Self::Jpeg(file) => file.size(),
+            Self::Gone(size) => *size,
         }
     }
 
-    pub fn frame(&self) -> Frame<'_> {
+    pub fn frame(&self) -> Option<Frame<'_>> {
         match self {
-            Self::Picture(picture) => frame_of(picture),
-            Self::Video(video) => video.frame(),
+            Self::Picture(picture) => Some(frame_of(picture)),
+            Self::Video(video) => Some(video.frame()),
+            Self::Jpeg(_) | Self::Gone(_) => None,
         }
+    }
+
+    pub fn jpeg(&self) -> Option<&Jpeg> {
+        if let Self::Jpeg(file) = self { Some(file) } else { None }
     }
 }
 

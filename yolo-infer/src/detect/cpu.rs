@@ -11,14 +11,16 @@ use trt::Onnx;
 use super::{Filter, decode::Decoder, letterbox::Letterbox, nms::Candidate};
 use crate::{Error, Frame, Result, model::Model};
 
+#[derive(Clone)]
 pub(crate) struct Cpu {
-    network: Network,
+    network: Arc<Network>,
     decoder: Decoder,
     shapes: Vec<Vec<usize>>,
     /// One for each run that may go on at once.
     lanes: Vec<Lane>,
 }
 
+#[derive(Clone)]
 struct Lane {
     input: Vec<f32>,
     /// Its share of the cores. In one pool, a run that waits for a helper takes up another whole run.
@@ -35,7 +37,7 @@ struct Network {
 impl Cpu {
     /// It takes up to `batch` frames at once, as the cores allow. Also returns the classes' names.
     pub(crate) fn new(onnx: &Onnx, model: &Model, batch: usize) -> Result<(Self, Vec<String>)> {
-        let network = Network::load(onnx, model)?;
+        let network = Arc::new(Network::load(onnx, model)?);
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let runs = (batch / model.shape[0]).clamp(1, cores);
         let lanes = Vec::from_iter((0..runs).map(|_| Lane {
@@ -74,7 +76,7 @@ impl Cpu {
         let run = |((frames, letterboxes), lane): ((&[Frame], &[Letterbox]), &mut Lane)| {
             let images = lane.input.chunks_exact_mut(image.iter().product());
             for ((frame, letterbox), image) in frames.iter().zip(letterboxes).zip(images) {
-                letterbox.apply(frame, image);
+                letterbox.apply(frame, image)?;
             }
             let (actual, outputs) =
                 network.run(&lane.input, lane.threads.clone().filter(|_| has_company))?;

@@ -212,7 +212,7 @@ mod tests {
         assert_eq!(kept_of(&rows, &filter), []);
         filter.thresholds.multi_label = true;
         assert_eq!(kept_of(&rows, &filter), [(0.0, 1)]);
-        assert_eq!(kept(&rows, filter.thresholds), [(0.0, 0), (0.0, 1)]);
+        assert_eq!(kept(&rows, filter.thresholds.clone()), [(0.0, 0), (0.0, 1)]);
         assert_eq!(kept(&rows, Thresholds { agnostic: true, ..filter.thresholds }), [(0.0, 0)]);
     }
 

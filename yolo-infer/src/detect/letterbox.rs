@@ -23,7 +23,7 @@ pub fn letterbox(frame: Frame, width: u32, height: u32) -> Result<Array3<f32>> {
     let mut letterbox = Letterbox::new(across, down, PADDING);
     let mut input = Array3::zeros((3, down, across));
     letterbox.fit(frame.size);
-    letterbox.apply(&frame, input.as_slice_mut().expect("it is row-major"));
+    letterbox.apply(&frame, input.as_slice_mut().expect("it is row-major"))?;
     Ok(input)
 }
 
@@ -76,8 +76,9 @@ impl Letterbox {
     }
 
     /// Writes the input's red, green and blue planes. The letterbox is fitted to `frame`.
-    pub(crate) fn apply(&self, frame: &Frame, input: &mut [f32]) {
-        let converted = frame.format.is_yuv().then(|| frame.to_rgb());
+    pub(crate) fn apply(&self, frame: &Frame, input: &mut [f32]) -> Result<()> {
+        let is_ready = !frame.format.is_yuv() && frame.buffer.is_none();
+        let converted = (!is_ready).then(|| frame.to_rgb()).transpose()?;
         let (pixels, stride, format) = match &converted {
             Some(pixels) => (&pixels[..], 3 * frame.size.0 as usize, PixelFormat::Rgb),
             None => (frame.planes[0].bytes, frame.planes[0].stride as usize, frame.format),
@@ -93,6 +94,7 @@ impl Letterbox {
                 }
             }
         }
+        Ok(())
     }
 
     /// Moves a box from the input to the frame. Like YOLOv5, it takes off the unrounded padding.

@@ -11,7 +11,7 @@ pub(crate) mod records;
 use crate::{Error, Result};
 
 /// One object. Its corners are in the frame's pixels, clipped to the frame and not rounded.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Detection {
     /// An index into [`Detector::names`](crate::Detector::names).
@@ -29,7 +29,7 @@ pub struct Detection {
 }
 
 /// Which boxes are kept. Start from the default, which is `detect.py`'s, and change fields.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Thresholds {
     /// A box needs more confidence than this. 0.25.
@@ -46,7 +46,7 @@ pub struct Thresholds {
 }
 
 /// All that decides which boxes are kept.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Filter {
     pub thresholds: Thresholds,
     /// For each class, 1 if it is kept.

@@ -46,7 +46,7 @@ impl Records {
             (is_sound && score > filter.thresholds.confidence && filter.wants(class as u32))
                 .then(|| Candidate::new(corners, score, class as u32))
         };
-        let mut thresholds = filter.thresholds;
+        let mut thresholds = filter.thresholds.clone();
         if !self.needs_nms && !thresholds.agnostic {
             // No overlap exceeds it.
             thresholds.iou = f32::INFINITY;

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 pub use detect::DetectArgs;
-pub use model::{ModelArgs, SizeArgs};
+pub use model::{JpegDecoder, ModelArgs, SizeArgs};
 use trt::cli::{EXIT_CODES, LogArgs, PluginArgs};
 pub use val::ValArgs;
 
@@ -33,6 +33,12 @@ pub enum Command {
     /// Measure a model's accuracy on labelled images, as val.py does
     #[command(after_help = EXIT_CODES)]
     Val(ValArgs),
+    /// Time a model on this GPU, from the bare engine to whole folders
+    #[command(after_help = EXIT_CODES)]
+    Bench(BenchArgs),
+    /// Start the driver and do nothing else, for bench to time
+    #[command(hide = true)]
+    OpenGpu { index: usize },
     /// Build a TensorRT plan from an ONNX model
     #[command(after_help = EXIT_CODES)]
     Build(BuildArgs),
@@ -40,6 +46,32 @@ pub enum Command {
     Doctor(trt::cli::doctor::Args),
     /// Print a script that makes a shell complete this command's flags
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, Args)]
+pub struct BenchArgs {
+    /// Typical images: a folder, a glob or a list [default: the demo picture]
+    #[arg(long, value_name = "DIR")]
+    pub source: Option<PathBuf>,
+
+    /// The image for latency and start-up [default: the first of --source]
+    #[arg(long, value_name = "FILE")]
+    pub image: Option<PathBuf>,
+
+    /// How many frames, and how many files, are timed
+    #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = values::count::<10_000_000>)]
+    pub count: usize,
+
+    /// Time fewer, if that many would take longer than this
+    #[arg(long, value_name = "N", default_value_t = 15, value_parser = values::count::<86_400>)]
+    pub seconds: usize,
+
+    /// Print the figures as JSON
+    #[arg(long)]
+    pub json: bool,
+
+    #[command(flatten)]
+    pub model: ModelArgs,
 }
 
 #[derive(Debug, Args)]

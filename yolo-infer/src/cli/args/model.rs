@@ -32,6 +32,10 @@ pub struct ModelArgs {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8))]
     workers: Option<u8>,
 
+    /// Where JPEG files are decoded; auto takes a GPU that has hardware for it, from 1,000 files on
+    #[arg(long, value_name = "WHERE", default_value = "auto")]
+    pub jpeg_decoder: JpegDecoder,
+
     /// How to read outputs that fit more than one layout
     #[arg(long)]
     layout: Option<LayoutName>,
@@ -54,7 +58,7 @@ pub struct SizeArgs {
           action = Set, value_parser = values::count::<16_384>)]
     imgsz: Vec<usize>,
 
-    /// How many images run at once: on a GPU if the model leaves that open, on the CPU one per core at most
+    /// How many images run at once: on a GPU as the model allows, on the CPU one per core at most
     #[arg(long, visible_alias = "batch", value_name = "N", value_parser = values::count::<1024>)]
     pub batch_size: Option<usize>,
 
@@ -65,6 +69,13 @@ pub struct SizeArgs {
     /// Keep an fp32 ONNX model in fp32
     #[arg(long, overrides_with = "half")]
     no_half: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub enum JpegDecoder {
+    Auto,
+    Cpu,
+    Gpu,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -82,6 +93,11 @@ impl SizeArgs {
         Some((*self.imgsz.last()? as u32, *self.imgsz.first()? as u32))
     }
 
+    /// How many the input has, as far as the flags tell.
+    pub fn pixels(&self) -> usize {
+        self.size().map_or(640 * 640, |(width, height)| width as usize * height as usize)
+    }
+
     /// `None` leaves it to the GPU.
     pub fn half(&self) -> Option<bool> {
         (self.half || self.no_half).then_some(self.half)
@@ -90,10 +106,10 @@ impl SizeArgs {
     pub fn builder(&self, usual_batch: usize) -> DetectorBuilder {
         let mut builder = Detector::builder().batch(self.batch_size.unwrap_or(usual_batch));
         if let Some(on) = self.half() {
-            builder = builder.half(on);
+            builder = builder.fp16(on);
         }
         match self.size() {
-            Some((width, height)) => builder.size(width, height),
+            Some((width, height)) => builder.input_size(width, height),
             None => builder,
         }
     }

@@ -30,7 +30,7 @@ pub fn add(
     let all = Lister::picture_files(&[source.into()], &client)?;
     let count = all.len().min(MOST);
     let chosen = (0..count).map(|index| Origin::File(all[index * all.len() / count].clone()));
-    // A file that fails later would end the calibration early, and nothing would show it.
+    // A file that fails later would end the build.
     let is_good = |file: &Origin| {
         let decoded = file.decode(&client);
         decoded.inspect_err(|why| tracing::warn!("{}: left out: {why}", file.title())).is_ok()
@@ -50,20 +50,20 @@ pub fn add(
 
     let ([batch, _, height, width], input) = (shape, input.clone());
     Ok(builder.calibrate(&name, move |index| {
-        (index * batch < pictures.len()).then_some(())?;
+        if index * batch >= pictures.len() {
+            return Ok(None);
+        }
         let mut images = Array4::zeros(shape);
         // The last batch is filled from the start.
         let pictures = pictures.iter().cycle().skip(index * batch);
         for (mut image, file) in images.axis_iter_mut(Axis(0)).zip(pictures) {
-            let picture = file.decode(&client).ok()?;
-            image.assign(
-                &yolo_infer::letterbox(frame_of(&picture), width as u32, height as u32).ok()?,
-            );
+            let picture = file.decode(&client).map_err(|why| format!("{}: {why}", file.title()))?;
+            image.assign(&yolo_infer::letterbox(frame_of(&picture), width as u32, height as u32)?);
         }
         let images = match input.data_type {
             DataType::F16 => images.mapv(f16::from_f32).into(),
             _ => images.into(),
         };
-        Some(vec![(input.name.clone(), images)])
+        Ok(Some(vec![(input.name.clone(), images)]))
     }))
 }

@@ -19,12 +19,12 @@ use crate::{
     failure::quote,
     http::Client,
     interrupt,
-    model::{self, Model},
+    model::{Model, Workload},
     output::files,
     pipeline::Pipeline,
     source::{self, Kind, Lister, Origin, Shard, Source, address},
     text::counted,
-    video::{CameraArgs, FrameMemory, Reading, Tool, Window},
+    video::{CameraArgs, Reading, Tool, Window},
 };
 
 pub fn run(args: &DetectArgs) -> Result<()> {
@@ -41,7 +41,7 @@ pub fn run(args: &DetectArgs) -> Result<()> {
     let dataset = args.model.data.as_deref().map(Dataset::read).transpose()?;
     let names = dataset.as_ref().map(|dataset| &dataset.names[..]);
     let mut model =
-        Model::open(&args.model, names, usual_batch(&all, &sources), args.boxes.thresholds())?;
+        Model::open(&args.model, names, &Workload::of(&all, &sources), args.boxes.thresholds())?;
     model.keep(&args.boxes.classes)?;
 
     interrupt::catch_signals();
@@ -62,16 +62,18 @@ pub fn run(args: &DetectArgs) -> Result<()> {
         sources: &sources,
         client: &client,
         workers: args.model.workers(),
+        memory: model.picture_memory(),
+        needs_pixels: saver.needs_pixels(),
         stride: args.vid_stride,
         reading: Reading {
             patience: args.stream_timeout,
             camera: args.camera,
-            memory: frame_memory(&model, &saver),
+            memory: model.frame_memory(saver.needs_pixels()),
         },
         give_up_after: args.give_up_after,
     };
     let ran = pipeline.run(
-        &mut model.detectors,
+        &mut model.lanes,
         |source: &_, picture: &mut _, found: &_| saver.picture(source, picture, found),
         |source, step| results.commit(source, step),
     );
@@ -120,16 +122,6 @@ fn list(args: &DetectArgs, client: &Client) -> Result<Vec<Source>> {
     Ok(all)
 }
 
-/// Frames go straight to where the GPU reads them, unless the CPU will look at them too.
-fn frame_memory(model: &Model, saver: &Saver) -> FrameMemory {
-    match &model.detectors[..] {
-        [only] if only.reads_in_place() && !saver.reads_frames() => {
-            only.engine().map(|engine| FrameMemory::mapped(engine.device())).unwrap_or_default()
-        }
-        _ => FrameMemory::default(),
-    }
-}
-
 /// Refuses results that would replace the sources, or the labels of a dataset.
 fn protect(args: &DetectArgs, all: &[Source]) -> Result<()> {
     let (save, folder) = (&args.save, args.save.project.join(&args.save.name));
@@ -149,15 +141,6 @@ fn protect(args: &DetectArgs, all: &[Source]) -> Result<()> {
         return Ok(());
     };
     Err(files::would_replace(what, &folder))
-}
-
-/// It is the same for every shard of files, since the batch can change a result's last bit.
-fn usual_batch(all: &[Source], ours: &[&Source]) -> usize {
-    match ours.iter().filter(|source| source.kind == Kind::Live).count() {
-        0 if all.iter().any(|source| source.kind == Kind::Video) => model::usual_batch(usize::MAX),
-        0 => model::usual_batch(all.len()),
-        streams => streams.min(16),
-    }
 }
 
 fn not_done<'a>(
@@ -200,7 +183,7 @@ fn settings(args: &DetectArgs, model: &Model) -> Value {
     json!({
         "--weights": files::digest(&[&weights]),
         "--data": files::digest(&[model.names.join("\n").as_bytes()]),
-        "--imgsz": model.detectors[0].input_size(),
+        "--imgsz": model.detector().input_size(),
         "--half": args.model.size.half(),
         "--layout": args.model.layout_name(),
         "--anchors": args.model.anchors.iter().map(f64::to_string).collect::<Vec<_>>(),

@@ -16,7 +16,6 @@ use crate::{
     pipeline::{Found, Step, progress::Progress},
     pixels::{Pixels, VideoFrame},
     source::{Kind, Source},
-    spare,
     text::counted,
     video::{Limits, Recorder, VideoFile, Window},
 };
@@ -136,7 +135,6 @@ impl<'a> Results<'a> {
             }
             (Pixels::Picture(picture), _) => {
                 self.window.iter().for_each(|window| window.show_picture(&picture));
-                spare::give(picture.into_raw());
             }
             _ => {}
         }

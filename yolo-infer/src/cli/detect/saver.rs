@@ -6,14 +6,13 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use image::RgbImage;
 use yolo_infer::Detection;
 
 use crate::{
     Failure, Result,
     args::DetectArgs,
     output::{crops::Crops, csv, draw::Style, files, labels::Format},
-    pixels::VideoFrame,
+    pixels::{Picture, Pixels, VideoFrame},
     source::{Kind, Source},
     text::counted,
 };
@@ -53,11 +52,12 @@ impl<'a> Saver<'a> {
     pub fn picture(
         &self,
         source: &Source,
-        picture: &mut RgbImage,
+        pixels: &mut Pixels,
         detections: &[Detection],
     ) -> Result<Result<(), String>> {
         let mut save = || {
-            self.labels(source, ".txt", detections, picture.dimensions())?;
+            self.labels(source, ".txt", detections, pixels.size())?;
+            let Pixels::Picture(picture) = pixels else { return Ok(()) };
             if self.args.save.save_crop {
                 self.crops(&mut Crops::default(), source, picture, detections)?;
             }
@@ -70,7 +70,12 @@ impl<'a> Saver<'a> {
                 files::save_picture(&self.drawn_path(source), picture)
             }
         };
-        match save() {
+        let saved = save();
+        if !self.has_window {
+            // It may wait long for its turn.
+            *pixels = Pixels::Gone(pixels.size());
+        }
+        match saved {
             Err(error) if error.kind() == io::ErrorKind::InvalidFilename => {
                 Ok(Err(format!("its results cannot be named: {error}")))
             }
@@ -98,7 +103,7 @@ impl<'a> Saver<'a> {
         Ok(())
     }
 
-    pub fn reads_frames(&self) -> bool {
+    pub fn needs_pixels(&self) -> bool {
         self.draws() || self.args.save.save_crop
     }
 
@@ -142,7 +147,7 @@ impl<'a> Saver<'a> {
         &self,
         crops: &mut Crops,
         source: &Source,
-        picture: &RgbImage,
+        picture: &Picture,
         detections: &[Detection],
     ) -> io::Result<()> {
         crops.save(&self.folder.join("crops"), &source.names, picture, detections, self.classes)

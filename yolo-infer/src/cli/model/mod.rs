@@ -1,10 +1,13 @@
 //! Opening the model on each device.
 
+mod lanes;
 pub mod weights;
+mod workload;
 
 use std::path::{Path, PathBuf};
 
 use trt::{Device, Onnx, PlanProblem, Verification};
+pub use workload::Workload;
 use yolo_infer::{Backend, Detector, DetectorBuilder, Error, Thresholds};
 
 use crate::{
@@ -12,44 +15,63 @@ use crate::{
     args::ModelArgs,
     demo,
     failure::{program, quote},
+    memory::FrameMemory,
+    pipeline::Lane,
 };
 
+pub const DECODING_ON_GPU: &str = "Decoding JPEG files on the GPU";
+
 pub struct Model {
-    /// One for each device.
-    pub detectors: Vec<Detector>,
+    /// One or more for each device.
+    pub lanes: Vec<Lane>,
     pub names: Vec<String>,
     /// `None` for the demo.
     pub file: Option<PathBuf>,
-}
-
-/// A larger batch costs a longer build and more memory, which a few images do not repay.
-pub fn usual_batch(images: usize) -> usize {
-    if images > 32 { 16 } else { 1 }
 }
 
 impl Model {
     pub fn open(
         args: &ModelArgs,
         names: Option<&[String]>,
-        usual_batch: usize,
+        workload: &Workload,
         thresholds: Thresholds,
     ) -> Result<Self> {
-        // A Jetson has no memory to spare for a batch, and one image keeps its GPU busy.
-        let is_small = usual_batch > 1 && args.device.0.iter().any(is_integrated);
-        let mut builder = args.builder(if is_small { 1 } else { usual_batch })?;
+        let file = args.weights()?.map(|given| weights::find(given)).transpose()?;
+        let gpus = gpus(args);
+        let mut builder = args.builder(workload.batch(&gpus, args.size.pixels()))?;
         if let Some(names) = names {
             builder = builder.names(names);
         }
-        let file = args.weights()?.map(|given| weights::find(given)).transpose()?;
         crate::load_plugins(&args.plugins)?;
-        let mut detectors = Vec::new();
-        for &backend in &args.device.0 {
+        let open_on = |&backend| {
             let mut detector = open(&builder.clone().backend(backend), file.as_deref())?;
-            detector.set_thresholds(thresholds)?;
+            detector.set_thresholds(thresholds.clone())?;
             announce(&detector, args);
-            detectors.push(detector);
+            Ok(detector)
+        };
+        let open_all = || args.device.0.iter().map(open_on).collect();
+        let lanes = lanes::around(open_all, &gpus, workload, args.jpeg_decoder)?;
+        if lanes[0].jpeg.is_some() {
+            tracing::info!("{DECODING_ON_GPU}");
         }
-        Ok(Self { names: detectors[0].names().into(), detectors, file })
+        Ok(Self { names: lanes[0].detector.names().into(), lanes, file })
+    }
+
+    pub fn detector(&self) -> &Detector {
+        &self.lanes[0].detector
+    }
+
+    /// Pinned for a GPU, unless that is a Jetson's and the CPU will look at the frames too.
+    pub fn frame_memory(&self, is_read: bool) -> FrameMemory {
+        let gpu = self.detector().engine().map(|engine| engine.device());
+        gpu.filter(|gpu| !(is_read && gpu.is_integrated()))
+            .map(FrameMemory::pinned)
+            .unwrap_or_default()
+    }
+
+    /// A picture's decoder may read what it has written.
+    pub fn picture_memory(&self) -> FrameMemory {
+        self.frame_memory(true)
     }
 
     /// Keeps only the classes with these numbers or names, if there are any.
@@ -69,20 +91,21 @@ impl Model {
             })?);
         }
         let wanted = (!numbers.is_empty()).then_some(&numbers[..]);
-        Ok(self.detectors.iter_mut().try_for_each(|detector| detector.set_classes(wanted))?)
+        Ok(self.lanes.iter_mut().try_for_each(|lane| lane.detector.set_classes(wanted))?)
     }
 }
 
-fn is_integrated(backend: &Backend) -> bool {
-    let index = match *backend {
-        Backend::Gpu(index) => index,
-        Backend::Auto => 0,
-        _ => return false,
+/// The GPUs that are asked for, or none if one cannot be had. Opening the model then says why.
+pub fn gpus(args: &ModelArgs) -> Vec<Device> {
+    let open = |backend: &Backend| match *backend {
+        Backend::Gpu(index) => Device::new(index).ok(),
+        Backend::Auto => Device::new(0).ok(),
+        _ => None,
     };
-    Device::new(index).is_ok_and(|device| device.is_integrated())
+    args.device.0.iter().map(open).collect::<Option<_>>().unwrap_or_default()
 }
 
-fn open(builder: &DetectorBuilder, file: Option<&Path>) -> Result<Detector> {
+pub fn open(builder: &DetectorBuilder, file: Option<&Path>) -> Result<Detector> {
     use PlanProblem::*;
     let Some(file) = file else { return Ok(builder.open_onnx(&Onnx::from_bytes(demo::MODEL)?)?) };
     builder.open(file).map_err(|error| match &error {

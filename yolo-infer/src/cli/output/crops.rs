@@ -2,10 +2,11 @@
 
 use std::{collections::HashMap, fs, io, path::Path};
 
-use image::{RgbImage, imageops};
+use image::imageops;
 use yolo_infer::Detection;
 
 use super::files;
+use crate::pixels::Picture;
 use crate::source::Names;
 
 /// One source's crops, which are numbered on through its frames.
@@ -20,7 +21,7 @@ impl Crops {
         &mut self,
         folder: &Path,
         source: &Names,
-        picture: &RgbImage,
+        picture: &Picture,
         detections: &[Detection],
         classes: &[String],
     ) -> io::Result<()> {

@@ -1,9 +1,10 @@
 //! Labelled boxes on a picture or a video frame.
 
+use std::ops::DerefMut;
 use std::{ops::Range, sync::LazyLock};
 
 use ab_glyph::{Font, FontRef, ScaleFont, point};
-use image::RgbImage;
+use image::{ImageBuffer, Rgb};
 use yolo_infer::Detection;
 
 use crate::pixels::{VideoFrame, yuv_of};
@@ -24,7 +25,7 @@ fn mix(old: &mut u8, new: u8, share: f32) {
     *old = (f32::from(*old) + (f32::from(new) - f32::from(*old)) * share) as u8;
 }
 
-impl Canvas for RgbImage {
+impl<Bytes: DerefMut<Target = [u8]>> Canvas for ImageBuffer<Rgb<u8>, Bytes> {
     fn size(&self) -> (u32, u32) {
         self.dimensions()
     }

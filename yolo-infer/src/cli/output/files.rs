@@ -4,11 +4,12 @@ use std::{
     ffi::{OsStr, OsString},
     fs::{self, File, Permissions},
     io::{self, Cursor},
+    ops::Deref,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
-use image::{ImageFormat, RgbImage, codecs::jpeg::JpegEncoder};
+use image::{ImageBuffer, ImageFormat, Rgb, codecs::jpeg::JpegEncoder};
 use sha2::{Digest, Sha256};
 
 use crate::{Failure, Result};
@@ -95,7 +96,10 @@ pub fn replace_shared(
 }
 
 /// Saves in the format that the name asks for, or else as JPEG.
-pub fn save_picture(path: &Path, picture: &RgbImage) -> io::Result<()> {
+pub fn save_picture(
+    path: &Path,
+    picture: &ImageBuffer<Rgb<u8>, impl Deref<Target = [u8]>>,
+) -> io::Result<()> {
     let encode = |path: &Path| {
         let mut bytes = Cursor::new(Vec::new());
         let encoded = match ImageFormat::from_path(path) {

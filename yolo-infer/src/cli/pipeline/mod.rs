@@ -5,22 +5,24 @@
 //! so is all that is in flight.
 
 mod feed;
+mod lane;
 pub mod progress;
 
 use std::{
-    iter, thread,
+    thread,
     time::{Duration, Instant},
 };
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use feed::Feeder;
-use image::RgbImage;
-use yolo_infer::{Detection, Detector};
+pub use lane::Lane;
+use yolo_infer::Detection;
 
 use crate::{
-    Failure, Result,
+    Result,
     http::Client,
     interrupt,
+    memory::FrameMemory,
     pixels::Pixels,
     source::{Kind, Source},
     video::Reading,
@@ -30,6 +32,10 @@ pub struct Pipeline<'a> {
     pub sources: &'a [&'a Source],
     pub client: &'a Client,
     pub workers: usize,
+    /// Where pictures are decoded to.
+    pub memory: FrameMemory,
+    /// Whether saving a picture takes more than its size.
+    pub needs_pixels: bool,
     /// Every so many frames are looked at.
     pub stride: usize,
     pub reading: Reading,
@@ -87,38 +93,40 @@ type Work<'a> = (Job<'a>, Found);
 
 /// What is done with a picture on one of many threads. A reason, within `Ok`, skips that picture.
 pub trait Save:
-    Fn(&Source, &mut RgbImage, &[Detection]) -> Result<Result<(), String>> + Sync
+    Fn(&Source, &mut Pixels, &[Detection]) -> Result<Result<(), String>> + Sync
 {
 }
-impl<F: Fn(&Source, &mut RgbImage, &[Detection]) -> Result<Result<(), String>> + Sync> Save for F {}
+impl<F: Fn(&Source, &mut Pixels, &[Detection]) -> Result<Result<(), String>> + Sync> Save for F {}
 
 impl<'a> Pipeline<'a> {
     /// Calls `save` for each picture, and then `commit` for each step in order.
     pub fn run(
         &self,
-        detectors: &mut [Detector],
+        lanes: &mut [Lane],
         save: impl Save,
         mut commit: impl FnMut(&'a Source, Step) -> Result<()>,
     ) -> Result<()> {
-        let lanes: usize = detectors.iter().map(Detector::batch).sum();
+        let width: usize = lanes.iter().map(Lane::width).sum();
+        let has_hardware = lanes.iter().all(|lane| lane.jpeg.is_some());
         let has_pictures = self.sources.iter().any(|source| source.kind == Kind::Picture);
         let workers = if has_pictures { self.workers.min(self.sources.len()) } else { 0 };
-        let (tickets, order) = bounded(2 * lanes + 2 * workers);
+        let (tickets, order) = bounded(2 * width + 2 * workers);
         let (to_decode, decoding) = unbounded();
-        let (to_detect, detecting) = unbounded();
-        let (to_save, saving) = unbounded();
-        let (busy, freed) = bounded(lanes);
+        // Decoded pictures are large, so few may wait.
+        let (to_detect, detecting) = bounded(lanes.iter().map(Lane::width).max().unwrap_or(1));
+        let (to_save, saving) = if self.needs_pixels { bounded(workers) } else { unbounded() };
+        let (busy, freed) = bounded(width);
         thread::scope(|scope| {
             for _ in 0..workers {
                 let (decoding, to_detect, saving, save) =
                     (decoding.clone(), to_detect.clone(), saving.clone(), &save);
-                scope.spawn(move || decode_each(&decoding, self.client, &to_detect));
+                scope.spawn(move || self.read_each(&decoding, has_hardware, &to_detect));
                 scope.spawn(move || save_each(&saving, save));
             }
-            for detector in detectors {
+            for lane in lanes {
                 let (detecting, to_save, freed) =
                     (detecting.clone(), to_save.clone(), freed.clone());
-                scope.spawn(move || detect_each(&detecting, detector, &to_save, &freed));
+                scope.spawn(move || lane.serve(self, &detecting, &to_save, &freed));
             }
             let feeder = Feeder { pipeline: self, tickets, to_decode, to_detect, busy };
             scope.spawn(move || feeder.run());
@@ -133,6 +141,16 @@ impl<'a> Pipeline<'a> {
             Ok(())
         })
     }
+
+    fn read_each(&self, jobs: &Receiver<Job<'a>>, has_hardware: bool, next: &Sender<Work<'a>>) {
+        for job in jobs.iter().filter(|_| !interrupt::is_requested()) {
+            let started = Instant::now();
+            match job.source.origin.read(self.client, &self.memory, has_hardware) {
+                Ok(pixels) => _ = next.send((job, Found::new(pixels, None, started))),
+                Err(why) => job.answer(Ok(Step::Failed(why))),
+            }
+        }
+    }
 }
 
 struct Stop;
@@ -143,58 +161,10 @@ impl Drop for Stop {
     }
 }
 
-fn decode_each<'a>(jobs: &Receiver<Job<'a>>, client: &Client, next: &Sender<Work<'a>>) {
-    for job in jobs.iter().filter(|_| !interrupt::is_requested()) {
-        let started = Instant::now();
-        match job.source.origin.decode(client) {
-            Ok(picture) => {
-                _ = next.send((job, Found::new(Pixels::Picture(picture), None, started)))
-            }
-            Err(why) => job.answer(Ok(Step::Failed(why))),
-        }
-    }
-}
-
-fn detect_each<'a>(
-    work: &Receiver<Work<'a>>,
-    detector: &mut Detector,
-    next: &Sender<Work<'a>>,
-    freed: &Receiver<()>,
-) {
-    for first in work.iter().take_while(|_| !interrupt::is_requested()) {
-        // A batch takes as long when it is not full, so nothing is gained by waiting for more.
-        let batch: Vec<_> =
-            iter::once(first).chain(work.try_iter().take(detector.batch() - 1)).collect();
-        let frames: Vec<_> = batch.iter().map(|(_, found)| found.pixels.frame()).collect();
-        let started = Instant::now();
-        let all = match detector.detect_batch(&frames).map_err(Failure::from) {
-            Ok(all) => all,
-            Err(failure) => {
-                batch.into_iter().for_each(|(job, _)| job.answer(Err(failure.clone())));
-                continue;
-            }
-        };
-        let each = started.elapsed() / batch.len() as u32;
-        for ((job, mut found), detections) in batch.into_iter().zip(all) {
-            (found.detections, found.times.detect) = (detections, each);
-            if job.source.kind == Kind::Live {
-                _ = freed.try_recv();
-            }
-            match found.pixels {
-                Pixels::Picture(_) => _ = next.send((job, found)),
-                Pixels::Video(_) => job.answer(Ok(Step::Found(found))),
-            }
-        }
-    }
-    // Whatever is left, or still comes, is dropped.
-    work.iter().for_each(|_| _ = freed.try_recv());
-}
-
 fn save_each(work: &Receiver<Work>, save: &impl Save) {
     for (job, mut found) in work {
-        let Pixels::Picture(picture) = &mut found.pixels else { continue };
         let started = Instant::now();
-        let saved = save(job.source, picture, &found.detections);
+        let saved = save(job.source, &mut found.pixels, &found.detections);
         found.times.save = started.elapsed();
         job.answer(saved.map(|saved| saved.map_or_else(Step::Failed, |()| Step::Found(found))));
     }

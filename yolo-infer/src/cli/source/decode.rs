@@ -1,53 +1,62 @@
 //! Decoding one picture.
 
-use std::io::{BufRead, Cursor, Seek};
+use std::{
+    io::{BufRead, Cursor, Seek},
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
-use image::{ColorType, DynamicImage, ImageDecoder, ImageError, ImageReader, Limits, RgbImage};
+use image::{
+    ColorType, DynamicImage, ImageDecoder, ImageError, ImageReader, Limits, metadata::Orientation,
+};
 
-use crate::spare;
+use crate::{
+    jpeg::{Jpeg, reaches_its_end},
+    memory::FrameMemory,
+    pixels::{self, Picture, Pixels},
+};
 
 /// A larger picture is refused before memory is allocated for it.
 pub const MAX_PIXELS: u64 = 250_000_000;
 
-/// The upright picture, or why there is none.
-pub fn from(mut file: impl BufRead + Seek) -> Result<RgbImage, String> {
+/// The upright picture, or why there is none. If `has_hardware`, a JPEG that suits it is only read.
+pub fn from(
+    mut file: impl BufRead + Seek,
+    memory: &FrameMemory,
+    has_hardware: bool,
+) -> Result<Pixels, String> {
     if !file.fill_buf().map_err(|error| error.to_string())?.starts_with(&[0xff, 0xd8]) {
-        return decode(file);
+        return decode(file, memory).map(Pixels::Picture);
     }
-    let mut jpeg = Vec::new();
-    file.read_to_end(&mut jpeg).map_err(|error| error.to_string())?;
-    if reaches_its_end(&jpeg) {
-        return decode(Cursor::new(jpeg));
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    let plain = if has_hardware { Jpeg::new(bytes) } else { Err(bytes) };
+    plain.map(Pixels::Jpeg).or_else(|bytes| jpeg(&bytes, memory).map(Pixels::Picture))
+}
+
+/// A decoder that panics fails only its picture.
+pub fn guarded<T>(decode: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(decode))
+        .unwrap_or_else(|_| Err("its decoder failed on it".into()))
+}
+
+pub fn jpeg(jpeg: &[u8], memory: &FrameMemory) -> Result<Picture, String> {
+    if reaches_its_end(jpeg) {
+        return decode(Cursor::new(jpeg), memory);
     }
     // The decoder makes up what is missing. Some cameras leave out only the end marker, and then
     // the picture does not depend on what follows the data.
     let data = &jpeg[..jpeg.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)];
-    let followed_by = |filler| decode(Cursor::new([data, &[filler; 256], &[0xff, 0xd9]].concat()));
+    let followed_by =
+        |filler| decode(Cursor::new([data, &[filler; 256], &[0xff, 0xd9]].concat()), memory);
     let image = followed_by(0)?;
-    if followed_by(0xa5).is_ok_and(|other| other == image) {
+    if followed_by(0xa5).is_ok_and(|other| *other == *image) {
         Ok(image)
     } else {
         Err("it is truncated".into())
     }
 }
 
-/// Whether a JPEG's markers lead to its end marker.
-fn reaches_its_end(mut jpeg: &[u8]) -> bool {
-    while let Some(at) = jpeg.iter().position(|byte| *byte == 0xff) {
-        let skip = match jpeg[at + 1..] {
-            [0xd9, ..] => return true,
-            // A segment has a length, and may hold a thumbnail with markers of its own.
-            [0xc0..=0xcf | 0xda..=0xfe, high, low, ..] => {
-                2 + usize::from(u16::from_be_bytes([high, low]))
-            }
-            _ => 1,
-        };
-        jpeg = jpeg.get(at + skip..).unwrap_or_default();
-    }
-    false
-}
-
-fn decode(file: impl BufRead + Seek) -> Result<RgbImage, String> {
+fn decode(file: impl BufRead + Seek, memory: &FrameMemory) -> Result<Picture, String> {
     let mut reader =
         ImageReader::new(file).with_guessed_format().map_err(|error| error.to_string())?;
     if reader.format().is_none_or(|format| !format.reading_enabled()) {
@@ -64,17 +73,18 @@ fn decode(file: impl BufRead + Seek) -> Result<RgbImage, String> {
         return Err(format!("it is {width}x{height}, and the limit is {MAX_PIXELS} pixels"));
     }
     let orientation = decoder.orientation().map_err(damaged)?;
-    let buffer = spare::take(3 * width as usize * height as usize);
-    let mut image = if decoder.color_type() == ColorType::Rgb8 {
-        let mut picture = RgbImage::from_raw(width, height, buffer).expect("it has that size");
-        decoder.read_image(&mut picture).map_err(damaged)?;
-        picture.into()
-    } else {
-        drop(buffer);
-        DynamicImage::from_decoder(decoder).map_err(damaged)?
-    };
+    if decoder.color_type() == ColorType::Rgb8 && orientation == Orientation::NoTransforms {
+        let mut picture = pixels::blank((width, height), memory);
+        // A decoder may skip what a damaged file lacks, where the last picture must not show.
+        picture.fill(0);
+        return decoder.read_image(&mut picture).map(|()| picture).map_err(damaged);
+    }
+    let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
     image.apply_orientation(orientation);
-    Ok(image.into_rgb8())
+    let image = image.into_rgb8();
+    let mut picture = pixels::blank(image.dimensions(), memory);
+    picture.copy_from_slice(&image);
+    Ok(picture)
 }
 
 #[cfg(test)]
@@ -84,7 +94,7 @@ mod tests {
 
     #[test]
     fn a_jpeg_may_lack_its_end_marker_but_not_its_data() {
-        let read = |bytes: &[u8]| from(Cursor::new(bytes));
+        let read = |bytes: &[u8]| jpeg(bytes, &FrameMemory::default()).map(|it| it.to_vec());
         let (whole, len) = (read(PICTURE).unwrap(), PICTURE.len());
         assert!(read(&PICTURE[..len - 2]).unwrap() == whole);
         assert!(read(&[PICTURE, b"\xff\xda a trailer"].concat()).unwrap() == whole);

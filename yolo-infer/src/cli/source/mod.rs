@@ -12,17 +12,22 @@ use std::{
     borrow::Cow,
     fs::File,
     io::{BufReader, Cursor, Read},
-    panic,
     path::{Path, PathBuf},
     sync::Mutex,
 };
 
-use image::RgbImage;
 pub use list::Lister;
 pub use naming::Names;
 pub use shard::Shard;
 
-use crate::{demo, http::Client, interrupt, text};
+use crate::{
+    demo,
+    http::Client,
+    interrupt,
+    memory::FrameMemory,
+    pixels::{Picture, Pixels},
+    text,
+};
 
 /// The most that is read for a picture from a URL or a pipe.
 const MAX_BYTES: u64 = 1 << 30;
@@ -119,8 +124,21 @@ impl Origin {
         }
     }
 
-    /// The upright picture. Its format is told by its content, not its name.
-    pub fn decode(&self, client: &Client) -> Result<RgbImage, String> {
+    /// The upright picture, in ordinary memory.
+    pub fn decode(&self, client: &Client) -> Result<Picture, String> {
+        match self.read(client, &FrameMemory::default(), false)? {
+            Pixels::Picture(picture) => Ok(picture),
+            _ => unreachable!("with no hardware, every file is decoded"),
+        }
+    }
+
+    /// As [`decode::from`] gives it. Its format is told by its content, not its name.
+    pub fn read(
+        &self,
+        client: &Client,
+        memory: &FrameMemory,
+        has_hardware: bool,
+    ) -> Result<Pixels, String> {
         let all_of = |reader: &mut dyn Read| {
             let mut bytes = Vec::new();
             while reader.take(1 << 14).read_to_end(&mut bytes).map_err(|e| e.to_string())? > 0 {
@@ -130,20 +148,20 @@ impl Origin {
                     return Err("it does not end; list streams in a .streams file".into());
                 }
             }
-            decode::from(Cursor::new(bytes))
+            decode::from(Cursor::new(bytes), memory, has_hardware)
         };
-        let decode = || match self {
-            Self::Demo => decode::from(Cursor::new(demo::PICTURE)),
+        decode::guarded(|| match self {
+            Self::Demo => decode::from(Cursor::new(demo::PICTURE), memory, has_hardware),
             // A pipe in a list would block for ever.
             Self::File(path) if path.exists() && !path.is_file() => Err("it is not a file".into()),
-            Self::File(path) => {
-                decode::from(BufReader::new(File::open(path).map_err(|error| error.to_string())?))
-            }
+            Self::File(path) => decode::from(
+                BufReader::new(File::open(path).map_err(|error| error.to_string())?),
+                memory,
+                has_hardware,
+            ),
             Self::Url(url) => all_of(&mut client.get(url)?.into_body().into_reader()),
             _ => all_of(&mut self.take_pipe().ok_or("it was read already")?),
-        };
-        let decoded = panic::catch_unwind(panic::AssertUnwindSafe(decode));
-        decoded.unwrap_or_else(|_| Err("its decoder failed on it".into()))
+        })
     }
 }
 

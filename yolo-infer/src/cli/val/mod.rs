@@ -24,12 +24,11 @@ use crate::{
     dataset::Dataset,
     http::Client,
     interrupt,
-    model::{self, Model},
+    model::{Model, Workload},
     output::{self, files, json, labels::Format},
     pipeline::{Found, Pipeline, Step, progress::Progress},
     pixels::Pixels,
     source::{self, Kind, Lister, Origin, Source},
-    spare,
     video::Reading,
 };
 
@@ -83,9 +82,9 @@ pub fn run(args: &ValArgs) -> Result<()> {
 
     // A model for one class may be scored on a dataset of many.
     let names = dataset.as_ref().map(|dataset| &dataset.names[..]);
-    let batch = model::usual_batch(files.len());
+    let workload = Workload::of_pictures(files.iter().map(|file| &**file));
     let mut model =
-        Model::open(&args.model, names.filter(|_| !args.single_cls), batch, args.thresholds())?;
+        Model::open(&args.model, names.filter(|_| !args.single_cls), &workload, args.thresholds())?;
     let is_coco =
         model.names == COCO_NAMES && places.iter().any(|place| place.ends_with("val2017.txt"));
     let mut labelled = annotated
@@ -125,14 +124,16 @@ pub fn run(args: &ValArgs) -> Result<()> {
         sources: &sources,
         client: &client,
         workers: args.model.workers(),
+        memory: model.picture_memory(),
+        needs_pixels: false,
         stride: 1,
         reading: Reading { patience, ..Reading::default() },
         give_up_after: None,
     }
     .run(
-        &mut model.detectors,
-        |source: &_, picture: &mut image::RgbImage, found: &_| {
-            save_labels(args, &folder, source, picture.dimensions(), found).map(Ok)
+        &mut model.lanes,
+        |source: &_, pixels: &mut Pixels, found: &_| {
+            save_labels(args, &folder, source, pixels.size(), found).map(Ok)
         },
         |source, step| {
             let image = &labelled.images[source.place];
@@ -142,9 +143,6 @@ pub fn run(args: &ValArgs) -> Result<()> {
                     scenes.push(progress.above(|| scene(image, &found, &categories)));
                     progress.add(found.times);
                     progress.finish_source();
-                    if let Pixels::Picture(picture) = found.pixels {
-                        spare::give(picture.into_raw());
-                    }
                 }
                 Step::Failed(why) => {
                     progress.fail_source(source.kind, &source.origin.title(), &why)

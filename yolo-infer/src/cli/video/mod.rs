@@ -5,7 +5,6 @@ mod decoders;
 mod encoder;
 mod jetson;
 pub mod live;
-mod memory;
 mod program;
 mod reader;
 mod recorder;
@@ -14,7 +13,6 @@ mod y4m;
 
 pub use camera::CameraArgs;
 pub use encoder::VideoFile;
-pub use memory::{FrameBytes, FrameMemory};
 pub use program::Tool;
 pub use reader::{Reader, Reading};
 pub use recorder::{Limits, Recorder};

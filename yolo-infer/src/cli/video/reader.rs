@@ -12,13 +12,14 @@ use std::{
 };
 
 use super::{
-    CameraArgs, FrameMemory,
+    CameraArgs,
     decoders::{self, Decoder},
     program::{Running, Tool},
     y4m,
 };
 use crate::{
     interrupt,
+    memory::FrameMemory,
     pixels::{VideoFormat, VideoFrame},
     source::{Kind, Origin, Source},
 };

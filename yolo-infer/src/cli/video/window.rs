@@ -13,6 +13,7 @@ use super::{
     encoder::{Sink, raw_input, raw_source},
     program::{self, GST_LAUNCH, is_installed},
 };
+use crate::pixels::Picture;
 use crate::{
     interrupt,
     pixels::{VideoFormat, VideoFrame, yuv_of},
@@ -59,7 +60,7 @@ impl Window {
         }
     }
 
-    pub fn show_picture(&self, picture: &RgbImage) {
+    pub fn show_picture(&self, picture: &Picture) {
         self.show(|| fitted(picture));
     }
 
@@ -104,7 +105,7 @@ fn start(title: &str, format: VideoFormat) -> Result<Sink, String> {
     Sink::start(command)
 }
 
-fn fitted(picture: &RgbImage) -> VideoFrame {
+fn fitted(picture: &Picture) -> VideoFrame {
     let ((width, height), (across, down)) = (PICTURES.size, picture.dimensions());
     let gain =
         (f64::from(width) / f64::from(across)).min(f64::from(height) / f64::from(down)).min(1.0);

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
-use super::FrameMemory;
+use crate::memory::FrameMemory;
 use crate::{
     pixels::{VideoFormat, VideoFrame},
     source::decode::MAX_PIXELS,

@@ -8,7 +8,7 @@ mod tests;
 use bytemuck::pod_read_unaligned;
 use stages::Stages;
 use trt::{
-    DataType, DeviceTensor, Engine,
+    BoundContext, DataType, DeviceTensor, Engine,
     cuda::{Graph, PinnedBuffer, Stream},
     half::f16,
 };
@@ -22,6 +22,8 @@ pub(crate) struct Gpu {
     decoder: Decoder,
     /// The outputs, if they are read on the host.
     downloads: Option<Downloads>,
+    engine: Engine,
+    shape: [usize; 4],
 }
 
 struct Downloads {
@@ -30,43 +32,69 @@ struct Downloads {
     values: Vec<Vec<f32>>,
 }
 
+/// A context with its input and its outputs.
+struct Binding {
+    context: BoundContext,
+    input: DeviceTensor,
+    outputs: Vec<DeviceTensor>,
+}
+
+impl Binding {
+    fn new(engine: &Engine, shape: [usize; 4]) -> Result<Self> {
+        let info = &engine.inputs()[0];
+        let input = DeviceTensor::zeros(engine.device(), info.data_type, &shape)?;
+        let context = engine.context()?.bind([(&info.name, &input)])?;
+        let outputs = engine.outputs().iter().map(|output| context.output(&output.name));
+        Ok(Self { outputs: outputs.collect::<trt::Result<_>>()?, context, input })
+    }
+}
+
 impl Gpu {
     /// Also returns the names of the classes.
-    pub(crate) fn new(engine: &Engine, model: &Model) -> Result<(Self, Vec<String>)> {
-        let device = engine.device();
-        let input = DeviceTensor::zeros(device, model.input().data_type, &model.shape)?;
-        let bind = || -> Result<_> {
-            let bound = engine.context()?.bind([(&model.input().name, &input)])?;
-            let outputs = engine.outputs().iter().map(|output| bound.output(&output.name));
-            Ok((outputs.collect::<trt::Result<Vec<_>>>()?, bound))
-        };
-        let (mut outputs, mut bound) = bind()?;
-        let shapes: Vec<_> = outputs.iter().map(|output| output.shape().to_vec()).collect();
+    pub(crate) fn new(engine: Engine, model: &Model) -> Result<(Self, Vec<String>)> {
+        let mut binding = Binding::new(&engine, model.shape)?;
+        let shapes: Vec<_> = binding.outputs.iter().map(|output| output.shape().to_vec()).collect();
         let (mut decoder, names) = model.recognise(&shapes)?;
         if let Some(head) = decoder.raw_head() {
             // Building a graph runs it. TensorRT 8 allows a second context only after the first.
-            drop(Graph::builder(device).engine(bound).build()?);
-            decoder.settle_sigmoid(&Downloads::new(vec![outputs.swap_remove(head)])?.fetch()?[0]);
-            (outputs, bound) = bind()?;
+            drop(Graph::builder(engine.device()).engine(binding.context).build()?);
+            let mut blank = Downloads::new(vec![binding.outputs.swap_remove(head)])?;
+            decoder.settle_sigmoid(&blank.fetch()?[0]);
+            binding = Binding::new(&engine, model.shape)?;
         }
+        Ok((Self::around(binding, engine, model.shape, decoder)?, names))
+    }
 
-        let mut stages = Stages::new(device, model.shape, planes::should_map(device))?;
+    /// Another on the same engine, with a context, a stream and buffers of its own.
+    pub(crate) fn try_clone(&self) -> Result<Self> {
+        let binding = Binding::new(&self.engine, self.shape)?;
+        Self::around(binding, self.engine.clone(), self.shape, self.decoder.clone())
+    }
+
+    fn around(
+        Binding { context, input, outputs }: Binding,
+        engine: Engine,
+        shape: [usize; 4],
+        decoder: Decoder,
+    ) -> Result<Self> {
+        let device = engine.device();
+        let mut stages = Stages::new(device, shape, planes::should_map(device))?;
         let graph = stages.add_letterbox(Graph::builder(device), &input, decoder.padding())?;
         let (graph, downloads) = match &decoder {
             Decoder::Grid(grid) => {
-                (stages.add_selection(graph.engine(bound), grid, &outputs)?, None)
+                (stages.add_selection(graph.engine(context), grid, &outputs)?, None)
             }
-            Decoder::Records(_) => (graph.engine(bound), Some(Downloads::new(outputs)?)),
+            Decoder::Records(_) => (graph.engine(context), Some(Downloads::new(outputs)?)),
         };
-        Ok((Self { graph: graph.build()?, stages, decoder, downloads }, names))
+        Ok(Self { graph: graph.build()?, stages, decoder, downloads, engine, shape })
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.engine
     }
 
     pub(crate) fn decoder(&self) -> &Decoder {
         &self.decoder
-    }
-
-    pub(crate) fn is_mapped(&self) -> bool {
-        self.stages.is_mapped()
     }
 
     /// Gives `found` the boxes of each frame in turn. There are no more frames than a batch.
@@ -88,9 +116,9 @@ impl Gpu {
 
 impl Downloads {
     fn new(outputs: Vec<DeviceTensor>) -> Result<Self> {
-        let device = outputs[0].bytes().device().clone();
+        let device = outputs[0].buffer().device().clone();
         let staged = |tensor: DeviceTensor| {
-            PinnedBuffer::zeros(&device, tensor.bytes().len()).map(|host| (tensor, host))
+            PinnedBuffer::zeros(&device, tensor.buffer().len()).map(|host| (tensor, host))
         };
         let tensors: Vec<_> = outputs.into_iter().map(staged).collect::<trt::Result<_>>()?;
         Ok(Self { stream: Stream::new(&device)?, values: vec![Vec::new(); tensors.len()], tensors })
@@ -99,7 +127,7 @@ impl Downloads {
     fn fetch(&mut self) -> Result<&[Vec<f32>]> {
         let mut tensors = self.tensors.iter_mut();
         self.stream
-            .scope(|queue| tensors.try_for_each(|(from, to)| queue.download(from.bytes(), to)))?;
+            .scope(|queue| tensors.try_for_each(|(from, to)| queue.download(from.buffer(), to)))?;
         for ((tensor, bytes), values) in self.tensors.iter().zip(&mut self.values) {
             values.clear();
             let each = |size| bytes.chunks_exact(size);

@@ -19,39 +19,36 @@ pub(super) fn should_map(device: &Device) -> bool {
     }
 }
 
-/// The place of one plane of one image.
+/// The place of one plane of one image. It has no memory until a plane needs some.
 pub(super) enum Slot {
-    Uploaded(DeviceBuffer<u8>),
+    Uploaded(Option<DeviceBuffer<u8>>),
     /// The CPU only writes it, since a Jetson Nano's would read it uncached.
-    Mapped(PinnedBuffer<u8>),
+    Mapped(Option<PinnedBuffer<u8>>),
 }
 
 impl Slot {
-    pub(super) fn new(device: &Device, is_mapped: bool, len: usize) -> Result<Self> {
-        Ok(match is_mapped {
-            true => Self::Mapped(PinnedBuffer::zeros(device, len)?),
-            false => Self::Uploaded(DeviceBuffer::zeros(device, len)?),
-        })
+    pub(super) fn new(is_mapped: bool) -> Self {
+        if is_mapped { Self::Mapped(None) } else { Self::Uploaded(None) }
     }
 
     /// Where the GPU finds `bytes` after [`Self::upload`], until the slot is used again or the borrow
     /// of `bytes` ends.
     pub(super) fn place(&mut self, device: &Device, bytes: &[u8]) -> Result<u64> {
-        let (is_mapped, len) = match self {
-            Self::Uploaded(buffer) => (false, buffer.len()),
-            Self::Mapped(buffer) => (true, buffer.len()),
-        };
-        if let Some(address) = is_mapped.then(|| device.mapped_address(bytes)).flatten() {
-            return Ok(address);
-        }
-        if bytes.len() > len {
-            // With room to spare, so that a folder of growing pictures seldom reallocates.
-            *self = Self::new(device, is_mapped, bytes.len() / 4 * 5 + 4)?;
-        }
+        // With room to spare, so that a folder of growing pictures seldom reallocates.
+        let (len, roomy) = (bytes.len(), bytes.len() / 2 * 3 + 2);
         Ok(match self {
-            Self::Uploaded(buffer) => buffer.address(),
-            Self::Mapped(buffer) => {
-                buffer[..bytes.len()].copy_from_slice(bytes);
+            _ if len == 0 => 0,
+            Self::Uploaded(Some(buffer)) if buffer.len() >= len => buffer.address(),
+            Self::Uploaded(place) => place.insert(DeviceBuffer::zeros(device, roomy)?).address(),
+            Self::Mapped(place) => {
+                if let Some(address) = device.mapped_address(bytes) {
+                    return Ok(address);
+                }
+                let buffer = match place {
+                    Some(buffer) if buffer.len() >= len => buffer,
+                    _ => place.insert(PinnedBuffer::zeros(device, roomy)?),
+                };
+                buffer[..len].copy_from_slice(bytes);
                 device.mapped_address(buffer).expect("it is a pinned buffer of this GPU")
             }
         })
@@ -63,7 +60,7 @@ impl Slot {
         bytes: &'env [u8],
     ) -> trt::Result<()> {
         match self {
-            Self::Uploaded(buffer) if !bytes.is_empty() => queue.upload(bytes, buffer),
+            Self::Uploaded(Some(buffer)) if !bytes.is_empty() => queue.upload(bytes, buffer),
             _ => Ok(()),
         }
     }

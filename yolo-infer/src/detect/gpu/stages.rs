@@ -106,12 +106,14 @@ impl Stages {
         [batch, _, height, width]: [usize; 4],
         is_mapped: bool,
     ) -> Result<Self> {
-        let planes = (0..3 * batch).map(|_| Slot::new(device, is_mapped, 0));
+        let mut stream = Stream::new(device)?;
+        // Beside a batch's time, waking up is nothing, and the core can decode meanwhile.
+        stream.set_sleeping(batch >= 8)?;
         Ok(Self {
             module: Module::from_ptx(device, PTX)?,
-            stream: Stream::new(device)?,
+            stream,
             size: [width, height, batch].map(|extent| extent as u32),
-            planes: planes.collect::<Result<_>>()?,
+            planes: (0..3 * batch).map(|_| Slot::new(is_mapped)).collect(),
             settings: Mirrored::zeros(device, 1)?,
             sources: Mirrored::zeros(device, batch)?,
             taps: Mirrored::zeros(device, batch * (width + height))?,
@@ -137,7 +139,7 @@ impl Stages {
             .value(width)
             .value(height)
             .value(i32::from(padding))
-            .buffer(input.bytes());
+            .buffer(input.buffer());
         // SAFETY: the arguments are the kernel's, and `input` has its type and room for the batch.
         // It reads only the frames that the settings count: none at first, and later those that
         // `run` borrows and places, along with their addresses and with taps that lie within them.
@@ -176,7 +178,7 @@ impl Stages {
                 .kernel_for("decode", output, map.len as usize)?
                 .with_size([map.rows.div_ceil(128), batch as u32, 1], [128, 1, 1])
                 .buffer(&self.settings.device)
-                .buffer(output.bytes())
+                .buffer(output.buffer())
                 .value(*map)
                 .value(rows)
                 .value(classes)
@@ -229,6 +231,8 @@ impl Stages {
         }
         self.configure(frames.len(), filter)?;
         let outcome = self.stream.scope(|queue| {
+            let mut buffers = frames.iter().filter_map(|frame| frame.buffer);
+            buffers.try_for_each(|buffer| queue.will_read(buffer))?;
             let mut planes = frames.iter().flat_map(|frame| &frame.planes).zip(&self.planes);
             planes.try_for_each(|(plane, slot)| slot.upload(queue, plane.bytes))?;
             self.settings.upload(queue)?;
@@ -249,10 +253,6 @@ impl Stages {
         Ok(outcome?)
     }
 
-    pub(super) fn is_mapped(&self) -> bool {
-        matches!(self.planes[0], Slot::Mapped(_))
-    }
-
     /// The boxes of one image of the last run.
     pub(super) fn kept(&self, image: usize) -> &[Candidate] {
         let Selection { results, result_counts, .. } = self.selection.as_ref().expect("it selects");
@@ -266,7 +266,11 @@ impl Stages {
         assert!(taps.len() == (self.size[0] + self.size[1]) as usize);
         let mut addresses = [0; 3];
         for ((slot, plane), address) in slots.iter_mut().zip(&frame.planes).zip(&mut addresses) {
-            *address = slot.place(self.stream.device(), plane.bytes)?;
+            *address = match frame.buffer {
+                // `run` refuses a buffer of another GPU before anything reads this.
+                Some(buffer) => buffer.address() + plane.offset as u64,
+                None => slot.place(self.stream.device(), plane.bytes)?,
+            };
         }
         let (channels, step) = frame.format.channels();
         let source = Source {

@@ -79,7 +79,7 @@ fn letterbox_equals_the_cpu() {
                 let frame = Frame::from_planes(&planes, size.0, size.1, *format).unwrap();
                 let mut image = vec![0.0; 3 * width * height];
                 its.fit(frame.size);
-                its.apply(&frame, &mut image);
+                its.apply(&frame, &mut image).unwrap();
                 frames.push(frame);
                 expected.extend(image);
             }

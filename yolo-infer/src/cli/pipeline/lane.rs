@@ -1,0 +1,140 @@
+//! One thread's detecting: it gathers a batch, has its JPEG files decoded, and runs the model.
+
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, Sender};
+use yolo_infer::Detector;
+
+use super::{Pipeline, Step, Work};
+use crate::{
+    Failure, Result, interrupt, jpeg,
+    pixels::{self, Pixels},
+    source::{Kind, decode},
+};
+
+/// A batch ends early once its pictures take this many bytes.
+const MOST_BYTES: usize = 1 << 28;
+
+/// Several on one GPU overlap their decoding, uploading and running.
+pub struct Lane {
+    pub detector: Detector,
+    pub jpeg: Option<jpeg::Decoder>,
+}
+
+impl Lane {
+    pub fn try_clone(&self) -> Result<Self, yolo_infer::Error> {
+        let jpeg = self.jpeg.as_ref().map(jpeg::Decoder::try_clone).transpose()?;
+        Ok(Self { detector: self.detector.try_clone()?, jpeg })
+    }
+
+    /// How many pictures it takes at once.
+    pub(super) fn width(&self) -> usize {
+        let least = if self.jpeg.is_some() { jpeg::BATCH } else { 1 };
+        least.next_multiple_of(self.detector.batch())
+    }
+
+    pub(super) fn serve<'a>(
+        &mut self,
+        pipeline: &Pipeline,
+        work: &Receiver<Work<'a>>,
+        next: &Sender<Work<'a>>,
+        freed: &Receiver<()>,
+    ) {
+        for first in work.iter().take_while(|_| !interrupt::is_requested()) {
+            // A batch takes as long when it is not full, so nothing is gained by waiting for more.
+            let (mut bytes, mut batch) = (pixels::rgb_len(first.1.pixels.size()), vec![first]);
+            while batch.len() < self.width()
+                && bytes < MOST_BYTES
+                && let Ok(more) = work.try_recv()
+            {
+                bytes += pixels::rgb_len(more.1.pixels.size());
+                batch.push(more);
+            }
+            let places = self.decode(pipeline, &mut batch);
+            match places.and_then(|places| self.detect(&mut batch, &places).map(|()| places)) {
+                Ok(places) => {
+                    for (work, place) in batch.into_iter().zip(places) {
+                        if work.0.source.kind == Kind::Live {
+                            _ = freed.try_recv();
+                        }
+                        self.pass_on(pipeline, work, place, next);
+                    }
+                }
+                Err(failure) => {
+                    batch.into_iter().for_each(|(job, _)| job.answer(Err(failure.clone())))
+                }
+            }
+        }
+        // Whatever is left, or still comes, is dropped.
+        work.iter().for_each(|_| _ = freed.try_recv());
+    }
+
+    /// Tells where in the decoder each picture is, if it is there. Those that neither the GPU nor
+    /// the CPU can decode are answered, and leave the batch.
+    fn decode(&mut self, pipeline: &Pipeline, batch: &mut Vec<Work>) -> Result<Vec<Option<usize>>> {
+        let files: Vec<_> = batch.iter().filter_map(|(_, found)| found.pixels.jpeg()).collect();
+        let (Some(decoder), count @ 1..) = (&mut self.jpeg, files.len()) else {
+            return Ok(vec![None; batch.len()]);
+        };
+        let started = Instant::now();
+        let mut taken = decoder.decode(&files)?.into_iter().enumerate();
+        let (each, mut places) = (started.elapsed() / count as u32, Vec::new());
+        for (job, mut found) in std::mem::take(batch) {
+            let mut place = None;
+            if let Some(file) = found.pixels.jpeg() {
+                found.times.read += each;
+                place = taken.next().and_then(|(index, is_taken)| is_taken.then_some(index));
+                if place.is_none() {
+                    match decode::guarded(|| decode::jpeg(file.bytes(), &pipeline.memory)) {
+                        Ok(picture) => found.pixels = Pixels::Picture(picture),
+                        Err(why) => {
+                            job.answer(Ok(Step::Failed(why)));
+                            continue;
+                        }
+                    }
+                }
+            }
+            batch.push((job, found));
+            places.push(place);
+        }
+        Ok(places)
+    }
+
+    fn detect(&mut self, batch: &mut [Work], places: &[Option<usize>]) -> Result<()> {
+        let width = self.detector.batch();
+        for (batch, places) in batch.chunks_mut(width).zip(places.chunks(width)) {
+            let frames = batch.iter().zip(places).map(|((_, found), &place)| {
+                let decoded = self.jpeg.as_ref().zip(place);
+                let decoded = decoded.map(|(decoder, at)| decoder.frame(at, found.pixels.size()));
+                decoded.or(found.pixels.frame()).expect("it has been decoded")
+            });
+            let (frames, started) = (Vec::from_iter(frames), Instant::now());
+            let all = self.detector.detect_batch(&frames)?;
+            let each = started.elapsed() / batch.len() as u32;
+            for ((_, found), detections) in batch.iter_mut().zip(all) {
+                (found.detections, found.times.detect) = (detections, each);
+            }
+        }
+        Ok(())
+    }
+
+    fn pass_on<'a>(
+        &mut self,
+        pipeline: &Pipeline,
+        (job, mut found): Work<'a>,
+        place: Option<usize>,
+        next: &Sender<Work<'a>>,
+    ) {
+        let size = found.pixels.size();
+        match (&found.pixels, self.jpeg.as_mut().zip(place)) {
+            (Pixels::Video(_), _) => return job.answer(Ok(Step::Found(found))),
+            _ if !pipeline.needs_pixels => found.pixels = Pixels::Gone(size),
+            (_, Some((decoder, at))) => match decoder.download(at, size, &pipeline.memory) {
+                Ok(picture) => found.pixels = Pixels::Picture(picture),
+                Err(error) => return job.answer(Err(Failure::from(error))),
+            },
+            _ => {}
+        }
+        _ = next.send((job, found));
+    }
+}
