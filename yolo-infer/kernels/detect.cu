@@ -160,12 +160,22 @@ DEVICE void decode(Settings const* settings, T const* output, Map const& map, u3
   u32 const place = map.first_row + index;
   boxes[u64(image) * rows + place] = box;
   Key* const keys = settings->keys + u64(image) * settings->keys_per_image;
-  auto add = [&](u32 class_id, float score) INLINE {
-    if (class_id < classes && score > threshold && wanted[class_id])
-      keys[fetch_increment(counts + image)] = u64(__builtin_bit_cast(u32, score)) << 32 | ~(place * classes + class_id);
+  bool const multi_label = settings->multi_label;
+  auto each_candidate = [&](auto visit) INLINE {
+    auto offer = [&](u32 class_id, float score) INLINE {
+      if (class_id < classes && score > threshold && wanted[class_id]) visit(class_id, score);
+    };
+    if (multi_label) each_score(offer);
+    else offer(best_class, best);
   };
-  if (settings->multi_label) each_score(add);
-  else add(best_class, best);
+  // The row takes all its places at once, since every wait for the counter is long.
+  u32 count = 0;
+  each_candidate([&](u32, float) INLINE { ++count; });
+  if (!count) return;
+  Key* next = keys + fetch_add(counts + image, count);
+  each_candidate([&](u32 class_id, float score) INLINE {
+    *next++ = u64(__builtin_bit_cast(u32, score)) << 32 | ~(place * classes + class_id);
+  });
 }
 
 #define DECODE(name, T)                                                                                 \
@@ -201,57 +211,68 @@ DEVICE bool overlaps(Box a, Box b, float threshold) {
   return shared / (both - shared) > threshold;
 }
 
-// A bound such that from BATCH / 2 to BATCH keys lie in [bound, ceiling), found a byte at a time.
-// More than BATCH keys are below `ceiling`.
-DEVICE Key lower_bound(Key const* keys, u32 count, Key ceiling) {
-  SHARED u32 histogram[256], split, above_split;
+// One bit for each of `count` others, 32 at most, that is in `mask` and would suppress `mine`.
+DEVICE u32 rivals(Candidate const* others, u32 count, u32 mask, Candidate const& mine, bool agnostic, float threshold) {
+  // Few even touch it, which can be seen without a branch, and so with many loads in flight.
+  u32 touching = 0, found = 0;
+#pragma unroll 4
+  for (u32 i = 0; i < count; ++i) {
+    Box const a = others[i].box, b = mine.box;
+    bool const touches = (a.left < b.right) & (b.left < a.right) & (a.top < b.bottom) & (b.top < a.bottom);
+    touching |= u32(touches & (agnostic | (others[i].class_id == mine.class_id))) << i;
+  }
+  for (touching &= mask; touching; touching &= touching - 1) {
+    u32 const i = __builtin_ctz(touching);
+    found |= u32(overlaps(others[i].box, mine.box, threshold)) << i;
+  }
+  return found;
+}
+
+// The block's threads share out the keys below `ceiling`. Each has eight loads in flight at once.
+template <class Visit>
+DEVICE void each_key(Key const* keys, u32 count, Key ceiling, Visit visit) {
+  for (u64 first = thread_index(); first < count; first += 8 * BATCH) {
+    Key some[8];
+#pragma unroll
+    for (u32 i = 0; i < 8; ++i) some[i] = first + i * BATCH < count ? keys[first + i * BATCH] : ceiling;
+#pragma unroll
+    for (u32 i = 0; i < 8; ++i)
+      if (some[i] < ceiling) visit(some[i]);
+  }
+}
+
+// A bound such that the keys in [bound, ceiling) fill three quarters of `room` or more, found a byte at a time.
+// More than `room` keys are below `ceiling`.
+DEVICE Key lower_bound(Key const* keys, u32 count, Key ceiling, u32 room) {
+  SHARED u32 histogram[256], sixteens[16], split, above_split;
   u32 const thread = thread_index();
   Key prefix = 0, mask = 0;
   u32 above = 0; // keys that beat every key with this prefix
   for (u32 shift = 56;; shift -= 8) {
     if (thread < 256) histogram[thread] = 0;
+    if (thread < 16) sixteens[thread] = 0;
     __syncthreads();
-    for (u32 i = thread; i < count; i += BATCH) {
-      Key const key = keys[i];
-      if (key < ceiling && (key & mask) == prefix) fetch_increment(&histogram[key >> shift & 255]);
-    }
+    each_key(keys, count, ceiling, [&](Key key) INLINE {
+      if ((key & mask) == prefix) fetch_add(&histogram[key >> shift & 255], 1);
+    });
     __syncthreads();
-    if (thread < 256 && histogram[thread]) {
+    u32 const here = thread < 256 ? histogram[thread] : 0;
+    if (here) fetch_add(&sixteens[thread / 16], here);
+    __syncthreads();
+    if (here) {
       u32 better = above;
-      for (u32 bin = thread + 1; bin < 256; ++bin) better += histogram[bin];
-      if (better <= BATCH && better + histogram[thread] > BATCH) split = thread, above_split = better;
+#pragma unroll
+      for (u32 i = 1; i < 16; ++i)
+        better += (i > thread / 16 ? sixteens[i] : 0) + (i > thread % 16 ? histogram[thread / 16 * 16 + i] : 0);
+      if (better <= room && better + here > room) split = thread, above_split = better;
     }
     __syncthreads();
     prefix |= Key(split) << shift;
     mask |= Key(255) << shift;
     above = above_split;
-    // At the last byte a bin holds one key at most, so `above` is BATCH.
-    if (above >= BATCH / 2 || shift == 0) return prefix + (Key(1) << shift);
+    // At the last byte a bin holds one key at most, so `above` is `room`.
+    if (above >= room - room / 4 || shift == 0) return prefix + (Key(1) << shift);
   }
-}
-
-// Sorts the keys in [floor, ceiling) into `sorted`, and returns how many there are.
-DEVICE u32 sort_batch(Key const* keys, u32 count, Key floor, Key ceiling, Key* sorted) {
-  SHARED Key batch[BATCH];
-  SHARED u32 size;
-  u32 const thread = thread_index();
-  if (thread == 0) size = 0;
-  __syncthreads();
-  for (u32 i = thread; i < count; i += BATCH) {
-    Key const key = keys[i];
-    if (key >= floor && key < ceiling) batch[fetch_increment(&size)] = key;
-  }
-  __syncthreads();
-  u32 const found = size;
-  if (thread < found) {
-    Key const mine = batch[thread];
-    u32 rank = 0;
-#pragma unroll 8
-    for (u32 i = 0; i < found; ++i) rank += batch[i] > mine;
-    sorted[rank] = mine;
-  }
-  __syncthreads();
-  return found;
 }
 
 // `kept` is scratch memory, and `results` and `result_counts` are on the host. The first two have
@@ -262,58 +283,78 @@ KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 rows, u32 
   Key const* const keys = settings->keys + image * settings->keys_per_image;
   boxes += image * rows, kept += image * most, results += image * most;
   bool const agnostic = settings->agnostic;
-  SHARED Key sorted[BATCH];
-  SHARED Box batch_boxes[BATCH];
-  SHARED u32 batch_classes[BATCH], warp_winners[BATCH / 32];
-  u32 const thread = thread_index(), warp = thread / 32, lane = thread % 32;
+  SHARED Key batch[BATCH], survivors[BATCH];
+  SHARED Candidate sorted[BATCH];
+  SHARED u32 batch_size, survivor_count, warp_winners[BATCH / 32];
+  u32 const thread = thread_index(), warp = thread / 32, lane = thread % 32, before_lane = (1u << lane) - 1;
   u32 const candidates = counts[image], limit = settings->max_detections;
   float const threshold = settings->iou;
 
   u32 seen = 0, total = 0;
   Key ceiling = ~Key(0);
   while (seen < candidates && seen < MAX_CANDIDATES && total < limit) {
-    Key const floor = candidates - seen > BATCH ? lower_bound(keys, candidates, ceiling) : 0;
-    u32 const size = sort_batch(keys, candidates, floor, ceiling, sorted);
-
-    // Thread i judges the batch's i-th best.
-    bool alive = thread < size && seen + thread < MAX_CANDIDATES;
-    Candidate mine{};
-    if (alive) {
-      u32 const position = ~u32(sorted[thread]);
-      mine.box = batch_boxes[thread] = boxes[position / classes];
-      mine.class_id = batch_classes[thread] = position % classes;
-      mine.score = __builtin_bit_cast(float, u32(sorted[thread] >> 32));
-    }
-    for (u32 i = 0; alive && i < total; ++i)
-      alive = !((agnostic || kept[i].class_id == mine.class_id) && overlaps(kept[i].box, mine.box, threshold));
+    u32 const room = least(BATCH, MAX_CANDIDATES - seen);
+    Key const floor = candidates - seen > room ? lower_bound(keys, candidates, ceiling, room) : 0;
+    if (thread == 0) batch_size = survivor_count = 0;
     __syncthreads();
-    auto beaten_by = [&](u32 other) {
-      return (agnostic || batch_classes[other] == mine.class_id) && overlaps(batch_boxes[other], mine.box, threshold);
+    each_key(keys, candidates, ceiling, [&](Key key) INLINE {
+      if (key >= floor) batch[fetch_add(&batch_size, 1)] = key;
+    });
+    __syncthreads();
+    seen += batch_size;
+    ceiling = floor;
+
+    bool alive = thread < batch_size;
+    Key const key = alive ? batch[thread] : 0;
+    Candidate mine{};
+    auto yield_to_kept = [&](u32 first) INLINE {
+      for (; alive && first < total; first += 32)
+        alive = !rivals(kept + first, least(32, total - first), ~0u, mine, agnostic, threshold);
     };
+    if (alive) {
+      u32 const position = ~u32(key);
+      mine = {boxes[position / classes], __builtin_bit_cast(float, u32(key >> 32)), position % classes, {}};
+    }
+    yield_to_kept(0);
+
+    // Only those that the earlier batches leave alive are sorted. Thread i then judges the i-th best.
+    if (alive) survivors[fetch_add(&survivor_count, 1)] = key;
+    __syncthreads();
+    u32 const size = survivor_count;
+    if (alive) {
+      u32 rank = 0;
+#pragma unroll 8
+      for (u32 i = 0; i < size; ++i) rank += survivors[i] > key;
+      sorted[rank] = mine;
+    }
+    __syncthreads();
+    alive = thread < size;
+    u32 threats = 0;
+    if (alive) {
+      mine = sorted[thread];
+      threats = rivals(sorted + warp * 32, least(32, size - warp * 32), before_lane, mine, agnostic, threshold);
+    }
 
     // Each warp in turn settles its 32 among themselves; the later warps then yield to its winners.
     for (u32 turn = 0; turn * 32 < size && total < limit; ++turn) {
       if (warp == turn) {
         u32 winners = 0;
         for (u32 open = ballot(alive); open && total + __builtin_popcount(winners) < limit; open = ballot(alive)) {
-          u32 const best = __builtin_ctz(open);
-          winners |= 1u << best;
-          alive = alive && lane != best && !beaten_by(turn * 32 + best);
+          u32 const best = open & -open;
+          winners |= best;
+          alive = alive && !((threats | 1u << lane) & best);
         }
         if (winners >> lane & 1) {
-          u32 const at = total + __builtin_popcount(winners & ((1u << lane) - 1));
+          u32 const at = total + __builtin_popcount(winners & before_lane);
           kept[at] = results[at] = mine;
         }
-        if (lane == 0) warp_winners[turn] = winners;
+        if (lane == 0) warp_winners[turn] = __builtin_popcount(winners);
       }
       __syncthreads();
-      u32 winners = warp_winners[turn];
-      total += __builtin_popcount(winners);
-      for (; warp > turn && alive && winners; winners &= winners - 1)
-        alive = !beaten_by(turn * 32 + __builtin_ctz(winners));
+      u32 const first = total;
+      total += warp_winners[turn];
+      if (warp > turn) yield_to_kept(first);
     }
-    seen += size;
-    ceiling = floor;
   }
 
   __syncthreads();

@@ -23,7 +23,8 @@ DEVICE u32 global_y() {
 
 // One bit for each thread of the warp, all of which must call it.
 DEVICE u32 ballot(bool vote) { return __nvvm_vote_ballot_sync(~0u, vote); }
-DEVICE u32 fetch_increment(u32* counter) { return __nvvm_atom_add_gen_i(reinterpret_cast<int*>(counter), 1); }
+DEVICE u32 fetch_add(u32* counter, u32 amount) { return __nvvm_atom_add_gen_i(reinterpret_cast<int*>(counter), amount); }
+DEVICE u32 least(u32 a, u32 b) { return a < b ? a : b; }
 DEVICE bool is_finite(float value) { return __builtin_fabsf(value) < __builtin_inff(); }
 
 struct alignas(2) Half {
