@@ -155,6 +155,8 @@ fn alone_memory_is_flat_from_200_to_20_000_images() -> Outcome {
     let sandbox = Sandbox::new();
     sandbox.link("n.onnx", need::data("models/yolov5n-dynbatch-fp16.onnx")?);
     let command = "yolo-infer detect --device 0 --weights n.onnx --batch 16 --nosave";
+    // Otherwise only the longer runs would load nvJPEG.
+    let command = &format!("{command} --jpeg-decoder cpu");
     // Building takes more memory than running.
     sandbox.run(command).exits(0);
     shards::check_memory(&sandbox, command, &need::data("coco/images")?);

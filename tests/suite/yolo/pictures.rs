@@ -141,6 +141,10 @@ fn mistakes_fail_before_anything_is_written() -> Outcome {
     for flags in ["--conf 25", "--iou -1", "--conf nan", "--device gpu", "--max-det x"] {
         sandbox.run(&format!("yolo-infer detect {flags}")).exits(2);
     }
+    let said = sandbox.run(&format!("{DETECT} --jpeg-decoder gpu")).fails(4);
+    assert_says!(said, "cannot be decoded on the GPU", "runs on the CPU");
+    assert_says!(sandbox.run("yolo-infer bench --device cpu").fails(2), "one GPU");
+    assert_says!(sandbox.run("yolo-infer bench --source nothing").fails(1), "no images in");
     assert!(
         !sandbox.path("runs").exists() && fs::read(sandbox.path("in/a.jpg")).unwrap() == original
     );
