@@ -68,22 +68,30 @@ DEVICE Pixel blend(Source const& source, Tap column, Tap row) {
   return blended;
 }
 
+constexpr u32 ROWS_PER_THREAD = 4;
+
+// For every byte this equals a division by 255, which takes several times as long.
+DEVICE float to_unit(float byte) { return __builtin_fmaf(byte, 0x1.010102p-8f, byte * -0x1.fdfdfep-33f); }
+
 template <class T>
 DEVICE void letterbox(Settings const* settings, Source const* sources, Tap const* taps, u32 width, u32 height,
                       int padding, T* out) {
-  u32 const x = global_x(), y = global_y(), image = block_z();
-  if (x >= width || y >= height || image >= settings->images) return;
+  u32 const x = global_x(), top = global_y() * ROWS_PER_THREAD, image = block_z();
+  if (x >= width || image >= settings->images) return;
   taps += image * (width + height);
   out += u64(image) * (3 * width * height);
-  Tap const column = taps[x], row = taps[width + y];
+  Tap const column = taps[x];
   Source const source = sources[image];
-
-  Pixel pixel{{padding, padding, padding}};
-  if (column.first_weight + column.second_weight && row.first_weight + row.second_weight)
-    pixel = source.step == 3 ? blend<read_rgb>(source, column, row) : blend<read_yuv>(source, column, row);
+#pragma unroll 1
+  for (u32 y = top; y < least(top + ROWS_PER_THREAD, height); ++y) {
+    Tap const row = taps[width + y];
+    Pixel pixel{{padding, padding, padding}};
+    if (column.first_weight + column.second_weight && row.first_weight + row.second_weight)
+      pixel = source.step == 3 ? blend<read_rgb>(source, column, row) : blend<read_yuv>(source, column, row);
 #pragma unroll
-  for (u32 channel = 0; channel < 3; ++channel)
-    store(out + (channel * height + y) * width + x, float(pixel.channels[channel]) / 255.0f);
+    for (u32 channel = 0; channel < 3; ++channel)
+      store(out + (channel * height + y) * width + x, to_unit(pixel.channels[channel]));
+  }
 }
 
 #define LETTERBOX(name, T)                                                                              \
@@ -160,22 +168,12 @@ DEVICE void decode(Settings const* settings, T const* output, Map const& map, u3
   u32 const place = map.first_row + index;
   boxes[u64(image) * rows + place] = box;
   Key* const keys = settings->keys + u64(image) * settings->keys_per_image;
-  bool const multi_label = settings->multi_label;
-  auto each_candidate = [&](auto visit) INLINE {
-    auto offer = [&](u32 class_id, float score) INLINE {
-      if (class_id < classes && score > threshold && wanted[class_id]) visit(class_id, score);
-    };
-    if (multi_label) each_score(offer);
-    else offer(best_class, best);
+  auto add = [&](u32 class_id, float score) INLINE {
+    if (class_id < classes && score > threshold && wanted[class_id])
+      keys[fetch_add(counts + image, 1)] = u64(__builtin_bit_cast(u32, score)) << 32 | ~(place * classes + class_id);
   };
-  // The row takes all its places at once, since every wait for the counter is long.
-  u32 count = 0;
-  each_candidate([&](u32, float) INLINE { ++count; });
-  if (!count) return;
-  Key* next = keys + fetch_add(counts + image, count);
-  each_candidate([&](u32 class_id, float score) INLINE {
-    *next++ = u64(__builtin_bit_cast(u32, score)) << 32 | ~(place * classes + class_id);
-  });
+  if (settings->multi_label) each_score(add);
+  else add(best_class, best);
 }
 
 #define DECODE(name, T)                                                                                 \
@@ -193,6 +191,7 @@ DECODE(decode_f16, Half)
 // work follows the number kept, not the square of the number of candidates.
 
 constexpr u32 BATCH = 512; // also the block's size; sm_53 has registers for 512 threads of 64
+constexpr u32 WARPS = BATCH / 32;
 constexpr u32 MAX_CANDIDATES = 30000;
 
 struct Candidate {
@@ -202,31 +201,26 @@ struct Candidate {
   u32 padding[2];
 };
 
-DEVICE bool overlaps(Box a, Box b, float threshold) {
-  float const width = __builtin_fmaxf(__builtin_fminf(a.right, b.right) - __builtin_fmaxf(a.left, b.left), 0);
-  float const height = __builtin_fmaxf(__builtin_fminf(a.bottom, b.bottom) - __builtin_fmaxf(a.top, b.top), 0);
-  float const shared = width * height;
-  if (shared == 0) return false;
-  float const both = (a.right - a.left) * (a.bottom - a.top) + (b.right - b.left) * (b.bottom - b.top);
-  return shared / (both - shared) > threshold;
-}
+// What it takes to compare two candidates. Only those of one group suppress each other.
+struct Shape {
+  Box box;
+  float area;
+  u32 group;
+};
+static_assert(sizeof(Shape) == sizeof(Candidate));
 
-// One bit for each of `count` others, 32 at most, that is in `mask` and would suppress `mine`.
-DEVICE u32 rivals(Candidate const* others, u32 count, u32 mask, Candidate const& mine, bool agnostic, float threshold) {
-  // Few even touch it, which can be seen without a branch, and so with many loads in flight.
-  u32 touching = 0, found = 0;
-#pragma unroll 4
-  for (u32 i = 0; i < count; ++i) {
-    Box const a = others[i].box, b = mine.box;
-    bool const touches = (a.left < b.right) & (b.left < a.right) & (a.top < b.bottom) & (b.top < a.bottom);
-    touching |= u32(touches & (agnostic | (others[i].class_id == mine.class_id))) << i;
+struct Rule {
+  float threshold, half_gap; // half the way to the next float
+
+  // A quotient rounds to more than the threshold if it lies past that half way. For any area above 1e-30 the
+  // remainder tells that exactly, with no division and no branch.
+  __attribute__((device)) INLINE bool suppresses(Shape const& a, Shape const& b) const {
+    float const width = __builtin_fminf(a.box.right, b.box.right) - __builtin_fmaxf(a.box.left, b.box.left);
+    float const height = __builtin_fminf(a.box.bottom, b.box.bottom) - __builtin_fmaxf(a.box.top, b.box.top);
+    float const shared = __builtin_fmaxf(width, 0) * height, either = (a.area + b.area) - shared;
+    return (a.group == b.group) & (shared > 0) & (__builtin_fmaf(-threshold, either, shared) > half_gap * either);
   }
-  for (touching &= mask; touching; touching &= touching - 1) {
-    u32 const i = __builtin_ctz(touching);
-    found |= u32(overlaps(others[i].box, mine.box, threshold)) << i;
-  }
-  return found;
-}
+};
 
 // The block's threads share out the keys below `ceiling`. Each has eight loads in flight at once.
 template <class Visit>
@@ -241,57 +235,101 @@ DEVICE void each_key(Key const* keys, u32 count, Key ceiling, Visit visit) {
   }
 }
 
-// A bound such that the keys in [bound, ceiling) fill three quarters of `room` or more, found a byte at a time.
+// A little more than every key.
+DEVICE Key upper_bound(Key const* keys, u32 count) {
+  SHARED u32 best_score;
+  if (thread_index() == 0) best_score = 0;
+  __syncthreads();
+  Key best = 0;
+  each_key(keys, count, ~Key(0), [&](Key key) INLINE { best = key > best ? key : best; });
+  raise_to(&best_score, best >> 32);
+  __syncthreads();
+  return Key(best_score + 1) << 32;
+}
+
+// A bound such that the keys in [bound, ceiling) fill `room` by three quarters or more, and do not overfill it.
 // More than `room` keys are below `ceiling`.
 DEVICE Key lower_bound(Key const* keys, u32 count, Key ceiling, u32 room) {
-  SHARED u32 histogram[256], sixteens[16], split, above_split;
-  u32 const thread = thread_index();
-  Key prefix = 0, mask = 0;
-  u32 above = 0; // keys that beat every key with this prefix
-  for (u32 shift = 56;; shift -= 8) {
+  SHARED u32 histogram[256], sixteens[16], split, before_split;
+  u32 const thread = thread_index(), slack = room / 4;
+  // The bins go down from the ceiling. At first they span a factor of 256 in score, which mostly settles it.
+  for (u32 shift = 50;;) {
     if (thread < 256) histogram[thread] = 0;
     if (thread < 16) sixteens[thread] = 0;
     __syncthreads();
     each_key(keys, count, ceiling, [&](Key key) INLINE {
-      if ((key & mask) == prefix) fetch_add(&histogram[key >> shift & 255], 1);
+      if (Key const bin = (ceiling - 1 - key) >> shift; bin < 256) fetch_add(&histogram[bin], 1);
     });
     __syncthreads();
     u32 const here = thread < 256 ? histogram[thread] : 0;
     if (here) fetch_add(&sixteens[thread / 16], here);
     __syncthreads();
-    if (here) {
-      u32 better = above;
+    if (thread < 256) {
+      u32 before = 0;
 #pragma unroll
-      for (u32 i = 1; i < 16; ++i)
-        better += (i > thread / 16 ? sixteens[i] : 0) + (i > thread % 16 ? histogram[thread / 16 * 16 + i] : 0);
-      if (better <= room && better + here > room) split = thread, above_split = better;
+      for (u32 i = 0; i < 15; ++i)
+        before += (i < thread / 16 ? sixteens[i] : 0) + (i < thread % 16 ? histogram[thread / 16 * 16 + i] : 0);
+      if (before <= room && before + here > room) split = thread, before_split = before;
+      if (thread == 255 && before + here <= room) split = 256, before_split = before + here;
     }
     __syncthreads();
-    prefix |= Key(split) << shift;
-    mask |= Key(255) << shift;
-    above = above_split;
-    // At the last byte a bin holds one key at most, so `above` is `room`.
-    if (above >= room - room / 4 || shift == 0) return prefix + (Key(1) << shift);
+    ceiling -= Key(split) << shift;
+    room -= before_split;
+    // With no shift a bin holds one key at most, so a split leaves no room.
+    if (room <= slack) return ceiling;
+    if (split < 256) shift -= least(shift, 8);
+  }
+}
+
+// Whether greedy NMS keeps this thread's of `size` shapes, which are in order. Gives each warp's answers too.
+DEVICE bool settle(Shape const* shapes, u32 size, Rule rule, u32* winners) {
+  // A tile says for each of 32 shapes which of 32 better ones would suppress it. The warps take turns at tiles.
+  SHARED u32 tiles[WARPS * (WARPS + 1) / 2][32];
+  u32 const thread = thread_index(), warp = thread / 32, lane = thread % 32;
+  for (u32 row = 0, column = warp, tile = warp;; column += WARPS, tile += WARPS) {
+    while (column > row) column -= ++row;
+    if (row * 32 >= size) break;
+    Shape const mine = shapes[row * 32 + lane];
+    u32 threats = 0;
+#pragma unroll 8
+    for (u32 i = 0; i < 32; ++i) threats |= u32(rule.suppresses(shapes[column * 32 + i], mine)) << i;
+    tiles[tile][lane] = column < row ? threats : threats & ((1u << lane) - 1);
+  }
+
+  // A shape wins if no winner threatens it. Each round puts at least the first wrong answer right for good.
+  for (bool wins = thread < size;;) {
+    u32 const votes = ballot(wins);
+    if (lane == 0) winners[warp] = votes;
+    __syncthreads();
+    bool const won = wins;
+    wins = thread < size;
+    for (u32 column = 0; thread < size && column <= warp; ++column)
+      wins &= !(tiles[warp * (warp + 1) / 2 + column][lane] & winners[column]);
+    if (!any_in_block(wins != won)) return wins;
   }
 }
 
 // `kept` is scratch memory, and `results` and `result_counts` are on the host. The first two have
 // room for `most` an image. Resets `counts`.
 KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 rows, u32 classes, u32 most, Box const* boxes,
-                                        u32* counts, Candidate* kept, Candidate* results, u32* result_counts) {
+                                        u32* counts, Shape* kept, Candidate* results, u32* result_counts) {
   u64 const image = block_x();
   Key const* const keys = settings->keys + image * settings->keys_per_image;
   boxes += image * rows, kept += image * most, results += image * most;
-  bool const agnostic = settings->agnostic;
   SHARED Key batch[BATCH], survivors[BATCH];
-  SHARED Candidate sorted[BATCH];
-  SHARED u32 batch_size, survivor_count, warp_winners[BATCH / 32];
-  u32 const thread = thread_index(), warp = thread / 32, lane = thread % 32, before_lane = (1u << lane) - 1;
-  u32 const candidates = counts[image], limit = settings->max_detections;
-  float const threshold = settings->iou;
+  SHARED Shape shapes[BATCH];
+  SHARED u32 batch_size, survivor_count, winners[WARPS];
+  u32 const thread = thread_index(), candidates = counts[image], limit = settings->max_detections;
+  float const iou = settings->iou;
+  Rule const rule{iou, (__builtin_bit_cast(float, __builtin_bit_cast(u32, iou) + 1) - iou) / 2};
+  bool const agnostic = settings->agnostic;
+  auto shape_of = [&](Key key) INLINE {
+    Box const box = boxes[~u32(key) / classes];
+    return Shape{box, (box.right - box.left) * (box.bottom - box.top), agnostic ? 0 : ~u32(key) % classes};
+  };
 
   u32 seen = 0, total = 0;
-  Key ceiling = ~Key(0);
+  Key ceiling = candidates > BATCH ? upper_bound(keys, candidates) : ~Key(0);
   while (seen < candidates && seen < MAX_CANDIDATES && total < limit) {
     u32 const room = least(BATCH, MAX_CANDIDATES - seen);
     Key const floor = candidates - seen > room ? lower_bound(keys, candidates, ceiling, room) : 0;
@@ -304,59 +342,46 @@ KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 rows, u32 
     seen += batch_size;
     ceiling = floor;
 
+    // Most yield to a box of an earlier batch, and so need no sorting.
     bool alive = thread < batch_size;
-    Key const key = alive ? batch[thread] : 0;
-    Candidate mine{};
-    auto yield_to_kept = [&](u32 first) INLINE {
-      for (; alive && first < total; first += 32)
-        alive = !rivals(kept + first, least(32, total - first), ~0u, mine, agnostic, threshold);
-    };
-    if (alive) {
-      u32 const position = ~u32(key);
-      mine = {boxes[position / classes], __builtin_bit_cast(float, u32(key >> 32)), position % classes, {}};
+    Shape const mine = alive ? shape_of(batch[thread]) : Shape{};
+    for (u32 first = 0; first < total; first += BATCH) {
+      u32 const count = least(BATCH, total - first);
+      if (thread < count) shapes[thread] = kept[first + thread];
+      __syncthreads();
+      if (alive) {
+#pragma unroll 8
+        for (u32 i = 0; i < count; ++i) alive &= !rule.suppresses(shapes[i], mine);
+      }
+      __syncthreads();
     }
-    yield_to_kept(0);
-
-    // Only those that the earlier batches leave alive are sorted. Thread i then judges the i-th best.
-    if (alive) survivors[fetch_add(&survivor_count, 1)] = key;
+    if (alive) survivors[fetch_add(&survivor_count, 1)] = batch[thread];
     __syncthreads();
+
     u32 const size = survivor_count;
-    if (alive) {
+    if (thread < size) {
+      Key const key = survivors[thread];
+      Shape const shape = shape_of(key);
       u32 rank = 0;
 #pragma unroll 8
       for (u32 i = 0; i < size; ++i) rank += survivors[i] > key;
-      sorted[rank] = mine;
+      batch[rank] = key, shapes[rank] = shape;
     }
     __syncthreads();
-    alive = thread < size;
-    u32 threats = 0;
-    if (alive) {
-      mine = sorted[thread];
-      threats = rivals(sorted + warp * 32, least(32, size - warp * 32), before_lane, mine, agnostic, threshold);
-    }
 
-    // Each warp in turn settles its 32 among themselves; the later warps then yield to its winners.
-    for (u32 turn = 0; turn * 32 < size && total < limit; ++turn) {
-      if (warp == turn) {
-        u32 winners = 0;
-        for (u32 open = ballot(alive); open && total + __builtin_popcount(winners) < limit; open = ballot(alive)) {
-          u32 const best = open & -open;
-          winners |= best;
-          alive = alive && !((threats | 1u << lane) & best);
-        }
-        if (winners >> lane & 1) {
-          u32 const at = total + __builtin_popcount(winners & before_lane);
-          kept[at] = results[at] = mine;
-        }
-        if (lane == 0) warp_winners[turn] = __builtin_popcount(winners);
-      }
-      __syncthreads();
-      u32 const first = total;
-      total += warp_winners[turn];
-      if (warp > turn) yield_to_kept(first);
+    bool const wins = settle(shapes, size, rule, winners);
+    u32 at = total + __builtin_popcount(winners[thread / 32] & ((1u << thread % 32) - 1));
+#pragma unroll
+    for (u32 warp = 0; warp < WARPS; ++warp) {
+      u32 const count = __builtin_popcount(winners[warp]);
+      total += count, at += warp < thread / 32 ? count : 0;
+    }
+    if (Key const key = batch[thread]; wins && at < limit) {
+      kept[at] = shapes[thread];
+      results[at] = {shapes[thread].box, __builtin_bit_cast(float, u32(key >> 32)), ~u32(key) % classes, {}};
     }
   }
 
   __syncthreads();
-  if (thread == 0) result_counts[image] = total, counts[image] = 0;
+  if (thread == 0) result_counts[image] = least(total, limit), counts[image] = 0;
 }

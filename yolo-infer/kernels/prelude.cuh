@@ -23,6 +23,9 @@ DEVICE u32 global_y() {
 
 // One bit for each thread of the warp, all of which must call it.
 DEVICE u32 ballot(bool vote) { return __nvvm_vote_ballot_sync(~0u, vote); }
+// All threads of the block must call it, and it waits for them.
+DEVICE bool any_in_block(bool vote) { return __nvvm_bar0_or(vote); }
+DEVICE void raise_to(u32* most, u32 value) { __nvvm_atom_max_gen_ui(most, value); }
 DEVICE u32 fetch_add(u32* counter, u32 amount) { return __nvvm_atom_add_gen_i(reinterpret_cast<int*>(counter), amount); }
 DEVICE u32 least(u32 a, u32 b) { return a < b ? a : b; }
 DEVICE bool is_finite(float value) { return __builtin_fabsf(value) < __builtin_inff(); }

@@ -21,6 +21,8 @@ const PTX: &str = include_str!("../../../kernels/detect.ptx");
 
 /// `BATCH` in the kernels.
 const SUPPRESS_THREADS: u32 = 512;
+/// As in the kernels.
+const ROWS_PER_THREAD: u32 = 4;
 
 /// What may change between two replays. The kernels read it from device memory, so that one graph
 /// serves every setting, and frames of every size.
@@ -132,7 +134,10 @@ impl Stages {
         let [width, height, batch] = self.size;
         let launch = self
             .kernel_for("letterbox", input, 3 * width as usize * height as usize)?
-            .with_size([width.div_ceil(32), height.div_ceil(8), batch], [32, 8, 1])
+            .with_size(
+                [width.div_ceil(32), height.div_ceil(8 * ROWS_PER_THREAD), batch],
+                [32, 8, 1],
+            )
             .buffer(&self.settings.device)
             .buffer(&self.sources.device)
             .buffer(&self.taps.device)
