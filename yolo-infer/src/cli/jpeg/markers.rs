@@ -1,6 +1,10 @@
 //! What a JPEG's markers tell, without decoding it.
 
+use std::iter;
+
 use image::metadata::Orientation;
+
+use super::scan::{Scan, Table};
 
 const BASELINE_FRAME: u8 = 0xc0;
 const HUFFMAN_TABLES: u8 = 0xc4;
@@ -15,22 +19,23 @@ const COMMENT: u8 = 0xfe;
 /// The most pixels that are worth a place on the GPU.
 const MOST_PIXELS: u32 = 1 << 25;
 
-/// Each marker that has a segment, with that segment, and then the end marker if they lead to one.
-fn segments(mut jpeg: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
-    std::iter::from_fn(move || {
+/// Each marker that has a segment, with that segment and all after it, and then the end marker if
+/// they lead to one.
+fn segments(mut jpeg: &[u8]) -> impl Iterator<Item = (u8, &[u8], &[u8])> {
+    iter::from_fn(move || {
         loop {
             jpeg = &jpeg[memchr::memchr(0xff, jpeg)? + 1..];
             match *jpeg {
                 [END, ..] => {
                     jpeg = &[];
-                    return Some((END, jpeg));
+                    return Some((END, jpeg, jpeg));
                 }
                 // A segment has a length, and may hold a thumbnail with markers of its own.
                 [marker @ (0xc0..=0xcf | 0xda..=0xfe), high, low, ..] => {
                     let (segment, rest) =
                         jpeg[1..].split_at_checked(u16::from_be_bytes([high, low]).into())?;
                     jpeg = rest;
-                    return Some((marker, segment.get(2..).unwrap_or_default()));
+                    return Some((marker, segment.get(2..).unwrap_or_default(), rest));
                 }
                 _ => {}
             }
@@ -39,28 +44,34 @@ fn segments(mut jpeg: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
 }
 
 pub fn reaches_its_end(jpeg: &[u8]) -> bool {
-    segments(jpeg).any(|(marker, _)| marker == END)
+    segments(jpeg).any(|(marker, ..)| marker == END)
 }
 
 /// The width and height of a whole, upright, baseline picture in grey or YCbCr with one scan.
 ///
-/// The hardware does not notice that a file is cut short, ignores its orientation, and takes RGB
+/// The hardware does not notice that a file is damaged, ignores its orientation, and takes RGB
 /// for YCbCr.
 pub(super) fn size_if_plain(jpeg: &[u8]) -> Option<(u32, u32)> {
-    let (mut size, mut has_scan) = (None, false);
-    for (marker, segment) in segments(jpeg) {
+    let (mut frame, mut tables, mut interval) = (None, Tables::default(), 0);
+    for (marker, segment, rest) in segments(jpeg) {
         let is_plain = match marker {
-            END => return size.filter(|_| has_scan),
-            _ if has_scan => false,
-            BASELINE_FRAME => size.replace(frame_size(segment)?).is_none(),
-            SCAN => {
-                has_scan = true;
+            BASELINE_FRAME => frame.replace(Frame::read(segment)?).is_none(),
+            HUFFMAN_TABLES => add_tables(segment, &mut tables).is_some(),
+            RESTART_INTERVAL => {
+                interval = u16::from_be_bytes(segment.try_into().ok()?);
                 true
+            }
+            SCAN => {
+                let frame = frame?;
+                return frame
+                    .scan(segment, &tables, interval)?
+                    .is_whole(rest)
+                    .then_some(frame.size);
             }
             EXIF => (segment.strip_prefix(b"Exif\0\0").and_then(Orientation::from_exif_chunk))
                 .is_none_or(|orientation| orientation == Orientation::NoTransforms),
             ADOBE => !segment.starts_with(b"Adobe") || segment.get(11) == Some(&1),
-            HUFFMAN_TABLES | QUANTISATION_TABLES | RESTART_INTERVAL | 0xe0..=0xef | COMMENT => true,
+            QUANTISATION_TABLES | 0xe0..=0xef | COMMENT => true,
             _ => false,
         };
         is_plain.then_some(())?;
@@ -68,20 +79,61 @@ pub(super) fn size_if_plain(jpeg: &[u8]) -> Option<(u32, u32)> {
     None
 }
 
-fn frame_size(header: &[u8]) -> Option<(u32, u32)> {
-    let [8, h0, h1, w0, w1, ref components @ ..] = *header else { return None };
-    // After their count, each has a name, how densely it is sampled, and a table.
-    let is_plain = matches!(
-        components,
-        [1, _, 0x11, _] | [3, 1, 0x11 | 0x12 | 0x21 | 0x22, _, 2, 0x11, _, 3, 0x11, _]
-    );
-    let [width, height] = [[w0, w1], [h0, h1]].map(|side| u32::from(u16::from_be_bytes(side)));
-    (is_plain && width.min(height) >= 32 && width * height <= MOST_PIXELS)
-        .then_some((width, height))
+/// Two for DC, and two for AC.
+type Tables = [[Option<Table>; 2]; 2];
+
+fn add_tables(mut segment: &[u8], tables: &mut Tables) -> Option<()> {
+    while let [name, rest @ ..] = segment {
+        let (table, rest) = Table::read(rest, name >> 4 == 0)?;
+        *tables.get_mut(usize::from(name >> 4))?.get_mut(usize::from(name & 15))? = Some(table);
+        segment = rest;
+    }
+    Some(())
+}
+
+struct Frame<'a> {
+    size: (u32, u32),
+    /// Each has a name, how many blocks across and down it has in a unit, and a table.
+    components: &'a [[u8; 3]],
+}
+
+impl<'a> Frame<'a> {
+    fn read(header: &'a [u8]) -> Option<Self> {
+        let [8, h0, h1, w0, w1, ref components @ ..] = *header else { return None };
+        let is_plain = matches!(
+            components,
+            [1, _, 0x11, _] | [3, 1, 0x11 | 0x12 | 0x21 | 0x22, _, 2, 0x11, _, 3, 0x11, _]
+        );
+        let [width, height] = [[w0, w1], [h0, h1]].map(|side| u32::from(u16::from_be_bytes(side)));
+        (is_plain && width.min(height) >= 32 && width * height <= MOST_PIXELS)
+            .then(|| Self { size: (width, height), components: components[1..].as_chunks().0 })
+    }
+
+    /// If its `header` names every component in turn, and every coefficient.
+    fn scan<'t>(&self, header: &[u8], tables: &'t Tables, interval: u16) -> Option<Scan<'t>> {
+        let [count, ref named @ .., 0, 63, 0] = *header else { return None };
+        let len = self.components.len();
+        (usize::from(count) == len && named.len() == 2 * len).then_some(())?;
+        let (mut blocks, halves) = (Vec::new(), |byte: u8| [byte >> 4, byte & 15]);
+        for (&[name, sampling, _], &[its, choice]) in
+            self.components.iter().zip(named.as_chunks().0)
+        {
+            (its == name).then_some(())?;
+            let table = |kind: usize| tables[kind].get(usize::from(halves(choice)[kind]))?.as_ref();
+            let [across, down] = halves(sampling);
+            blocks.extend(iter::repeat_n([table(0)?, table(1)?], (across * down).into()));
+        }
+        let [across, down] = halves(self.components[0][1]).map(|blocks| 8 * u32::from(blocks));
+        let units = self.size.0.div_ceil(across) * self.size.1.div_ceil(down);
+        Some(Scan { blocks, units, interval: interval.into() })
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use image::{ExtendedColorType, codecs::jpeg::JpegEncoder};
+    use rand::{Rng, SeedableRng, rngs::SmallRng};
+
     use super::*;
     use crate::demo::PICTURE;
 
@@ -133,5 +185,31 @@ mod tests {
                 size_if_plain(&PICTURE[..kept]).is_none() && !reaches_its_end(&PICTURE[..kept])
             );
         }
+    }
+
+    #[test]
+    fn a_scan_that_lacks_codes_is_not_plain() {
+        let mut rng = SmallRng::seed_from_u64(1);
+        for (width, height, quality) in [(32, 32, 1), (33, 47, 50), (200, 99, 95), (64, 64, 100)] {
+            for colours in [ExtendedColorType::L8, ExtendedColorType::Rgb8] {
+                let len = width * height * u32::from(colours.channel_count());
+                let (noise, mut jpeg) = (Vec::from_iter((0..len).map(|_| rng.random())), vec![]);
+                let mut encoder = JpegEncoder::new_with_quality(&mut jpeg, quality);
+                encoder.encode(&noise, width, height, colours).unwrap();
+                assert_eq!(size_if_plain(&jpeg), Some((width, height)));
+                let (data, end) = jpeg.split_at(jpeg.len() - 2);
+                for lost in (1..40).chain([data.len() / 2]) {
+                    assert_eq!(size_if_plain(&[&data[..data.len() - lost], end].concat()), None);
+                }
+                // No damage makes it panic.
+                for _ in 0..200 {
+                    let (mut damaged, at) = (jpeg.clone(), rng.random_range(..jpeg.len().min(700)));
+                    damaged[at] = rng.random();
+                    _ = size_if_plain(&damaged);
+                }
+            }
+        }
+        let half = PICTURE.len() / 2;
+        assert_eq!(size_if_plain(&[&PICTURE[..half], &PICTURE[half + 5000..]].concat()), None);
     }
 }

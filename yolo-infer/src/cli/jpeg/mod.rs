@@ -6,8 +6,9 @@
 mod markers;
 #[allow(unsafe_code, reason = "it calls nvJPEG")]
 mod nvjpeg;
+mod scan;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 pub use markers::reaches_its_end;
 use nvjpeg::NvJpeg;
@@ -22,11 +23,11 @@ use crate::{
     pixels::{self, Picture},
 };
 
-/// The hardware is little faster than the CPU with fewer files at once.
-pub const BATCH: usize = 32;
+/// The hardware does less with fewer files at once.
+pub const BATCH: usize = 128;
 
 /// Beyond this many bytes, a decoder's buffers start afresh.
-const MOST_KEPT: usize = 1 << 29;
+const MOST_KEPT: usize = 1 << 30;
 
 /// A file that the hardware shows as the CPU does.
 pub struct Jpeg {
@@ -56,7 +57,7 @@ impl Jpeg {
 /// The pictures that it has decoded stay on the GPU until the next call.
 pub struct Decoder {
     /// One for each GPU. Several would get less done, since nvJPEG's calls contend.
-    hardware: Arc<Mutex<NvJpeg>>,
+    hardware: Arc<NvJpeg>,
     stream: Stream,
     buffers: Vec<DeviceBuffer<u8>>,
 }
@@ -64,7 +65,7 @@ pub struct Decoder {
 impl Decoder {
     /// Loads nvJPEG, or says why this GPU cannot decode.
     pub fn new(device: &Device) -> Result<Self, String> {
-        let hardware = Arc::new(Mutex::new(NvJpeg::new(device)?));
+        let hardware = Arc::new(NvJpeg::new(device)?);
         Self::on(device, hardware).map_err(|error| error.to_string())
     }
 
@@ -73,7 +74,7 @@ impl Decoder {
         Self::on(self.stream.device(), self.hardware.clone())
     }
 
-    fn on(device: &Device, hardware: Arc<Mutex<NvJpeg>>) -> trt::Result<Self> {
+    fn on(device: &Device, hardware: Arc<NvJpeg>) -> trt::Result<Self> {
         let mut stream = Stream::new(device)?;
         stream.set_sleeping(true)?;
         Ok(Self { hardware, stream, buffers: Vec::new() })
@@ -95,8 +96,7 @@ impl Decoder {
                 self.buffers.splice(index..self.buffers.len().min(index + 1), [buffer]);
             }
         }
-        let mut hardware = self.hardware.lock().unwrap_or_else(PoisonError::into_inner);
-        hardware.decode(files, &self.buffers)
+        self.hardware.decode(&mut self.stream, files, &self.buffers)
     }
 
     pub fn frame(&self, index: usize, (width, height): (u32, u32)) -> Frame<'_> {

@@ -5,6 +5,7 @@ use std::{
     ffi::{c_int, c_uint, c_void},
     path::PathBuf,
     ptr,
+    sync::{Mutex, MutexGuard, Once, PoisonError},
 };
 
 use libloading::Library;
@@ -62,23 +63,23 @@ calls! {
     nvjpegDecodeBatched(Opaque, Opaque, *const *const u8, *const usize, *mut Image, Opaque);
 }
 
-/// Every call is made in a scope of the stream, where the device's context is current.
+/// Every call is made in a scope of a stream, where the device's context is current.
+///
+/// Each object is null until it has been made. One thread can read headers while another decodes.
 pub(super) struct NvJpeg {
-    stream: Stream,
-    objects: Objects,
-    has_failed: bool,
-}
-
-/// Each is null until it has been made.
-struct Objects {
     calls: Calls,
     handle: Opaque,
-    state: Opaque,
-    header: Opaque,
+    state: Mutex<Opaque>,
+    header: Mutex<Opaque>,
+    /// For making the objects and freeing them.
+    stream: Stream,
+    warning: Once,
 }
 
 // SAFETY: nvJPEG's objects belong to a context, not a thread, and this is their only owner.
-unsafe impl Send for Objects {}
+unsafe impl Send for NvJpeg {}
+// SAFETY: nvJPEG lets threads share its handle, and the other objects are behind locks.
+unsafe impl Sync for NvJpeg {}
 
 impl NvJpeg {
     /// Takes the first nvJPEG that works, since one for a newer CUDA than the driver's does not.
@@ -99,17 +100,16 @@ impl NvJpeg {
 
     fn start(device: &Device, calls: Calls) -> Result<Self, String> {
         let (null, stream) = (ptr::null_mut(), Stream::new(device).map_err(|e| e.to_string())?);
-        let objects = Objects { calls, handle: null, state: null, header: null };
-        let mut ours = Self { stream, objects, has_failed: false };
-        let Objects { calls, handle, state, header } = &mut ours.objects;
+        let [state, header] = [null; 2].map(Mutex::new);
+        let mut ours = Self { calls, handle: null, state, header, stream, warning: Once::new() };
+        let Self { calls, handle, state, header, stream, .. } = &mut ours;
         // SAFETY: null allocators mean the default ones, and a handle is used only once it is made.
         let mut make = || unsafe {
             make(handle, |new| (calls.nvjpegCreateEx)(BACKEND_HARDWARE, null, null, 0, new))?;
-            make(state, |new| (calls.nvjpegJpegStateCreate)(*handle, new))?;
-            make(header, |new| (calls.nvjpegJpegStreamCreate)(*handle, new))
+            make(&mut locked(state), |new| (calls.nvjpegJpegStateCreate)(*handle, new))?;
+            make(&mut locked(header), |new| (calls.nvjpegJpegStreamCreate)(*handle, new))
         };
-        let made = ours.stream.set_sleeping(true).and_then(|()| ours.stream.scope(|_| Ok(make())));
-        match made.map_err(|error| error.to_string())? {
+        match stream.scope(|_| Ok(make())).map_err(|error| error.to_string())? {
             Ok(()) => Ok(ours),
             Err(STATUS_ARCH_MISMATCH) => {
                 Err(format!("{} has no JPEG decoders", device.model().name))
@@ -120,17 +120,19 @@ impl NvJpeg {
 
     /// Fills the buffer beside each file with red, green and blue, or says `false` for that file.
     pub(super) fn decode(
-        &mut self,
+        &self,
+        stream: &mut Stream,
         files: &[&Jpeg],
         buffers: &[DeviceBuffer<u8>],
     ) -> trt::Result<Vec<bool>> {
-        let Objects { calls, handle, state, .. } = &self.objects;
-        // They outlive the scope, in case nvJPEG reads them after its call.
-        let (mut data, mut lens, mut images) = (Vec::new(), Vec::new(), Vec::new());
+        assert!(stream.device().index() == self.stream.device().index());
+        let Self { calls, handle, .. } = self;
+        // They outlive the scope, since nvJPEG may use them after its call.
+        let (mut data, mut lens, mut images, mut lock) = (Vec::new(), Vec::new(), Vec::new(), None);
         let mut taken = vec![false; files.len()];
-        let outcome = self.stream.scope(|queue| {
+        let outcome = stream.scope(|queue| {
             for ((file, buffer), is_taken) in files.iter().zip(buffers).zip(&mut taken) {
-                *is_taken = buffer.len() >= pixels::rgb_len(file.size) && self.objects.takes(file);
+                *is_taken = buffer.len() >= pixels::rgb_len(file.size) && self.takes(file);
                 if *is_taken {
                     queue.will_write(buffer)?;
                     data.push(file.bytes.as_ptr());
@@ -141,36 +143,36 @@ impl NvJpeg {
             }
             let Ok(count @ 1..) = c_int::try_from(data.len()) else { return Ok(Ok(())) };
             let (data, lens, images) = (data.as_ptr(), lens.as_ptr(), images.as_mut_ptr());
+            let (state, stream) = (**lock.insert(locked(&self.state)), queue.as_ptr());
             // SAFETY: each array has `count` entries. Each buffer is reserved, and has room for the
-            // size that nvJPEG itself reads in the file's only frame header. The scope waits.
+            // size that nvJPEG itself reads in the file's only frame header. The state stays locked
+            // until the scope has waited.
             Ok(unsafe {
-                check((calls.nvjpegDecodeBatchedInitialize)(*handle, *state, count, 1, OUTPUT_RGBI))
+                check((calls.nvjpegDecodeBatchedInitialize)(*handle, state, count, 1, OUTPUT_RGBI))
                     .and_then(|()| {
-                        let stream = queue.as_ptr();
                         check((calls.nvjpegDecodeBatched)(
-                            *handle, *state, data, lens, images, stream,
+                            *handle, state, data, lens, images, stream,
                         ))
                     })
             })
         })?;
+        drop(lock);
         let Err(status) = outcome else { return Ok(taken) };
-        if !std::mem::replace(&mut self.has_failed, true) {
-            tracing::warn!("nvJPEG failed with status {status}; the CPU decodes what it cannot");
-        }
+        self.warning.call_once(|| {
+            tracing::warn!("nvJPEG failed with status {status}; the CPU decodes what it cannot")
+        });
         if files.len() == 1 {
             return Ok(vec![false]);
         }
         // One bad file must not change how those beside it are decoded.
-        let alone = |(file, at)| Ok(self.decode(&[file], &buffers[at..])?[0]);
+        let alone = |(file, at)| Ok(self.decode(stream, &[file], &buffers[at..])?[0]);
         files.iter().copied().zip(0..).map(alone).collect()
     }
-}
 
-impl Objects {
     fn takes(&self, file: &Jpeg) -> bool {
-        let Self { calls, handle, header, .. } = self;
+        let (Self { calls, handle, .. }, header) = (self, locked(&self.header));
         let (bytes, mut size, mut objection) = (&file.bytes, (0, 0), -1);
-        // SAFETY: the objects are alive, only this thread has them, and the pointers are to locals.
+        // SAFETY: the objects are alive, the header is locked, and the pointers are to locals.
         let is_read = unsafe {
             (calls.nvjpegJpegStreamParseHeader)(*handle, bytes.as_ptr(), bytes.len(), *header) == 0
                 && (calls.nvjpegJpegStreamGetFrameDimensions)(*header, &mut size.0, &mut size.1)
@@ -183,11 +185,10 @@ impl Objects {
 
 impl Drop for NvJpeg {
     fn drop(&mut self) {
-        let Objects { calls, handle, state, header } = &self.objects;
         let all = [
-            (calls.nvjpegJpegStreamDestroy, *header),
-            (calls.nvjpegJpegStateDestroy, *state),
-            (calls.nvjpegDestroy, *handle),
+            (self.calls.nvjpegJpegStreamDestroy, *locked(&self.header)),
+            (self.calls.nvjpegJpegStateDestroy, *locked(&self.state)),
+            (self.calls.nvjpegDestroy, self.handle),
         ];
         // After a fault there is no scope, and they are leaked with all else on the device.
         _ = self.stream.scope(|_| {
@@ -200,6 +201,10 @@ impl Drop for NvJpeg {
             Ok(())
         });
     }
+}
+
+fn locked(object: &Mutex<Opaque>) -> MutexGuard<'_, Opaque> {
+    object.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn check(status: c_int) -> Result<(), c_int> {
