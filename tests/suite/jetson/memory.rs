@@ -7,6 +7,7 @@ use crate::support::{Outcome, Run, assert_says, background::Background, need, te
 
 tests! {
     frames_are_read_where_they_lie_unless_the_cpu_needs_them,
+    a_batch_that_was_not_asked_for_gives_way_if_it_fails,
     a_board_builds_in_fp16_unless_told_not_to,
     a_1080p_stream_takes_under_64_megabytes,
 }
@@ -27,10 +28,24 @@ fn frames_are_read_where_they_lie_unless_the_cpu_needs_them() -> Outcome {
         ("", "1", "--nosave", "1 host"),
     ] {
         sandbox.set("DOUBLE_INTEGRATED", is_integrated).set("TRT_MAPPED_MEMORY", forced);
-        let mut command = sandbox.command(&format!("{DETECT} {flag} --source"));
+        let mut command = sandbox.command(&format!("{DETECT} --batch 1 {flag} --source"));
         let run = Run::of(command.arg("videotestsrc num-buffers=40 pattern=red ! queue")).exits(0);
         assert_eq!(run.stdout, format!("frame 81,90,240 in {place}\n").repeat(40), "{flag}");
     }
+    Ok(())
+}
+
+/// The double builds only for a batch of 1.
+fn a_batch_that_was_not_asked_for_gives_way_if_it_fails() -> Outcome {
+    need::program("gst-launch-1.0")?;
+    let mut sandbox = detecting()?;
+    sandbox.set("DOUBLE_INTEGRATED", "");
+    let detect = |flags: &str| {
+        let mut command = sandbox.command(&format!("{DETECT} {flags} --source"));
+        Run::of(command.arg("videotestsrc num-buffers=3 ! queue"))
+    };
+    assert_says!(detect("--nosave").exits(0).stderr, "one image at a time", "3 images");
+    detect("--nosave --batch 2").fails(1);
     Ok(())
 }
 

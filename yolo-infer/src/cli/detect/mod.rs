@@ -4,7 +4,7 @@ mod journal;
 mod results;
 mod saver;
 
-use std::fs;
+use std::{fs, thread};
 
 use journal::Journal;
 use results::Results;
@@ -19,7 +19,7 @@ use crate::{
     failure::quote,
     http::Client,
     interrupt,
-    model::{Model, Workload},
+    model::{self, Model, Workload},
     output::files,
     pipeline::Pipeline,
     source::{self, Kind, Lister, Origin, Shard, Source, address},
@@ -30,7 +30,11 @@ use crate::{
 pub fn run(args: &DetectArgs) -> Result<()> {
     args.note_unused();
     let client = Client::new(args.stream_timeout);
-    let all = list(args, &client)?;
+    let all = thread::scope(|scope| {
+        // The driver takes longer to start than a large folder does to list.
+        scope.spawn(|| model::gpus(&args.model));
+        list(args, &client)
+    })?;
     let shard = args.shard.unwrap_or(Shard::WHOLE);
     let mut sources: Vec<_> = all.iter().filter(|source| shard.has(source.place)).collect();
     if args.shard.is_some() {

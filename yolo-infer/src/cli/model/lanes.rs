@@ -19,15 +19,17 @@ pub(super) fn around(
         JpegDecoder::Auto => workload.repays_nvjpeg() && !gpus.iter().any(Device::is_integrated),
         choice => choice == JpegDecoder::Gpu,
     };
-    // nvJPEG takes as long to start as the engine.
+    // nvJPEG takes longer to start than the engine.
     let start = || gpus.iter().map(jpeg::Decoder::new).collect::<Result<Vec<_>, _>>();
-    let (detectors, decoders) = thread::scope(|scope| {
+    let multiply = |detector| overlapping(detector, workload, is_wanted);
+    let (groups, decoders) = thread::scope(|scope| {
         let starting = is_wanted.then(|| scope.spawn(start));
-        (open(), starting.map(|thread| thread.join().unwrap_or_else(|p| resume_unwind(p))))
+        let groups = open().and_then(|all| all.into_iter().map(multiply).collect());
+        (groups, starting.map(|thread| thread.join().unwrap_or_else(|p| resume_unwind(p))))
     });
-    let detectors = detectors?;
-    let is_on_gpus = detectors.iter().all(|detector| detector.engine().is_some());
-    let mut decoders = match decoders {
+    let groups: Vec<Vec<_>> = groups?;
+    let is_on_gpus = groups.iter().all(|group| group[0].engine().is_some());
+    let decoders = match decoders {
         Some(Ok(decoders)) if is_on_gpus => decoders,
         Some(failed) if choice == JpegDecoder::Gpu => {
             let why = failed.err().unwrap_or("the model runs on the CPU".into());
@@ -42,24 +44,31 @@ pub(super) fn around(
             Vec::new()
         }
         _ => Vec::new(),
-    }
-    .into_iter();
+    };
 
     let mut lanes = Vec::new();
-    for detector in detectors {
-        let first = Lane { jpeg: decoders.next(), detector };
-        let gpu = first.detector.engine().map(|engine| engine.device());
-        for _ in 1..gpu.map_or(1, |gpu| workload.lanes(gpu, first.jpeg.is_some())) {
-            match first.try_clone() {
-                Ok(lane) => lanes.push(lane),
-                Err(fault) if fault.kind() == trt::ErrorKind::Fault => return Err(fault.into()),
-                Err(why) => {
-                    tracing::debug!("fewer batches will overlap, because {why}");
-                    break;
-                }
-            }
+    for (at, group) in groups.into_iter().enumerate() {
+        for detector in group {
+            let jpeg = decoders.get(at).map(jpeg::Decoder::try_clone).transpose()?;
+            lanes.push(Lane { detector, jpeg });
         }
-        lanes.push(first);
     }
     Ok(lanes)
+}
+
+/// `first`, and as many clones as are of use and can be had.
+fn overlapping(first: Detector, workload: &Workload, decodes: bool) -> Result<Vec<Detector>> {
+    let count = first.engine().map_or(1, |engine| workload.lanes(engine.device(), decodes));
+    let mut all = vec![first];
+    while all.len() < count {
+        match all[0].try_clone() {
+            Ok(clone) => all.push(clone),
+            Err(fault) if fault.kind() == trt::ErrorKind::Fault => return Err(fault.into()),
+            Err(why) => {
+                tracing::debug!("fewer batches will overlap, because {why}");
+                break;
+            }
+        }
+    }
+    Ok(all)
 }

@@ -6,7 +6,7 @@ mod workload;
 
 use std::path::{Path, PathBuf};
 
-use trt::{Device, Onnx, PlanProblem, Verification};
+use trt::{Device, ErrorKind, Onnx, PlanProblem, Verification};
 pub use workload::Workload;
 use yolo_infer::{Backend, Detector, DetectorBuilder, Error, Thresholds};
 
@@ -38,13 +38,25 @@ impl Model {
     ) -> Result<Self> {
         let file = args.weights()?.map(|given| weights::find(given)).transpose()?;
         let gpus = gpus(args);
-        let mut builder = args.builder(workload.batch(&gpus, args.size.pixels()))?;
+        let batch = workload.batch(&gpus, args.size.pixels());
+        let mut builder = args.builder(batch)?;
         if let Some(names) = names {
             builder = builder.names(names);
         }
         crate::load_plugins(&args.plugins)?;
         let open_on = |&backend| {
-            let mut detector = open(&builder.clone().backend(backend), file.as_deref())?;
+            let (builder, file) = (builder.clone().backend(backend), file.as_deref());
+            let is_our_choice = batch > 1 && args.size.batch_size.is_none();
+            let mut detector = match try_open(&builder, file) {
+                Err(Error::Trt(why)) if is_our_choice && why.kind() == ErrorKind::Other => {
+                    let single = open(&builder.batch(1), file)?;
+                    tracing::warn!(
+                        "taking one image at a time, since a batch of {batch} failed: {why}"
+                    );
+                    single
+                }
+                opened => opened.map_err(|error| explain(error, file))?,
+            };
             detector.set_thresholds(thresholds.clone())?;
             announce(&detector, args);
             Ok(detector)
@@ -95,6 +107,13 @@ impl Model {
     }
 }
 
+impl Drop for Model {
+    fn drop(&mut self) {
+        // The process is ending, which frees their hundreds of buffers far sooner.
+        self.lanes.iter_mut().for_each(|lane| std::mem::forget(lane.jpeg.take()));
+    }
+}
+
 /// The GPUs that are asked for, or none if one cannot be had. Opening the model then says why.
 pub fn gpus(args: &ModelArgs) -> Vec<Device> {
     let open = |backend: &Backend| match *backend {
@@ -106,23 +125,36 @@ pub fn gpus(args: &ModelArgs) -> Vec<Device> {
 }
 
 pub fn open(builder: &DetectorBuilder, file: Option<&Path>) -> Result<Detector> {
+    try_open(builder, file).map_err(|error| explain(error, file))
+}
+
+fn try_open(builder: &DetectorBuilder, file: Option<&Path>) -> Result<Detector, Error> {
+    match file {
+        Some(file) => builder.open(file),
+        None => builder.open_onnx(&Onnx::from_bytes(demo::MODEL)?),
+    }
+}
+
+fn explain(error: Error, file: Option<&Path>) -> Failure {
     use PlanProblem::*;
-    let Some(file) = file else { return Ok(builder.open_onnx(&Onnx::from_bytes(demo::MODEL)?)?) };
-    builder.open(file).map_err(|error| match &error {
-        Error::Trt(trt::Error::Plan {
-            problem:
-                OtherDevice { .. }
-                | OtherArchitecture { .. }
-                | OtherRelease { .. }
-                | OtherPlatform { .. },
-            ..
-        }) => {
+    match (&error, file) {
+        (
+            Error::Trt(trt::Error::Plan {
+                problem:
+                    OtherDevice { .. }
+                    | OtherArchitecture { .. }
+                    | OtherRelease { .. }
+                    | OtherPlatform { .. },
+                ..
+            }),
+            Some(file),
+        ) => {
             let model = Some(file.with_extension("onnx")).filter(|model| model.exists());
             let model = model.map_or("MODEL.onnx".into(), |model| quote(&model));
             Failure::from(error).suggest(format!("{} build --weights {model}", program()))
         }
         _ => error.into(),
-    })
+    }
 }
 
 fn announce(detector: &Detector, args: &ModelArgs) {

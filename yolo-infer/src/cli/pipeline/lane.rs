@@ -22,11 +22,6 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn try_clone(&self) -> Result<Self, yolo_infer::Error> {
-        let jpeg = self.jpeg.as_ref().map(jpeg::Decoder::try_clone).transpose()?;
-        Ok(Self { detector: self.detector.try_clone()?, jpeg })
-    }
-
     /// How many pictures it takes at once.
     pub(super) fn width(&self) -> usize {
         let least = if self.jpeg.is_some() { jpeg::BATCH } else { 1 };

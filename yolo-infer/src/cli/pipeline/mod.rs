@@ -28,6 +28,9 @@ use crate::{
     video::Reading,
 };
 
+/// More would only spin on their folder's lock.
+const LABEL_WRITERS: usize = 4;
+
 pub struct Pipeline<'a> {
     pub sources: &'a [&'a Source],
     pub client: &'a Client,
@@ -118,9 +121,11 @@ impl<'a> Pipeline<'a> {
         let (busy, freed) = bounded(width);
         thread::scope(|scope| {
             for _ in 0..workers {
-                let (decoding, to_detect, saving, save) =
-                    (decoding.clone(), to_detect.clone(), saving.clone(), &save);
+                let (decoding, to_detect) = (decoding.clone(), to_detect.clone());
                 scope.spawn(move || self.read_each(&decoding, has_hardware, &to_detect));
+            }
+            for _ in 0..if self.needs_pixels { workers } else { workers.min(LABEL_WRITERS) } {
+                let (saving, save) = (saving.clone(), &save);
                 scope.spawn(move || save_each(&saving, save));
             }
             for lane in lanes {
