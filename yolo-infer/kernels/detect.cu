@@ -191,6 +191,7 @@ DECODE(decode_f16, Half)
 // work follows the number kept, not the square of the number of candidates.
 
 constexpr u32 BATCH = 512; // also the block's size; sm_53 has registers for 512 threads of 64
+constexpr u32 FIRST_BATCH = 128; // all of it must be sorted and settled, which costs the square of its size
 constexpr u32 WARPS = BATCH / 32;
 constexpr u32 MAX_CANDIDATES = 30000;
 
@@ -281,6 +282,19 @@ DEVICE Key lower_bound(Key const* keys, u32 count, Key ceiling, u32 room) {
   }
 }
 
+// Adds to each of `size` ranks how many of the keys are better than its own. Zeros follow the keys.
+DEVICE void count_better(Key const* keys, u32 size, u32* ranks) {
+  u32 const groups = (size + 31) / 32;
+  for (u32 pair = thread_index() / 32; pair < groups * groups; pair += WARPS) {
+    u32 const at = pair % groups * 32 + thread_index() % 32;
+    u32 better = 0;
+#pragma unroll 16
+    for (u32 i = 0; i < 32; ++i) better += keys[pair / groups * 32 + i] > keys[at];
+    fetch_add(ranks + at, better);
+  }
+  __syncthreads();
+}
+
 // Whether greedy NMS keeps this thread's of `size` shapes, which are in order. Gives each warp's answers too.
 DEVICE bool settle(Shape const* shapes, u32 size, Rule rule, u32* winners) {
   // A tile says for each of 32 shapes which of 32 better ones would suppress it. The warps take turns at tiles.
@@ -303,8 +317,11 @@ DEVICE bool settle(Shape const* shapes, u32 size, Rule rule, u32* winners) {
     __syncthreads();
     bool const won = wins;
     wins = thread < size;
-    for (u32 column = 0; thread < size && column <= warp; ++column)
-      wins &= !(tiles[warp * (warp + 1) / 2 + column][lane] & winners[column]);
+    if (wins) {
+#pragma unroll 4
+      for (u32 column = 0; column <= warp; ++column)
+        wins &= !(tiles[warp * (warp + 1) / 2 + column][lane] & winners[column]);
+    }
     if (!any_in_block(wins != won)) return wins;
   }
 }
@@ -318,7 +335,7 @@ KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 rows, u32 
   boxes += image * rows, kept += image * most, results += image * most;
   SHARED Key batch[BATCH], survivors[BATCH];
   SHARED Shape shapes[BATCH];
-  SHARED u32 batch_size, survivor_count, winners[WARPS];
+  SHARED u32 ranks[BATCH], batch_size, survivor_count, winners[WARPS];
   u32 const thread = thread_index(), candidates = counts[image], limit = settings->max_detections;
   float const iou = settings->iou;
   Rule const rule{iou, (__builtin_bit_cast(float, __builtin_bit_cast(u32, iou) + 1) - iou) / 2};
@@ -329,11 +346,12 @@ KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 rows, u32 
   };
 
   u32 seen = 0, total = 0;
-  Key ceiling = candidates > BATCH ? upper_bound(keys, candidates) : ~Key(0);
+  Key ceiling = candidates > FIRST_BATCH ? upper_bound(keys, candidates) : ~Key(0);
   while (seen < candidates && seen < MAX_CANDIDATES && total < limit) {
-    u32 const room = least(BATCH, MAX_CANDIDATES - seen);
+    u32 const room = least(least(FIRST_BATCH + 3 * seen, BATCH), MAX_CANDIDATES - seen);
     Key const floor = candidates - seen > room ? lower_bound(keys, candidates, ceiling, room) : 0;
     if (thread == 0) batch_size = survivor_count = 0;
+    survivors[thread] = ranks[thread] = 0;
     __syncthreads();
     each_key(keys, candidates, ceiling, [&](Key key) INLINE {
       if (key >= floor) batch[fetch_add(&batch_size, 1)] = key;
@@ -359,14 +377,9 @@ KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 rows, u32 
     __syncthreads();
 
     u32 const size = survivor_count;
-    if (thread < size) {
-      Key const key = survivors[thread];
-      Shape const shape = shape_of(key);
-      u32 rank = 0;
-#pragma unroll 8
-      for (u32 i = 0; i < size; ++i) rank += survivors[i] > key;
-      batch[rank] = key, shapes[rank] = shape;
-    }
+    Shape const shape = thread < size ? shape_of(survivors[thread]) : Shape{};
+    count_better(survivors, size, ranks);
+    if (thread < size) batch[ranks[thread]] = survivors[thread], shapes[ranks[thread]] = shape;
     __syncthreads();
 
     bool const wins = settle(shapes, size, rule, winners);

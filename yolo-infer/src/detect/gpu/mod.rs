@@ -68,7 +68,10 @@ impl Gpu {
     /// Another on the same engine, with a context, a stream and buffers of its own.
     pub(crate) fn try_clone(&self) -> Result<Self> {
         let binding = Binding::new(&self.engine, self.shape)?;
-        Self::around(binding, self.engine.clone(), self.shape, self.decoder.clone())
+        let mut clone =
+            Self::around(binding, self.engine.clone(), self.shape, self.decoder.clone())?;
+        clone.stages.uploading = self.stages.uploading.clone();
+        Ok(clone)
     }
 
     fn around(

@@ -1,9 +1,11 @@
 //! The kernels of `kernels/detect.cu`, and the memory that they work in.
 
+use std::sync::{Arc, Mutex};
+
 use bytemuck::{Pod, Zeroable};
 use trt::{
     DataType, Device, DeviceTensor,
-    cuda::{DeviceBuffer, Graph, GraphBuilder, Kernel, Module, PinnedBuffer, Stream},
+    cuda::{DeviceBuffer, Graph, GraphBuilder, Kernel, Module, PinnedBuffer, Queue, Stream},
 };
 
 use super::planes::Slot;
@@ -23,6 +25,9 @@ const PTX: &str = include_str!("../../../kernels/detect.ptx");
 const SUPPRESS_THREADS: u32 = 512;
 /// As in the kernels.
 const ROWS_PER_THREAD: u32 = 4;
+
+/// Beside the time of so many images, waking up a thread is nothing.
+const LARGE_BATCH: usize = 8;
 
 /// What may change between two replays. The kernels read it from device memory, so that one graph
 /// serves every setting, and frames of every size.
@@ -71,9 +76,18 @@ impl<T: Pod + PartialEq> Mirrored<T> {
         }
     }
 
-    fn upload<'env>(&'env self, queue: &trt::cuda::Queue<'env>) -> trt::Result<()> {
+    fn upload<'env>(&'env self, queue: &Queue<'env>) -> trt::Result<()> {
         if self.is_stale { queue.upload(&self.host, &self.device) } else { Ok(()) }
     }
+}
+
+fn upload<'env>(
+    queue: &Queue<'env>,
+    frames: &[Frame<'env>],
+    slots: &'env [Slot],
+) -> trt::Result<()> {
+    let mut planes = frames.iter().flat_map(|frame| &frame.planes).zip(slots);
+    planes.try_for_each(|(plane, slot)| slot.upload(queue, plane.bytes))
 }
 
 /// A graph made with these stages may be replayed only by [`Self::run`].
@@ -90,6 +104,8 @@ pub(super) struct Stages {
     /// The size of the frame that each image's taps are for.
     fitted: Vec<(u32, u32)>,
     selection: Option<Selection>,
+    /// Clones take turns to upload. Side by side they would stay in step, and leave the GPU idle.
+    pub(super) uploading: Arc<Mutex<()>>,
 }
 
 struct Selection {
@@ -109,8 +125,8 @@ impl Stages {
         is_mapped: bool,
     ) -> Result<Self> {
         let mut stream = Stream::new(device)?;
-        // Beside a batch's time, waking up is nothing, and the core can decode meanwhile.
-        stream.set_sleeping(batch >= 8)?;
+        // The core can decode meanwhile.
+        stream.set_sleeping(batch >= LARGE_BATCH)?;
         Ok(Self {
             module: Module::from_ptx(device, PTX)?,
             stream,
@@ -121,6 +137,7 @@ impl Stages {
             taps: Mirrored::zeros(device, batch * (width + height))?,
             fitted: vec![(0, 0); batch],
             selection: None,
+            uploading: Arc::default(),
         })
     }
 
@@ -235,11 +252,16 @@ impl Stages {
             self.place(image, frame, letterbox)?;
         }
         self.configure(frames.len(), filter)?;
+        let is_pinned = |frame: &Frame| self.stream.device().mapped_address(frame.planes[0].bytes);
+        let takes_turns = frames.len() >= LARGE_BATCH && is_pinned(&frames[0]).is_some();
+        let early = takes_turns.then(|| {
+            let _turn = self.uploading.lock();
+            self.stream.scope(|queue| upload(queue, frames, &self.planes))
+        });
         let outcome = self.stream.scope(|queue| {
             let mut buffers = frames.iter().filter_map(|frame| frame.buffer);
             buffers.try_for_each(|buffer| queue.will_read(buffer))?;
-            let mut planes = frames.iter().flat_map(|frame| &frame.planes).zip(&self.planes);
-            planes.try_for_each(|(plane, slot)| slot.upload(queue, plane.bytes))?;
+            early.unwrap_or_else(|| upload(queue, frames, &self.planes))?;
             self.settings.upload(queue)?;
             self.sources.upload(queue)?;
             self.taps.upload(queue)?;

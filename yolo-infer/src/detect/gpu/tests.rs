@@ -141,7 +141,9 @@ fn output(rng: &mut SmallRng, (rows, classes): (usize, usize), scene: Scene) -> 
 #[ignore = "needs a GPU"]
 fn decoding_and_nms_equal_the_cpu() {
     // Around a warp, and around a batch.
-    assert!(compare_selection(&[(1, 1), (33, 2), (512, 1), (513, 3), (1531, 19)], 3) > 1000);
+    assert!(
+        compare_selection(&[(1, 1), (33, 2), (129, 1), (512, 1), (513, 3), (1531, 19)], 3) > 1000
+    );
 }
 
 #[test]
