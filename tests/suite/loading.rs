@@ -140,6 +140,7 @@ fn a_missing_driver_is_an_error() -> Outcome {
     let sandbox = Sandbox::new();
     sandbox.run("yolo-infer detect --device 0").fails(4);
     sandbox.run("yolo-infer bench").fails(4);
+    sandbox.run("yolo-infer detect --jpeg-decoder gpu").fails(4);
     assert!(!sandbox.path("runs").exists());
     for program in ["trt", "yolo-infer"] {
         let report = sandbox.run(&format!("{program} doctor --json")).exits(4).json();

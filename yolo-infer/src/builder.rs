@@ -143,7 +143,7 @@ impl DetectorBuilder {
             {
                 tracing::warn!("running on the CPU, because {reason}");
                 let mut detector = self.on_cpu(onnx)?;
-                detector.fallback_reason = Some(reason);
+                detector.fallback_reason = Some(reason.into());
                 Ok(detector)
             }
             result => result,
@@ -171,7 +171,8 @@ impl DetectorBuilder {
     /// YOLOv5 exports a batch of 1 unless told otherwise, which leaves most of a large GPU idle.
     fn widened(&self, onnx: &Onnx) -> Option<Onnx> {
         let is_single = onnx.inputs().first()?.shape.first() == Some(&Some(1));
-        onnx.with_batch(self.hints.batch.filter(|&batch| is_single && batch > 1)?.min(MAX_SIDE))
+        let batch = self.hints.batch.filter(|&batch| is_single && batch > 1)?.min(MAX_SIDE);
+        onnx.with_batch(batch).inspect_err(|why| tracing::debug!("{why}")).ok()
     }
 
     fn configure(&self, builder: Builder, model: &Model) -> Builder {

@@ -1,6 +1,13 @@
 //! Running a model on frames.
 
-use std::{fmt, iter, panic::resume_unwind, path::Path, slice, sync::Mutex, thread};
+use std::{
+    fmt, iter,
+    panic::resume_unwind,
+    path::Path,
+    slice,
+    sync::{Arc, Mutex},
+    thread,
+};
 
 use trt::Engine;
 
@@ -18,7 +25,7 @@ pub struct Detector {
     size: (u32, u32),
     names: Vec<String>,
     filter: Filter,
-    pub(crate) fallback_reason: Option<trt::Error>,
+    pub(crate) fallback_reason: Option<Arc<trt::Error>>,
     /// What [`Self::detect_batch`] overlaps with, once it has tried to make one.
     twin: Option<Option<Box<Self>>>,
 }
@@ -62,7 +69,11 @@ impl Detector {
         let batches = Mutex::new(frames.chunks(batch).zip(all.chunks_mut(batch)));
         let work = |detector: &mut Self| {
             let next = || batches.lock().ok()?.next();
-            iter::from_fn(next).try_for_each(|(frames, found)| detector.run(frames, found))
+            let outcome =
+                iter::from_fn(next).try_for_each(|(frames, found)| detector.run(frames, found));
+            // After a failure, the other thread is to stop too.
+            iter::from_fn(next).for_each(drop);
+            outcome
         };
         let outcome = thread::scope(|scope| {
             // If no thread starts, this one does it all.
@@ -78,7 +89,8 @@ impl Detector {
     }
 
     /// Another detector with the same settings, which shares the model's weights. On threads of
-    /// their own, the two run side by side.
+    /// their own, the two run side by side. On TensorRT 8 it fails for a dynamic plan whose
+    /// profiles are all taken.
     pub fn try_clone(&self) -> Result<Self> {
         Ok(Self {
             runner: match &self.runner {
@@ -89,7 +101,7 @@ impl Detector {
             size: self.size,
             names: self.names.clone(),
             filter: self.filter.clone(),
-            fallback_reason: None,
+            fallback_reason: self.fallback_reason.clone(),
             twin: None,
         })
     }
@@ -138,7 +150,7 @@ impl Detector {
 
     /// Why [`Backend::Auto`](crate::Backend::Auto) chose the CPU, if it did.
     pub fn fallback_reason(&self) -> Option<&trt::Error> {
-        self.fallback_reason.as_ref()
+        self.fallback_reason.as_deref()
     }
 
     pub(crate) fn new(runner: Runner, model: &Model, names: Vec<String>) -> Self {

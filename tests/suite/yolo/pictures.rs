@@ -97,6 +97,7 @@ fn a_bad_file_is_skipped_and_the_rest_go_on() -> Outcome {
     for (name, bytes) in [
         ("empty.jpg", &b""[..]),
         ("head.jpg", &jpeg[..100]),
+        ("holed.jpg", &[&jpeg[..jpeg.len() / 2], &jpeg[jpeg.len() / 4 * 3..]].concat()),
         ("huge.jpg", &huge),
         ("notes.txt", b"x"),
         ("._z.jpeg", b"x"),
@@ -104,7 +105,9 @@ fn a_bad_file_is_skipped_and_the_rest_go_on() -> Outcome {
         sandbox.write(format!("in/{name}"), bytes);
     }
     let said = sandbox.run("yolo-infer detect --device cpu --source in --save-txt").fails(1);
-    assert_says!(said, "empty.jpg: skipped", "head.jpg: skipped", "16191x16191", "3 of 7 sources");
+    assert_says!(said, "empty.jpg: skipped: it is empty", "head.jpg: skipped: it is truncated");
+    assert_says!(said, "holed.jpg is damaged", "16191x16191", "3 of 8 sources");
+    assert_eq!(said.matches("is damaged").count(), 1, "{said}");
     for name in [&b"a b.txt"[..], b"a b.png.txt", b"caf\xe9.txt", b"z.txt"] {
         assert_eq!(
             labels::read(&sandbox.path("runs/detect/exp/labels").join(OsStr::from_bytes(name)))
@@ -141,8 +144,8 @@ fn mistakes_fail_before_anything_is_written() -> Outcome {
     for flags in ["--conf 25", "--iou -1", "--conf nan", "--device gpu", "--max-det x"] {
         sandbox.run(&format!("yolo-infer detect {flags}")).exits(2);
     }
-    let said = sandbox.run(&format!("{DETECT} --jpeg-decoder gpu")).fails(4);
-    assert_says!(said, "cannot be decoded on the GPU", "runs on the CPU");
+    assert_says!(sandbox.run(&format!("{DETECT} --jpeg-decoder gpu")).fails(2), "contradicts");
+    assert_says!(sandbox.run("yolo-infer bench --source cut.onnx").fails(1), "cut.onnx: skipped");
     assert_says!(sandbox.run("yolo-infer bench --device cpu").fails(2), "one GPU");
     assert_says!(sandbox.run("yolo-infer bench --source nothing").fails(1), "no images in");
     assert!(

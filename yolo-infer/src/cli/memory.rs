@@ -49,8 +49,10 @@ impl FrameMemory {
         let wanted = len.next_multiple_of(GRAIN);
         // One that does not fit makes way for the new one, so that they do not pile up.
         let spare = self.0.spare.lock().ok().and_then(|mut spare| {
-            let fits = |its: &Storage| (wanted..=32 * wanted).contains(&its.len());
-            let at = spare.iter().rposition(fits).or((!spare.is_empty()).then_some(0))?;
+            let fits = |its: &Storage| (wanted..=4 * wanted).contains(&its.len());
+            let fitting = (0..spare.len()).rev().filter(|&at| fits(&spare[at]));
+            let best = fitting.min_by_key(|&at| spare[at].len());
+            let at = best.or((!spare.is_empty()).then_some(0))?;
             Some((fits(&spare[at]), spare.remove(at)))
         });
         // If the GPU has failed, the detector says so with the right exit code.
@@ -125,7 +127,22 @@ mod tests {
             assert_eq!([memory.take(len), memory.take(len + 1)].map(|it| it.len()), [len, len + 1]);
             let spare = memory.0.spare.lock().unwrap();
             // A huge picture does not keep its memory for good.
-            assert!(spare.len() == 2 && spare.iter().all(|it| it.len() <= 32 * (len + GRAIN)));
+            assert!(spare.len() == 2 && spare.iter().all(|it| it.len() <= 4 * (len + GRAIN)));
         }
+    }
+
+    #[test]
+    fn a_few_large_pictures_do_not_make_every_buffer_large() {
+        let (memory, mut in_flight) = (FrameMemory::default(), std::collections::VecDeque::new());
+        for number in 0..10_000 {
+            in_flight.push_back(memory.take(if number % 50 == 0 { 48 * GRAIN } else { 2 * GRAIN }));
+            if in_flight.len() == 128 {
+                in_flight.drain(..1 + number % 32);
+            }
+        }
+        drop(in_flight);
+        assert!(
+            memory.0.spare.lock().unwrap().iter().filter(|it| it.len() > 2 * GRAIN).count() <= 3
+        );
     }
 }

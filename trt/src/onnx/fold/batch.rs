@@ -13,7 +13,7 @@ use super::{
     value::{Value, float},
 };
 use crate::{
-    Onnx,
+    Error, Onnx, Result,
     onnx::{
         edit,
         graph::{Graph, Name, Node},
@@ -24,10 +24,20 @@ use crate::{
 };
 
 impl Onnx {
-    /// A copy of a model with a fixed batch of 1, which takes `batch` entries at once. It is `None`
+    /// A copy of a model with a fixed batch of 1, which takes `batch` entries at once. It fails
     /// unless every operator is known to treat the entries apart, as those of YOLO's networks are.
-    pub fn with_batch(&self, batch: usize) -> Option<Onnx> {
-        let batch = i32::try_from(batch).ok().filter(|&batch| batch > 0)?.into();
+    pub fn with_batch(&self, batch: usize) -> Result<Onnx> {
+        let mut obstacle = "a batch that is 0 or too large".to_owned();
+        let widened = i32::try_from(batch).ok().filter(|&batch| batch > 0);
+        widened.and_then(|batch| self.widen(batch.into(), &mut obstacle)).ok_or_else(|| {
+            let what = format!("widening a model to a batch of {batch}, with {obstacle},");
+            Error::unsupported(what, "export it with the batch that you want, or a dynamic one")
+        })
+    }
+
+    /// Keeps in `obstacle` what it would mean to stop there.
+    fn widen(&self, batch: i64, obstacle: &mut String) -> Option<Onnx> {
+        *obstacle = "a graph that is malformed or older than opset 7".into();
         let folded = self.folded().ok()?;
         let model = folded.as_ref().unwrap_or(self);
         let (opset, graph) = (model.opset.filter(|&n| n >= 7)?, Graph::of(&model.bytes).ok()?);
@@ -35,6 +45,7 @@ impl Onnx {
         let starts_with_one =
             |known: &Known, name| known.shape(name).is_some_and(|s| s.first() == Some(&Some(1)));
         let mut batched: HashSet<Name> = model.inputs.iter().map(|i| i.name.as_bytes()).collect();
+        *obstacle = "an input whose first axis is not 1".into();
         batched.iter().all(|name| starts_with_one(&known, name)).then_some(())?;
 
         let mut draft = Draft::new(&graph);
@@ -43,6 +54,8 @@ impl Onnx {
             let mut inputs = node.inputs.clone();
             let sizes;
             if inputs.iter().chain(&node.nested_names).any(|name| batched.contains(name)) {
+                let result = String::from_utf8_lossy(node.results().next().unwrap_or_default());
+                *obstacle = format!("the {} that gives {result:?}", node.operator);
                 node.results().all(|name| starts_with_one(&known, name)).then_some(())?;
                 keeps_entries_apart(node, &known, &batched)?.then_some(())?;
                 batched.extend(node.results());
@@ -57,6 +70,7 @@ impl Onnx {
             }
             draft.copy(node, &inputs);
         }
+        *obstacle = "an output that does not follow from the inputs".into();
         graph.values(graph::OUTPUT).all(|name| batched.contains(name)).then_some(())?;
 
         let edited = draft.finish(&graph).map_or_else(|| graph.raw.into(), |edited| edited.0);

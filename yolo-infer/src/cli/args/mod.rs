@@ -49,10 +49,14 @@ pub enum Command {
 }
 
 #[derive(Debug, Args)]
+#[command(
+    mut_arg("device", |flag| flag.help("One GPU's index [default: 0]")),
+    mut_arg("batch_size", |flag| flag.help("The batch for throughput [default: as detect chooses for many images]"))
+)]
 pub struct BenchArgs {
-    /// Typical images: a folder, a glob or a list [default: the demo picture]
-    #[arg(long, value_name = "DIR")]
-    pub source: Option<PathBuf>,
+    /// Typical images: files, folders, globs or lists [default: the demo picture]
+    #[arg(long, value_name = "DIR", num_args = 1.., action = clap::ArgAction::Set)]
+    pub source: Vec<PathBuf>,
 
     /// The image for latency and start-up [default: the first of --source]
     #[arg(long, value_name = "FILE")]
@@ -75,6 +79,7 @@ pub struct BenchArgs {
 }
 
 #[derive(Debug, Args)]
+#[command(mut_arg("batch_size", |flag| flag.help("How many images the plan runs at once; fewer take as long [default: 1]")))]
 pub struct BuildArgs {
     /// An ONNX model, or one of yolov5n, yolov5s, yolov5m, yolov5l and yolov5x to download
     #[arg(long, value_name = "FILE")]

@@ -28,7 +28,7 @@ pub struct ModelArgs {
     #[arg(long, value_parser = values::devices, default_value = "", hide_default_value = true)]
     pub device: Devices,
 
-    /// Threads that decode images, and as many that save them [default: one for each core, up to 16]
+    /// Threads that read and decode images, and as many again to save them [default: one for each core, up to 16]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8))]
     workers: Option<u8>,
 
@@ -59,6 +59,7 @@ pub struct SizeArgs {
     imgsz: Vec<usize>,
 
     /// How many images run at once: on a GPU as the model allows, on the CPU one per core at most
+    /// [default: by the source]
     #[arg(long, visible_alias = "batch", value_name = "N", value_parser = values::count::<1024>)]
     pub batch_size: Option<usize>,
 

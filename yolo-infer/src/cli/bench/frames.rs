@@ -23,17 +23,19 @@ use crate::{
 const VGA: Size = Size { width: 640, height: 480 };
 
 /// The engine alone: its CUDA graph is replayed, and waited for.
-struct Bare {
+pub struct Bare {
     graph: Graph,
     stream: Stream,
 }
 
 impl Bare {
-    fn of(detector: &Detector) -> trt::Result<Self> {
-        let engine = detector.engine().expect("it was opened on a GPU");
+    pub fn of(detector: Detector) -> trt::Result<Self> {
+        let engine = detector.engine().expect("it was opened on a GPU").clone();
         let (device, info, (width, height)) =
             (engine.device(), &engine.inputs()[0], detector.input_size());
         let shape = [detector.batch(), 3, height as usize, width as usize];
+        // TensorRT 8 allows a dynamic engine one context.
+        drop(detector);
         let input = DeviceTensor::zeros(device, info.data_type, &shape)?;
         let bound = engine.context()?.bind([(&info.name, &input)])?;
         Ok(Self {
@@ -64,9 +66,13 @@ fn median(values: Vec<f64>) -> f64 {
     Percentiles::of(values).p50
 }
 
-pub fn latency(detector: &mut Detector, image: &Picture, limits: Limits) -> Result<Latency> {
-    let (mut bare, (width, height), batch) =
-        (Bare::of(detector)?, image.dimensions(), detector.batch());
+pub fn latency(
+    detector: &mut Detector,
+    bare: &mut Bare,
+    image: &Picture,
+    limits: Limits,
+) -> Result<Latency> {
+    let ((width, height), batch) = (image.dimensions(), detector.batch());
     let pinned = PinnedBuffer::from_slice(&bare.device(), image)?;
     let (pinned, mut found) = (Frame::new(&pinned, width, height, Rgb)?, Vec::new());
     let mut detect = |count, frame| time(count, || Ok(detector.detect_into(frame, &mut found)?));
@@ -85,13 +91,18 @@ pub fn latency(detector: &mut Detector, image: &Picture, limits: Limits) -> Resu
     Ok(Latency { frame: Size { width, height }, batch, count, bare_ms, pinned_ms, pageable_ms })
 }
 
-pub fn crowded(detector: &mut Detector, images: &[Picture], limits: Limits) -> Result<Crowded> {
+pub fn crowded(
+    detector: &mut Detector,
+    bare: &mut Bare,
+    images: &[Picture],
+    limits: Limits,
+) -> Result<Crowded> {
     let mut thresholds = Thresholds::default();
     (thresholds.confidence, thresholds.iou) = (0.001, 0.6);
     (thresholds.max_detections, thresholds.multi_label) = (300, true);
     detector.set_thresholds(thresholds)?;
 
-    let (mut bare, started, mut found) = (Bare::of(detector)?, Instant::now(), Vec::new());
+    let (started, mut found) = (Instant::now(), Vec::new());
     let (mut bare_ms, mut extra) = (Vec::new(), Vec::new());
     for image in images {
         let (pixels, (width, height)) =
@@ -109,8 +120,13 @@ pub fn crowded(detector: &mut Detector, images: &[Picture], limits: Limits) -> R
     Ok(Crowded { count, bare_ms: median(bare_ms), median_ms: median(extra), worst_ms })
 }
 
-pub fn batches(detector: &mut Detector, images: &[Picture], limits: Limits) -> Result<Batches> {
-    let (mut bare, batch) = (Bare::of(detector)?, detector.batch());
+pub fn batches(
+    detector: &mut Detector,
+    bare: &mut Bare,
+    images: &[Picture],
+    limits: Limits,
+) -> Result<Batches> {
+    let batch = detector.batch();
     let pin = |image| {
         PinnedBuffer::from_slice(&bare.device(), &imageops::thumbnail(image, VGA.width, VGA.height))
     };

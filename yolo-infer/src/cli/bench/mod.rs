@@ -8,6 +8,7 @@ use std::{path::PathBuf, time::Duration};
 
 pub use commands::open_gpu;
 use figures::Figures;
+use frames::Bare;
 use trt::Device;
 use yolo_infer::{Backend, Detector};
 
@@ -21,8 +22,10 @@ use crate::{
     source::{Lister, Origin},
 };
 
-/// How many of the pictures are decoded, to serve as frames.
+/// How many of the pictures stand for them all.
 const SAMPLES: usize = 64;
+
+const UNREADABLE: &str = "give files of JPEG, PNG, BMP, TIFF or WebP images";
 
 /// The most work for one figure.
 #[derive(Clone, Copy)]
@@ -33,14 +36,9 @@ struct Limits {
 
 pub fn run(args: &BenchArgs) -> Result<()> {
     let client = Client::new(Duration::from_secs(10));
-    let list = |source: &PathBuf| Lister::picture_files(std::slice::from_ref(source), &client);
-    let files =
-        args.source.as_ref().or(args.image.as_ref()).map(list).transpose()?.unwrap_or_default();
+    let (files, samples) = samples(args, &client)?;
     let first = args.image.as_ref().or(files.first());
     let image = decode(first, &client)?;
-    let count = files.len().clamp(1, SAMPLES);
-    let samples = (0..count).map(|index| decode(files.get(index * files.len() / count), &client));
-    let samples = samples.collect::<Result<Vec<_>>>()?;
 
     let file = args.model.weights()?.map(|given| weights::find(given)).transpose()?;
     let gpu = gpu(args)?;
@@ -51,19 +49,20 @@ pub fn run(args: &BenchArgs) -> Result<()> {
     };
     let limits = Limits { count: args.count, time: Duration::from_secs(args.seconds as u64) };
 
-    let mut detector = open(1)?;
+    let (mut bare, mut detector) = (Bare::of(open(1)?)?, open(1)?);
     tracing::info!("Timing single frames");
-    let latency = frames::latency(&mut detector, &image, limits)?;
-    let crowded = frames::crowded(&mut detector, &samples, limits)?;
+    let latency = frames::latency(&mut detector, &mut bare, &image, limits)?;
+    let crowded = frames::crowded(&mut detector, &mut bare, &samples, limits)?;
     let (width, height) = detector.input_size();
-    drop(detector);
+    drop((detector, bare));
 
     let many = Workload { pictures: usize::MAX, ..Workload::default() };
     let usual = many.batch(std::slice::from_ref(&gpu), args.model.size.pixels());
-    let mut detector = open(args.model.size.batch_size.unwrap_or(usual))?;
+    let batch = args.model.size.batch_size.unwrap_or(usual);
+    let (mut bare, mut detector) = (Bare::of(open(batch)?)?, open(batch)?);
     tracing::info!("Timing batches");
-    let batches = frames::batches(&mut detector, &samples, limits)?;
-    drop(detector);
+    let batches = frames::batches(&mut detector, &mut bare, &samples, limits)?;
+    drop((detector, bare));
 
     tracing::info!("Timing the command");
     let commands = commands::Commands::new(&gpu, &files, first)?;
@@ -81,12 +80,37 @@ pub fn run(args: &BenchArgs) -> Result<()> {
     output::print(&if args.json { json::line(&figures) } else { figures.table() })
 }
 
+/// Some of the files that can be read, and their pictures.
+fn samples(args: &BenchArgs, client: &Client) -> Result<(Vec<PathBuf>, Vec<Picture>)> {
+    if args.source.is_empty() {
+        return Ok((
+            Vec::from_iter(args.image.clone()),
+            vec![decode(args.image.as_ref(), client)?],
+        ));
+    }
+    let all = Lister::picture_files(&args.source, client)?;
+    let count = all.len().min(SAMPLES);
+    let read = |index: usize| {
+        let file = &all[index * all.len() / count];
+        let origin = Origin::File(file.clone());
+        let picture = origin.decode(client);
+        let picture =
+            picture.inspect_err(|why| tracing::warn!("{}: skipped: {why}", origin.title()));
+        Some((file.clone(), picture.ok()?))
+    };
+    let (files, pictures): (Vec<_>, _) = (0..count).filter_map(read).unzip();
+    match files.is_empty() {
+        true => Err(Failure::new("no image of --source can be read", UNREADABLE)),
+        false => Ok((files, pictures)),
+    }
+}
+
 /// The demo picture stands in for none.
 fn decode(file: Option<&PathBuf>, client: &Client) -> Result<Picture> {
     let origin = file.cloned().map_or(Origin::Demo, Origin::File);
-    origin.decode(client).map_err(|why| {
-        Failure::new(format_args!("{}: {why}", origin.title()), "give images that can be read")
-    })
+    origin
+        .decode(client)
+        .map_err(|why| Failure::new(format_args!("{}: {why}", origin.title()), UNREADABLE))
 }
 
 fn gpu(args: &BenchArgs) -> Result<Device> {

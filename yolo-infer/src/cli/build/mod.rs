@@ -20,6 +20,9 @@ pub fn run(args: &BuildArgs) -> Result<()> {
     let options = args.size.builder(1);
     let shape @ [batch, _, height, width] = options.input_shape(&model)?;
     if let Some(asked) = args.size.batch_size.filter(|asked| *asked != batch) {
+        if batch == 1 {
+            model.with_batch(asked)?;
+        }
         return Err(Failure::new(
             format_args!("the model takes a batch of {batch}, not {asked}"),
             format_args!("export it with --batch-size {asked} or with --dynamic"),
@@ -38,7 +41,8 @@ pub fn run(args: &BuildArgs) -> Result<()> {
         "Wrote {} ({size:.1} MB, {batch} at a time at {width}x{height}) and its record. To use it:",
         output.display()
     );
-    tracing::info!("  {} detect --weights {path} --source photo.jpg", program());
+    let source = if batch == 1 { "photo.jpg" } else { "photos/" };
+    tracing::info!("  {} detect --weights {path} --source {source}", program());
     Ok(())
 }
 

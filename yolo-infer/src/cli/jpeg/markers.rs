@@ -47,13 +47,17 @@ pub fn reaches_its_end(jpeg: &[u8]) -> bool {
     segments(jpeg).any(|(marker, ..)| marker == END)
 }
 
-/// The width and height of a whole, upright, baseline picture in grey or YCbCr with one scan.
+/// The width and height of a whole, upright, baseline picture in grey or YCbCr with one scan,
+/// and where in the file it ends.
 ///
 /// The hardware does not notice that a file is damaged, ignores its orientation, and takes RGB
 /// for YCbCr.
-pub(super) fn size_if_plain(jpeg: &[u8]) -> Option<(u32, u32)> {
+pub(super) fn measure_if_plain(jpeg: &[u8]) -> Option<((u32, u32), usize)> {
     let (mut frame, mut tables, mut interval) = (None, Tables::default(), 0);
-    for (marker, segment, rest) in segments(jpeg) {
+    let (mut left, mut is_quantised) = (jpeg.len().checked_sub(2)?, [false; 4]);
+    for (marker, segment, mut rest) in segments(jpeg) {
+        // With nothing between the segments, every reader finds the same ones.
+        (left == 4 + segment.len() + rest.len()).then(|| left = rest.len())?;
         let is_plain = match marker {
             BASELINE_FRAME => frame.replace(Frame::read(segment)?).is_none(),
             HUFFMAN_TABLES => add_tables(segment, &mut tables).is_some(),
@@ -63,15 +67,20 @@ pub(super) fn size_if_plain(jpeg: &[u8]) -> Option<(u32, u32)> {
             }
             SCAN => {
                 let frame = frame?;
-                return frame
-                    .scan(segment, &tables, interval)?
-                    .is_whole(rest)
-                    .then_some(frame.size);
+                let has_table =
+                    |[_, _, it]: &[u8; 3]| is_quantised.get(*it as usize) == Some(&true);
+                let is_plain = frame.components.iter().all(has_table)
+                    && frame.scan(segment, &tables, interval)?.is_whole(&mut rest);
+                return is_plain.then_some((frame.size, jpeg.len() - rest.len()));
             }
+            QUANTISATION_TABLES => segment.chunks(65).all(|table| {
+                is_quantised.get_mut(table[0] as usize).map(|it| *it = true).is_some()
+                    && table.len() == 65
+            }),
             EXIF => (segment.strip_prefix(b"Exif\0\0").and_then(Orientation::from_exif_chunk))
                 .is_none_or(|orientation| orientation == Orientation::NoTransforms),
             ADOBE => !segment.starts_with(b"Adobe") || segment.get(11) == Some(&1),
-            QUANTISATION_TABLES | 0xe0..=0xef | COMMENT => true,
+            0xe0..=0xef | COMMENT => true,
             _ => false,
         };
         is_plain.then_some(())?;
@@ -84,8 +93,10 @@ type Tables = [[Option<Table>; 2]; 2];
 
 fn add_tables(mut segment: &[u8], tables: &mut Tables) -> Option<()> {
     while let [name, rest @ ..] = segment {
+        let place = tables.get_mut(usize::from(name >> 4))?.get_mut(usize::from(name & 15))?;
         let (table, rest) = Table::read(rest, name >> 4 == 0)?;
-        *tables.get_mut(usize::from(name >> 4))?.get_mut(usize::from(name & 15))? = Some(table);
+        // Each takes long to read, so none may come twice.
+        place.replace(table).is_none().then_some(())?;
         segment = rest;
     }
     Some(())
@@ -137,6 +148,10 @@ mod tests {
     use super::*;
     use crate::demo::PICTURE;
 
+    fn size_if_plain(jpeg: &[u8]) -> Option<(u32, u32)> {
+        measure_if_plain(jpeg).map(|(size, _)| size)
+    }
+
     fn with_segment(marker: u8, body: &[u8]) -> Vec<u8> {
         let len = (body.len() as u16 + 2).to_be_bytes();
         [&PICTURE[..2], &[0xff, marker], &len, body, &PICTURE[2..]].concat()
@@ -152,6 +167,7 @@ mod tests {
         };
         let adobe = |colours| with_segment(ADOBE, &[&b"Adobe\0d\0\0\0\0"[..], &[colours]].concat());
         let trailed = [PICTURE, b"\xff\xda a trailer"].concat();
+        assert_eq!(measure_if_plain(&trailed).unwrap().1, PICTURE.len());
         for plain in [
             PICTURE.into(),
             exif(1),
@@ -176,6 +192,10 @@ mod tests {
             ("huge", changed(5, &[0xff; 4])),
             ("4:1:1", changed(11, &[0x41])),
             ("two frames", with_segment(BASELINE_FRAME, &PICTURE[frame + 4..frame + 19])),
+            ("no such quantisation table", changed(12, &[3])),
+            ("part of one", with_segment(QUANTISATION_TABLES, &[0; 3])),
+            ("a Huffman table twice", with_segment(HUFFMAN_TABLES, &[0; 17])),
+            ("a gap", [&PICTURE[..frame], b"\xff\x02", &PICTURE[frame..]].concat()),
             ("two scans", with_segment(SCAN, &[])),
         ] {
             assert_eq!(size_if_plain(&other), None, "{what}");

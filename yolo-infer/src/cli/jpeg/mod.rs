@@ -27,7 +27,7 @@ use crate::{
 pub const BATCH: usize = 128;
 
 /// Beyond this many bytes, a decoder's buffers start afresh.
-const MOST_KEPT: usize = 1 << 30;
+const MOST_KEPT: usize = 1 << 29;
 
 /// A file that the hardware shows as the CPU does.
 pub struct Jpeg {
@@ -37,11 +37,11 @@ pub struct Jpeg {
 
 impl Jpeg {
     /// Gives back a file that is for the CPU.
-    pub fn new(bytes: Vec<u8>) -> Result<Self, Vec<u8>> {
-        match markers::size_if_plain(&bytes) {
-            Some(size) => Ok(Self { bytes, size }),
-            None => Err(bytes),
-        }
+    pub fn new(mut bytes: Vec<u8>) -> Result<Self, Vec<u8>> {
+        let Some((size, len)) = markers::measure_if_plain(&bytes) else { return Err(bytes) };
+        // A camera may append more pictures, or a video.
+        bytes.truncate(len);
+        Ok(Self { bytes, size })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -89,8 +89,12 @@ impl Decoder {
             let len = pixels::rgb_len(file.size);
             if self.buffers.get(index).is_none_or(|buffer| buffer.len() < len) {
                 // With room to spare, so that a folder of growing pictures seldom reallocates.
-                let buffer = match DeviceBuffer::zeros(self.stream.device(), 2 * len) {
-                    Err(trt::Error::OutOfMemory { .. }) => return Ok(vec![false; files.len()]),
+                let buffer = match DeviceBuffer::zeros(self.stream.device(), len + len / 2) {
+                    Err(trt::Error::OutOfMemory { .. }) => {
+                        self.buffers.clear();
+                        self.hardware.warn("the GPU has no room for a batch of pictures");
+                        return Ok(vec![false; files.len()]);
+                    }
                     buffer => buffer?,
                 };
                 self.buffers.splice(index..self.buffers.len().min(index + 1), [buffer]);

@@ -158,15 +158,18 @@ impl NvJpeg {
         })?;
         drop(lock);
         let Err(status) = outcome else { return Ok(taken) };
-        self.warning.call_once(|| {
-            tracing::warn!("nvJPEG failed with status {status}; the CPU decodes what it cannot")
-        });
+        self.warn(&format!("nvJPEG failed with status {status}"));
         if files.len() == 1 {
             return Ok(vec![false]);
         }
         // One bad file must not change how those beside it are decoded.
         let alone = |(file, at)| Ok(self.decode(stream, &[file], &buffers[at..])?[0]);
         files.iter().copied().zip(0..).map(alone).collect()
+    }
+
+    /// Only the first time.
+    pub(super) fn warn(&self, why: &str) {
+        self.warning.call_once(|| tracing::warn!("the CPU decodes some JPEG files, because {why}"));
     }
 
     fn takes(&self, file: &Jpeg) -> bool {

@@ -38,6 +38,7 @@ impl Table {
     pub(super) fn read(bytes: &[u8], is_dc: bool) -> Option<(Self, &[u8])> {
         let (counts, rest) = bytes.split_at_checked(16)?;
         let (symbols, rest) = rest.split_at_checked(counts.iter().map(|&n| n as usize).sum())?;
+        (symbols.len() <= 256).then_some(())?;
         let lengths =
             (1..=16_u8).zip(counts).flat_map(|(len, &count)| (0..count).map(move |_| len));
         let mut single = Box::new([UNKNOWN; 1 << WINDOW]);
@@ -97,13 +98,14 @@ pub(super) struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    /// Whether `data` has good codes for every unit, and then the picture's end marker.
-    pub(super) fn is_whole(&self, mut data: &[u8]) -> bool {
+    /// Whether `data` has good codes for every unit, and then the picture's end marker. It is
+    /// left with what follows that.
+    pub(super) fn is_whole(&self, data: &mut &[u8]) -> bool {
         let interval = if self.interval == 0 { self.units } else { self.interval };
         let mut codes = Vec::with_capacity(data.len() + Bits::PADDING);
         (0..self.units.div_ceil(interval)).all(|number| {
             let left = self.units - number * interval;
-            let marker = up_to_marker(&mut data, &mut codes);
+            let marker = up_to_marker(data, &mut codes);
             match self.spare_bits(&codes, left.min(interval)) {
                 Some(_) if left <= interval => marker == Some(0xd9),
                 Some(..8) => marker == Some(0xd0 + (number % 8) as u8),
@@ -187,8 +189,9 @@ mod tests {
         let (dc, ac) = (table([1, 0], &[0], true), table([1, 1], &[0, 0xf0], false));
         let blocks = vec![[dc.as_ref().unwrap(), ac.as_ref().unwrap()]];
         let scan = Scan { blocks, units: 7, interval: 3 };
-        assert!(scan.is_whole(b"\x03\xff\xd0\x03\xff\xff\xd1\x3f\xff\xd9"));
-        assert!(scan.is_whole(b"\x03\xff\xd0\x40\xff\xd1\x3f spare\xff\xd9"));
+        let is_whole = |mut data: &[u8]| scan.is_whole(&mut data);
+        assert!(is_whole(b"\x03\xff\xd0\x03\xff\xff\xd1\x3f\xff\xd9"));
+        assert!(is_whole(b"\x03\xff\xd0\x40\xff\xd1\x3f spare\xff\xd9"));
         for (what, data) in [
             ("an empty interval", &b"\x03\xff\xd0\xff\xd1\x3f\xff\xd9"[..]),
             ("a missing one", b"\x03\xff\xd0\x03\xff\xd9"),
@@ -198,7 +201,7 @@ mod tests {
             ("65 coefficients", b"\x03\xff\xd0\x03\xff\xd1\x55\x3f\xff\xd9"),
             ("no end", b"\x03\xff\xd0\x03\xff\xd1\x3f\xff"),
         ] {
-            assert!(!scan.is_whole(data), "{what}");
+            assert!(!is_whole(data), "{what}");
         }
         assert!(table([2, 1], &[0, 1, 2], true).is_none() && table([2, 0], &[0], true).is_none());
     }

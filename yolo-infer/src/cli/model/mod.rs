@@ -12,7 +12,7 @@ use yolo_infer::{Backend, Detector, DetectorBuilder, Error, Thresholds};
 
 use crate::{
     Failure, Result,
-    args::ModelArgs,
+    args::{JpegDecoder, ModelArgs},
     demo,
     failure::{program, quote},
     memory::FrameMemory,
@@ -37,6 +37,12 @@ impl Model {
         thresholds: Thresholds,
     ) -> Result<Self> {
         let file = args.weights()?.map(|given| weights::find(given)).transpose()?;
+        if args.jpeg_decoder == JpegDecoder::Gpu && args.device.0 == [Backend::Cpu] {
+            return Err(Failure::usage(
+                "--jpeg-decoder gpu contradicts --device cpu",
+                "leave out one",
+            ));
+        }
         let gpus = gpus(args);
         let batch = workload.batch(&gpus, args.size.pixels());
         let mut builder = args.builder(batch)?;
@@ -184,6 +190,7 @@ fn announce(detector: &Detector, args: &ModelArgs) {
                 trt::release().map_or(String::new(), |release| format!(" with {release}"));
             format!("GPU {}, {}{tensorrt}, {batch} at a time", device.index(), device.model().name)
         }
+        None if detector.batch() > 1 => format!("the CPU, {} at a time", detector.batch()),
         None => "the CPU".into(),
     };
     if args.size.half() == Some(true) && detector.engine().is_none() {

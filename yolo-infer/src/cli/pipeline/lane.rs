@@ -21,36 +21,61 @@ pub struct Lane {
     pub jpeg: Option<jpeg::Decoder>,
 }
 
+/// What all lanes take their work from.
+#[derive(Clone)]
+pub(super) struct Inbox<'a> {
+    pub work: Receiver<Work<'a>>,
+    /// It holds a token for each decoded picture that waits.
+    pub decoded: Receiver<()>,
+    /// It holds a token for each live frame that is not yet detected.
+    pub busy: Receiver<()>,
+}
+
+impl<'a> Inbox<'a> {
+    fn take(&self, work: Work<'a>) -> Work<'a> {
+        if matches!(work.1.pixels, Pixels::Picture(_)) {
+            _ = self.decoded.try_recv();
+        }
+        work
+    }
+}
+
 impl Lane {
     /// How many pictures it takes at once.
-    pub(super) fn width(&self) -> usize {
-        let least = if self.jpeg.is_some() { jpeg::BATCH } else { 1 };
+    pub(super) fn width(&self, pipeline: &Pipeline) -> usize {
+        let least = match self.jpeg {
+            None => 1,
+            Some(_) if pipeline.sources.iter().all(|it| it.kind == Kind::Picture) => jpeg::BATCH,
+            // Twice as many frames may wait for their turn, with all their pixels.
+            Some(_) => jpeg::BATCH / 8,
+        };
         least.next_multiple_of(self.detector.batch())
     }
 
     pub(super) fn serve<'a>(
         &mut self,
         pipeline: &Pipeline,
-        work: &Receiver<Work<'a>>,
+        inbox: &Inbox<'a>,
         next: &Sender<Work<'a>>,
-        freed: &Receiver<()>,
     ) {
-        for first in work.iter().take_while(|_| !interrupt::is_requested()) {
+        let (width, arrivals) =
+            (self.width(pipeline), || inbox.work.iter().map(|it| inbox.take(it)));
+        for first in arrivals().take_while(|_| !interrupt::is_requested()) {
             // A batch takes as long when it is not full, so nothing is gained by waiting for more.
             let (mut bytes, mut batch) = (pixels::rgb_len(first.1.pixels.size()), vec![first]);
-            while batch.len() < self.width()
+            while batch.len() < width
                 && bytes < MOST_BYTES
-                && let Ok(more) = work.try_recv()
+                && let Ok(more) = inbox.work.try_recv()
             {
                 bytes += pixels::rgb_len(more.1.pixels.size());
-                batch.push(more);
+                batch.push(inbox.take(more));
             }
             let places = self.decode(pipeline, &mut batch);
             match places.and_then(|places| self.detect(&mut batch, &places).map(|()| places)) {
                 Ok(places) => {
                     for (work, place) in batch.into_iter().zip(places) {
                         if work.0.source.kind == Kind::Live {
-                            _ = freed.try_recv();
+                            _ = inbox.busy.try_recv();
                         }
                         self.pass_on(pipeline, work, place, next);
                     }
@@ -61,7 +86,7 @@ impl Lane {
             }
         }
         // Whatever is left, or still comes, is dropped.
-        work.iter().for_each(|_| _ = freed.try_recv());
+        arrivals().for_each(|_| _ = inbox.busy.try_recv());
     }
 
     /// Tells where in the decoder each picture is, if it is there. Those that neither the GPU nor
@@ -80,7 +105,8 @@ impl Lane {
                 found.times.read += each;
                 place = taken.next().and_then(|(index, is_taken)| is_taken.then_some(index));
                 if place.is_none() {
-                    match decode::guarded(|| decode::jpeg(file.bytes(), &pipeline.memory)) {
+                    let (bytes, origin) = (file.bytes(), &job.source.origin);
+                    match decode::guarded(|| decode::jpeg(bytes, origin, &pipeline.memory)) {
                         Ok(picture) => found.pixels = Pixels::Picture(picture),
                         Err(why) => {
                             job.answer(Ok(Step::Failed(why)));

@@ -15,6 +15,7 @@ use std::{
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use feed::Feeder;
+use lane::Inbox;
 pub use lane::Lane;
 use yolo_infer::Detection;
 
@@ -109,33 +110,37 @@ impl<'a> Pipeline<'a> {
         save: impl Save,
         mut commit: impl FnMut(&'a Source, Step) -> Result<()>,
     ) -> Result<()> {
-        let width: usize = lanes.iter().map(Lane::width).sum();
         let has_hardware = lanes.iter().all(|lane| lane.jpeg.is_some());
         let has_pictures = self.sources.iter().any(|source| source.kind == Kind::Picture);
         let workers = if has_pictures { self.workers.min(self.sources.len()) } else { 0 };
+        let widths = lanes.iter().map(|lane| lane.width(self));
+        let (width, widest) = (widths.clone().sum::<usize>(), widths.max().unwrap_or(1));
+        let batches = lanes.iter().map(|lane| lane.detector.batch());
         let (tickets, order) = bounded(2 * width + 2 * workers);
         let (to_decode, decoding) = unbounded();
+        let (to_detect, detecting) = bounded(widest);
         // Decoded pictures are large, so few may wait.
-        let (to_detect, detecting) = bounded(lanes.iter().map(Lane::width).max().unwrap_or(1));
+        let (decoded, taken) = bounded(batches.clone().max().unwrap_or(1));
         let (to_save, saving) = if self.needs_pixels { bounded(workers) } else { unbounded() };
-        let (busy, freed) = bounded(width);
+        let (busy, freed) = bounded(batches.sum());
+        let inbox = Inbox { work: detecting, decoded: taken, busy: freed };
         thread::scope(|scope| {
             for _ in 0..workers {
-                let (decoding, to_detect) = (decoding.clone(), to_detect.clone());
-                scope.spawn(move || self.read_each(&decoding, has_hardware, &to_detect));
+                let (decoding, decoded, next) =
+                    (decoding.clone(), decoded.clone(), to_detect.clone());
+                scope.spawn(move || self.read_each(&decoding, has_hardware, &decoded, &next));
             }
             for _ in 0..if self.needs_pixels { workers } else { workers.min(LABEL_WRITERS) } {
                 let (saving, save) = (saving.clone(), &save);
                 scope.spawn(move || save_each(&saving, save));
             }
             for lane in lanes {
-                let (detecting, to_save, freed) =
-                    (detecting.clone(), to_save.clone(), freed.clone());
-                scope.spawn(move || lane.serve(self, &detecting, &to_save, &freed));
+                let (inbox, to_save) = (inbox.clone(), to_save.clone());
+                scope.spawn(move || lane.serve(self, &inbox, &to_save));
             }
             let feeder = Feeder { pipeline: self, tickets, to_decode, to_detect, busy };
             scope.spawn(move || feeder.run());
-            drop((decoding, detecting, to_save, saving, freed));
+            drop((decoding, inbox, to_save, saving));
 
             let _however_this_ends = Stop;
             // A ticket with no answer means a stop, or a panic that the scope passes on.
@@ -147,11 +152,22 @@ impl<'a> Pipeline<'a> {
         })
     }
 
-    fn read_each(&self, jobs: &Receiver<Job<'a>>, has_hardware: bool, next: &Sender<Work<'a>>) {
+    fn read_each(
+        &self,
+        jobs: &Receiver<Job<'a>>,
+        has_hardware: bool,
+        decoded: &Sender<()>,
+        next: &Sender<Work<'a>>,
+    ) {
         for job in jobs.iter().filter(|_| !interrupt::is_requested()) {
             let started = Instant::now();
             match job.source.origin.read(self.client, &self.memory, has_hardware) {
-                Ok(pixels) => _ = next.send((job, Found::new(pixels, None, started))),
+                Ok(pixels) => {
+                    let found = Found::new(pixels, None, started);
+                    if found.pixels.jpeg().is_some() || decoded.send(()).is_ok() {
+                        _ = next.send((job, found));
+                    }
+                }
                 Err(why) => job.answer(Ok(Step::Failed(why))),
             }
         }

@@ -6,9 +6,15 @@ use std::{
 };
 
 use image::{
-    ColorType, DynamicImage, ImageDecoder, ImageError, ImageReader, Limits, metadata::Orientation,
+    ColorType, DynamicImage, ImageDecoder, ImageError, ImageReader, Limits, RgbImage,
+    metadata::Orientation,
+};
+use zune_jpeg::{
+    JpegDecoder,
+    zune_core::{bytestream::ZCursor, options::DecoderOptions},
 };
 
+use super::Origin;
 use crate::{
     jpeg::{Jpeg, reaches_its_end},
     memory::FrameMemory,
@@ -21,16 +27,19 @@ pub const MAX_PIXELS: u64 = 250_000_000;
 /// The upright picture, or why there is none. If `has_hardware`, a JPEG that suits it is only read.
 pub fn from(
     mut file: impl BufRead + Seek,
+    origin: &Origin,
     memory: &FrameMemory,
     has_hardware: bool,
 ) -> Result<Pixels, String> {
-    if !file.fill_buf().map_err(|error| error.to_string())?.starts_with(&[0xff, 0xd8]) {
-        return decode(file, memory).map(Pixels::Picture);
+    match file.fill_buf().map_err(|error| error.to_string())? {
+        [] => return Err("it is empty".into()),
+        [0xff, 0xd8, ..] => {}
+        _ => return decode(file, memory).map(Pixels::Picture),
     }
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes).map_err(|error| error.to_string())?;
     let plain = if has_hardware { Jpeg::new(bytes) } else { Err(bytes) };
-    plain.map(Pixels::Jpeg).or_else(|bytes| jpeg(&bytes, memory).map(Pixels::Picture))
+    plain.map(Pixels::Jpeg).or_else(|bytes| jpeg(&bytes, origin, memory).map(Pixels::Picture))
 }
 
 /// A decoder that panics fails only its picture.
@@ -39,21 +48,45 @@ pub fn guarded<T>(decode: impl FnOnce() -> Result<T, String>) -> Result<T, Strin
         .unwrap_or_else(|_| Err("its decoder failed on it".into()))
 }
 
-pub fn jpeg(jpeg: &[u8], memory: &FrameMemory) -> Result<Picture, String> {
+/// A damaged file that still shows something draws a warning, as with OpenCV.
+pub fn jpeg(jpeg: &[u8], origin: &Origin, memory: &FrameMemory) -> Result<Picture, String> {
     if reaches_its_end(jpeg) {
-        return decode(Cursor::new(jpeg), memory);
+        return strictly(jpeg, memory).or_else(|why| {
+            let picture = decode(Cursor::new(jpeg), memory)?;
+            let (title, why) = (origin.title().replace(char::is_control, "?"), why.trim_end());
+            tracing::warn!("{title} is damaged, so its boxes may be wrong: {why}");
+            Ok(picture)
+        });
     }
     // The decoder makes up what is missing. Some cameras leave out only the end marker, and then
     // the picture does not depend on what follows the data.
     let data = &jpeg[..jpeg.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)];
     let followed_by =
         |filler| decode(Cursor::new([data, &[filler; 256], &[0xff, 0xd9]].concat()), memory);
-    let image = followed_by(0)?;
-    if followed_by(0xa5).is_ok_and(|other| *other == *image) {
-        Ok(image)
-    } else {
-        Err("it is truncated".into())
-    }
+    let image = followed_by(0).ok();
+    let image = image.filter(|image| followed_by(0xa5).is_ok_and(|other| *other == **image));
+    image.ok_or("it is truncated".into())
+}
+
+/// `image` has the same decoder, but lets it pass over damage in silence.
+fn strictly(jpeg: &[u8], memory: &FrameMemory) -> Result<Picture, String> {
+    let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
+    let mut decoder =
+        JpegDecoder::new_with_options(ZCursor::new(jpeg), options.set_strict_mode(true));
+    decoder.decode_headers().map_err(|error| error.to_string())?;
+    let (width, height) = decoder.dimensions().ok_or("it has no size")?;
+    let size = checked((width as u32, height as u32))?;
+    let orientation = decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
+    let mut picture = zeros(size, memory);
+    decoder.decode_into(&mut picture).map_err(|error| error.to_string())?;
+    Ok(match orientation {
+        None | Some(Orientation::NoTransforms) => picture,
+        Some(orientation) => {
+            let image = RgbImage::from_raw(size.0, size.1, picture.to_vec());
+            drop(picture);
+            upright(image.expect("it has that size").into(), orientation, memory)
+        }
+    })
 }
 
 fn decode(file: impl BufRead + Seek, memory: &FrameMemory) -> Result<Picture, String> {
@@ -68,23 +101,35 @@ fn decode(file: impl BufRead + Seek, memory: &FrameMemory) -> Result<Picture, St
     let damaged =
         |error: ImageError| format!("it cannot be decoded: {}", error.to_string().trim_end());
     let mut decoder = reader.into_decoder().map_err(damaged)?;
-    let (width, height) = decoder.dimensions();
-    if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
-        return Err(format!("it is {width}x{height}, and the limit is {MAX_PIXELS} pixels"));
-    }
+    let size = checked(decoder.dimensions())?;
     let orientation = decoder.orientation().map_err(damaged)?;
     if decoder.color_type() == ColorType::Rgb8 && orientation == Orientation::NoTransforms {
-        let mut picture = pixels::blank((width, height), memory);
-        // A decoder may skip what a damaged file lacks, where the last picture must not show.
-        picture.fill(0);
+        let mut picture = zeros(size, memory);
         return decoder.read_image(&mut picture).map(|()| picture).map_err(damaged);
     }
-    let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
+    Ok(upright(DynamicImage::from_decoder(decoder).map_err(damaged)?, orientation, memory))
+}
+
+fn checked(size @ (width, height): (u32, u32)) -> Result<(u32, u32), String> {
+    match u64::from(width) * u64::from(height) {
+        1..=MAX_PIXELS => Ok(size),
+        _ => Err(format!("it is {width}x{height}, and the limit is {MAX_PIXELS} pixels")),
+    }
+}
+
+/// A decoder may skip what a damaged file lacks, where the last picture must not show.
+fn zeros(size: (u32, u32), memory: &FrameMemory) -> Picture {
+    let mut picture = pixels::blank(size, memory);
+    picture.fill(0);
+    picture
+}
+
+fn upright(mut image: DynamicImage, orientation: Orientation, memory: &FrameMemory) -> Picture {
     image.apply_orientation(orientation);
     let image = image.into_rgb8();
     let mut picture = pixels::blank(image.dimensions(), memory);
     picture.copy_from_slice(&image);
-    Ok(picture)
+    picture
 }
 
 #[cfg(test)]
@@ -94,11 +139,13 @@ mod tests {
 
     #[test]
     fn a_jpeg_may_lack_its_end_marker_but_not_its_data() {
-        let read = |bytes: &[u8]| jpeg(bytes, &FrameMemory::default()).map(|it| it.to_vec());
+        let read = |bytes: &[u8]| {
+            jpeg(bytes, &Origin::Demo, &FrameMemory::default()).map(|it| it.to_vec())
+        };
         let (whole, len) = (read(PICTURE).unwrap(), PICTURE.len());
         assert!(read(&PICTURE[..len - 2]).unwrap() == whole);
         assert!(read(&[PICTURE, b"\xff\xda a trailer"].concat()).unwrap() == whole);
-        for kept in [len / 10, len / 2, len - 200] {
+        for kept in [100, len / 10, len / 2, len - 200] {
             let zeroed = [&PICTURE[..kept], &vec![0; len - kept]].concat();
             assert!(read(&PICTURE[..kept]).is_err() && read(&zeroed).is_err(), "{kept} bytes");
         }

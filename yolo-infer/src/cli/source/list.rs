@@ -60,7 +60,15 @@ impl<'a> Lister<'a> {
         };
         let files: Vec<_> =
             Self::run(given, client, usize::MAX)?.into_iter().filter_map(file).collect();
-        if files.is_empty() { Err(nothing_in(&given[0])) } else { Ok(files) }
+        if files.is_empty() {
+            let problem = format!("there are no images in {}", given[0].display());
+            let help = format!(
+                "videos and URLs will not do here; give files named {}",
+                sniff::PICTURES.join(", ")
+            );
+            return Err(Failure::new(problem, help));
+        }
+        Ok(files)
     }
 
     fn run(given: &[PathBuf], client: &'a Client, depth: usize) -> Result<Vec<(Origin, Kind)>> {

@@ -148,14 +148,15 @@ impl Origin {
                     return Err("it does not end; list streams in a .streams file".into());
                 }
             }
-            decode::from(Cursor::new(bytes), memory, has_hardware)
+            decode::from(Cursor::new(bytes), self, memory, has_hardware)
         };
         decode::guarded(|| match self {
-            Self::Demo => decode::from(Cursor::new(demo::PICTURE), memory, has_hardware),
+            Self::Demo => decode::from(Cursor::new(demo::PICTURE), self, memory, has_hardware),
             // A pipe in a list would block for ever.
             Self::File(path) if path.exists() && !path.is_file() => Err("it is not a file".into()),
             Self::File(path) => decode::from(
                 BufReader::new(File::open(path).map_err(|error| error.to_string())?),
+                self,
                 memory,
                 has_hardware,
             ),

@@ -9,6 +9,9 @@ use trt::{
 
 use crate::Result;
 
+/// Enough for the planes of 4K video.
+const ALWAYS_KEPT: usize = 16 << 20;
+
 /// Whether the kernels should read frames in host memory. On an integrated GPU that is the only
 /// memory there is, so an upload would be a copy for nothing.
 pub(super) fn should_map(device: &Device) -> bool {
@@ -29,6 +32,16 @@ pub(super) enum Slot {
 impl Slot {
     pub(super) fn new(is_mapped: bool) -> Self {
         if is_mapped { Self::Mapped(None) } else { Self::Uploaded(None) }
+    }
+
+    /// Frees what a huge frame left behind, if the next needs only `len` bytes. Otherwise every
+    /// slot of a batch would in time be as large as the largest frame.
+    pub(super) fn trim(&mut self, len: usize) {
+        let most = len.saturating_mul(4).max(ALWAYS_KEPT);
+        match self {
+            Self::Uploaded(place) => drop(place.take_if(|buffer| buffer.len() > most)),
+            Self::Mapped(place) => drop(place.take_if(|buffer| buffer.len() > most)),
+        }
     }
 
     /// Where the GPU finds `bytes` after [`Self::upload`], until the slot is used again or the borrow

@@ -248,6 +248,8 @@ impl Stages {
         filter: &Filter,
     ) -> Result<()> {
         assert!(frames.len() <= self.fitted.len() && frames.len() <= letterboxes.len());
+        let mut lens = frames.iter().flat_map(|frame| &frame.planes).map(|it| it.bytes.len());
+        self.planes.iter_mut().for_each(|slot| slot.trim(lens.next().unwrap_or(0)));
         for (image, (frame, letterbox)) in frames.iter().zip(letterboxes).enumerate() {
             self.place(image, frame, letterbox)?;
         }

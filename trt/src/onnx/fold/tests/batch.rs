@@ -21,7 +21,7 @@ fn each_entry_gives_what_it_gives_alone() {
         ],
     ] {
         let model = finish(draw(&ONE, lines));
-        let wide = model.with_batch(3).unwrap_or_else(|| panic!("{lines:?}"));
+        let wide = model.with_batch(3).unwrap_or_else(|why| panic!("{lines:?}: {why}"));
         assert_eq!(wide.inputs()[0].shape, [3, 2, 2, 3].map(Some));
         let (shape, values) = run(&wide, &[3, 2, 2, 3]);
         assert_eq!((shape[0], &shape[1..]), (3, &run(&model, &[1, 2, 2, 3]).0[1..]));
@@ -54,9 +54,10 @@ fn a_model_that_could_mix_entries_is_left_alone() {
         &["y = other.Relu x"],
         &["y = Identity [1.0]"],
     ] {
-        assert!(finish(draw(&ONE, lines)).with_batch(3).is_none(), "{lines:?}");
+        let why = finish(draw(&ONE, lines)).with_batch(3).expect_err(lines[0]).to_string();
+        assert!(why.contains("that gives") || why.contains("an output"), "{lines:?}: {why}");
     }
     for (first, batch) in [(0, 3), (2, 4), (1, 0), (1, usize::MAX)] {
-        assert!(finish(draw(&[first, 3], &["y = Relu x"])).with_batch(batch).is_none());
+        assert!(finish(draw(&[first, 3], &["y = Relu x"])).with_batch(batch).is_err());
     }
 }
