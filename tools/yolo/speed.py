@@ -8,6 +8,7 @@ import argparse
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -21,18 +22,19 @@ TOOLS = Path(__file__).parent
 COUNT, BATCH = 20_000, 32
 
 
-def run(*command: object) -> str:
+def run(*command: object) -> subprocess.CompletedProcess[str]:
     ran = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if ran.returncode:
         raise SystemExit(f"{' '.join(map(str, command))} failed:\n{ran.stderr}")
-    return ran.stdout
+    return ran
 
 
-def timed(*command: object) -> tuple[float, str]:
+def timed(*command: object) -> tuple[float, str, str]:
+    """The seconds, the output and the messages."""
     os.sync()
     started = time.perf_counter()
-    said = run(*command)
-    return time.perf_counter() - started, said
+    ran = run(*command)
+    return time.perf_counter() - started, ran.stdout, ran.stderr
 
 
 def count_boxes(labels: Path) -> int:
@@ -46,18 +48,21 @@ def on_folder(args: argparse.Namespace, plan: Path, work: Path) -> dict[str, Any
     for number, photo in zip(range(COUNT), itertools.cycle(sorted(args.photos.glob("*.jpg")))):
         (photos / f"{number:05}.jpg").symlink_to(photo.resolve())
     detect = [args.program, "detect", "--weights", args.model, "--source", photos]
-    detect += ["--save-txt", "--nosave", "--project", work, "--name"]
+    detect += ["--save-txt", "--nosave", "--quiet", "--project", work, "--name"]
     baseline = [sys.executable, TOOLS / "gpu_baseline.py", "folder", plan, photos]
     ours, theirs = [], []
     for turn in range(args.rounds):
-        ours.append(timed(*detect, f"ours{turn}")[0])
+        ours.append(timed(*detect, f"ours{turn}"))
         theirs.append(timed(*baseline, work / f"theirs{turn}"))
     boxes = count_boxes(work / "ours0/labels"), count_boxes(work / "theirs0")
     if min(boxes) < 0.97 * max(boxes):
         raise SystemExit(f"yolo-infer and Python found {boxes} boxes, so they did other work")
-    seconds, said = sorted(theirs)[args.rounds // 2]
+    seconds, said, _ = sorted(theirs)[args.rounds // 2]
     python = {**json.loads(said), "seconds": seconds}
-    return {"seconds": sorted(ours)[args.rounds // 2], "rounds": ours, "python": python}
+    seconds, _, said = sorted(ours)[args.rounds // 2]
+    warm_seconds = COUNT / float(re.findall(r"([\d.]+) a second", said)[-1])
+    rounds = [each[0] for each in ours]
+    return {"seconds": seconds, "warm_seconds": warm_seconds, "rounds": rounds, "python": python}
 
 
 def measure(args: argparse.Namespace, work: Path) -> dict[str, Any]:
@@ -68,14 +73,15 @@ def measure(args: argparse.Namespace, work: Path) -> dict[str, Any]:
     bench = ["bench", *model, "--source", args.photos, "--image", args.image, "--json"]
     steps = [sys.executable, TOOLS / "gpu_baseline.py", "steps", plans[0], args.image]
     figures = {
-        "bench": json.loads(run(args.program, *bench)),
-        "steps": json.loads(run(*steps)),
+        "bench": json.loads(run(args.program, *bench).stdout),
+        "steps": json.loads(run(*steps).stdout),
         "folder": on_folder(args, plans[1], work),
     }
     if args.cpu_model:
         cores = ",".join(map(str, two_cores()))
         cpu = [sys.executable, TOOLS / "cpu_baseline.py", args.program, args.cpu_model, args.photos]
-        figures["cpu"] = json.loads(run("taskset", "-c", cores, *cpu, "--rounds", args.rounds))
+        ran = run("taskset", "-c", cores, *cpu, "--rounds", args.rounds)
+        figures["cpu"] = json.loads(ran.stdout)
     return figures
 
 

@@ -45,7 +45,7 @@ def table(figures: dict[str, Any]) -> str:
             *(p99 / p50, "at most", 1.15),
         ),
         row(
-            f"Decoding and NMS on the most crowded of {crowded['count']} photos, against the engine",
+            f"Letterbox, decoding and NMS on the most crowded of {crowded['count']} photos, against the engine",
             f"{crowded['worst_ms']:.3f} ms and {crowded['bare_ms']:.3f} ms",
             *(crowded["worst_ms"] / crowded["bare_ms"], "at most", 0.5),
         ),
@@ -63,6 +63,11 @@ def table(figures: dict[str, Any]) -> str:
             "Tuned Python's time against that",
             f"{python['seconds']:.2f} s and {seconds:.2f} s",
             *(python["seconds"] / seconds, "at least", 3),
+        ),
+        row(
+            "The same two, once they have started",
+            f"{python['warm_seconds']:.2f} s and {folder['warm_seconds']:.2f} s",
+            *(python["warm_seconds"] / folder["warm_seconds"], "at least", 3),
         ),
         row(
             "Process start to first boxes, beyond the driver's start",
@@ -91,8 +96,9 @@ def chart(figures: dict[str, Any], file: Path) -> None:
             ("The bare engine", batches["bare_per_second"], BARE),
             ("yolo-infer, decoded frames", batches["frames_per_second"], OURS),
             ("yolo-infer, JPEG files, whole process", count / folder["seconds"], OURS),
+            ("yolo-infer, JPEG files, once started", count / folder["warm_seconds"], OURS),
             ("Tuned Python, whole process", count / folder["python"]["seconds"], PYTHON),
-            ("Tuned Python, once it is warm", count / folder["python"]["warm_seconds"], PYTHON),
+            ("Tuned Python, once started", count / folder["python"]["warm_seconds"], PYTHON),
         ],
     }
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed"})
