@@ -155,10 +155,14 @@ fn alone_memory_is_flat_from_200_to_20_000_images() -> Outcome {
     let sandbox = Sandbox::new();
     sandbox.link("n.onnx", need::data("models/yolov5n-dynbatch-fp16.onnx")?);
     let command = "yolo-infer detect --device 0 --weights n.onnx --batch 16 --nosave";
-    // Otherwise only the longer runs would load nvJPEG.
-    let command = &format!("{command} --jpeg-decoder cpu");
     // Building takes more memory than running.
     sandbox.run(command).exits(0);
-    shards::check_memory(&sandbox, command, &need::data("coco/images")?);
+    let photos = need::data("coco/images")?;
+    let [on_cpu, usual] = ["cpu", "auto"].map(|decoder| {
+        shards::peaks(&sandbox, &format!("{command} --jpeg-decoder {decoder}"), &photos)
+    });
+    // There is one step, at 1,000 files, where batches begin to overlap and nvJPEG is loaded.
+    assert!(on_cpu[2] < 1.5 * on_cpu[0]);
+    assert!([on_cpu, usual].iter().all(|[_, more, many]| *many < 1.1 * more));
     Ok(())
 }

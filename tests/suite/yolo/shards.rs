@@ -136,28 +136,29 @@ fn another_sources_results_do_not_pass_as_done() -> Outcome {
     Ok(())
 }
 
-/// Runs `command` on the pictures in `folder`, each under many names.
-pub fn check_memory(sandbox: &Sandbox, command: &str, folder: &Path) {
+/// The peak megabytes of `command` on 200, 5,000 and 20,000 links to the pictures in `folder`.
+pub fn peaks(sandbox: &Sandbox, command: &str, folder: &Path) -> [f64; 3] {
     let pictures: Vec<_> =
         fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-    let [few, more, many] = [200, 5000, 20_000].map(|count| {
-        fs::create_dir(sandbox.path(count.to_string())).unwrap();
-        for (number, picture) in pictures.iter().cycle().take(count).enumerate() {
-            sandbox.link(&format!("{count}/{number:05}.jpg"), picture);
+    let peaks = [200, 5000, 20_000].map(|count| {
+        if fs::create_dir(sandbox.path(count.to_string())).is_ok() {
+            for (number, picture) in pictures.iter().cycle().take(count).enumerate() {
+                sandbox.link(&format!("{count}/{number:05}.jpg"), picture);
+            }
         }
         peak_memory(
             &mut sandbox.command(&format!("{command} --save-txt --save-csv --source {count}")),
         )
     });
-    println!(
-        "{command}: at most {few:.0} MB for 200 images, {more:.0} for 5,000, {many:.0} for 20,000"
-    );
-    // Their names take some hundreds of bytes each, and a short run does not fill every buffer.
-    assert!(many - few < 12.0 + 0.15 * few && many - more < 12.0 + 0.02 * few);
+    println!("{command}: at most {peaks:.0?} MB for 200, 5,000 and 20,000 images");
+    peaks
 }
 
 fn memory_is_flat_from_200_to_20_000_images() -> Outcome {
     let sandbox = with_pictures(200);
-    check_memory(&sandbox, &format!("{DETECT} --weights quick.onnx"), &sandbox.path("in"));
+    let [few, more, many] =
+        peaks(&sandbox, &format!("{DETECT} --weights quick.onnx"), &sandbox.path("in"));
+    // Their names take some hundreds of bytes each, and a short run does not fill every buffer.
+    assert!(many - few < 12.0 + 0.15 * few && many - more < 12.0 + 0.02 * few);
     Ok(())
 }
