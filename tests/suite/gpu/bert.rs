@@ -167,7 +167,8 @@ fn alone_text_to_answers_outruns_transformers() -> Outcome {
         serde_json::from_slice(&fs::read(reference("baseline.json")?).unwrap()).unwrap();
     // It must have done the same work.
     let (given, expected) = (theirs["answers"].take(), answers::reference()?);
-    assert!((0..200).filter(|&at| given[at] == expected[at]["answer"]).count() >= 194);
+    let same = (0..200).filter(|&at| given[at] == expected[at]["answer"]).count();
+    assert!(same >= 194, "only {same} of baseline.py's first 200 answers are the reference's");
 
     let ours = bench(&sandbox, "--squad squad.json");
     let ratio = theirs["seconds"].as_f64().unwrap() / ours["seconds"].as_f64().unwrap();
