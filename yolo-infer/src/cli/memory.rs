@@ -1,10 +1,11 @@
-//! Buffers for pixels, used again and again.
+//! Buffers for pixels and for JPEG files, used again and again.
 //!
 //! Pinning memory takes far longer than a frame does. And ordinary buffers that were freed would
 //! stay in the heap of the thread that made them, so that memory would creep up until each of many
 //! threads had held its most at some time.
 
 use std::{
+    io::{self, Read, Seek, SeekFrom},
     mem,
     ops::{Deref, DerefMut},
     sync::{Arc, Mutex},
@@ -14,17 +15,32 @@ use trt::{Device, cuda::PinnedBuffer};
 
 /// Sizes are rounded up to this, so that pictures of about one size share their buffers.
 const GRAIN: usize = 1 << 19;
+/// Hundreds of files wait for the GPU's decoder, so theirs must fit more closely.
+const FILE_GRAIN: usize = 1 << 14;
+/// A larger file is read into memory of its own, which may be refused.
+const MOST_POOLED: u64 = 32 << 20;
 /// A queue of larger pictures would lock too much of the machine's memory.
 const MOST_PINNED: usize = 32 << 20;
 
 /// Where decoders put pixels. The default is ordinary memory.
 #[derive(Clone, Default)]
-pub struct FrameMemory(Arc<Pool>);
+pub struct FrameMemory {
+    pixels: Arc<Pool>,
+    files: Arc<Pool>,
+}
 
 #[derive(Default)]
 struct Pool {
     device: Option<Device>,
-    spare: Mutex<Vec<Storage>>,
+    stock: Mutex<Stock>,
+}
+
+#[derive(Default)]
+struct Stock {
+    /// The one that has waited longest is first.
+    spare: Vec<Storage>,
+    lent: usize,
+    most_lent: usize,
 }
 
 enum Storage {
@@ -35,34 +51,64 @@ enum Storage {
 pub struct FrameBytes {
     storage: Storage,
     len: usize,
-    home: Option<FrameMemory>,
+    home: Option<Arc<Pool>>,
 }
 
 impl FrameMemory {
     /// Memory that every GPU reaches directly. A Jetson Nano's CPU reads it uncached.
     pub fn pinned(device: &Device) -> Self {
-        Self(Arc::new(Pool { device: Some(device.clone()), spare: Mutex::default() }))
+        let pixels = Pool { device: Some(device.clone()), stock: Mutex::default() };
+        Self { pixels: Arc::new(pixels), files: Arc::default() }
     }
 
     /// Its bytes are whatever was in it.
     pub fn take(&self, len: usize) -> FrameBytes {
-        let wanted = len.next_multiple_of(GRAIN);
-        // One that does not fit makes way for the new one, so that they do not pile up.
-        let spare = self.0.spare.lock().ok().and_then(|mut spare| {
-            let fits = |its: &Storage| (wanted..=4 * wanted).contains(&its.len());
-            let fitting = (0..spare.len()).rev().filter(|&at| fits(&spare[at]));
-            let best = fitting.min_by_key(|&at| spare[at].len());
-            let at = best.or((!spare.is_empty()).then_some(0))?;
-            Some((fits(&spare[at]), spare.remove(at)))
-        });
+        self.pixels.take(len, GRAIN)
+    }
+
+    /// All of a file, in ordinary memory.
+    pub fn read(&self, mut file: impl Read + Seek) -> io::Result<FrameBytes> {
+        let len = file.seek(SeekFrom::End(0))?;
+        file.rewind()?;
+        if len > MOST_POOLED {
+            let mut bytes = Vec::new();
+            return file.read_to_end(&mut bytes).map(|_| bytes.into());
+        }
+        let mut bytes = self.files.take(len as usize, FILE_GRAIN);
+        file.read_exact(&mut bytes).map(|()| bytes)
+    }
+}
+
+impl Pool {
+    fn take(self: &Arc<Self>, len: usize, grain: usize) -> FrameBytes {
+        let wanted = len.next_multiple_of(grain);
+        let spare = self.stock.lock().ok().and_then(|mut stock| stock.lend(wanted));
         // If the GPU has failed, the detector says so with the right exit code.
         let pinned = || {
-            let device = self.0.device.as_ref().filter(|_| wanted <= MOST_PINNED)?;
+            let device = self.device.as_ref().filter(|_| wanted <= MOST_PINNED)?;
             PinnedBuffer::zeros(device, wanted).ok().map(Storage::Pinned)
         };
         let storage = spare.and_then(|(fits, its)| fits.then_some(its)).or_else(pinned);
         let storage = storage.unwrap_or_else(|| Storage::Ordinary(vec![0; wanted]));
         FrameBytes { storage, len, home: Some(self.clone()) }
+    }
+}
+
+impl Stock {
+    /// A buffer that fits, with `true`, or one that makes way for a new one, so that they do not pile up.
+    fn lend(&mut self, wanted: usize) -> Option<(bool, Storage)> {
+        self.lent += 1;
+        self.most_lent = self.most_lent.max(self.lent);
+        let fits = |at: &usize| (wanted..=4 * wanted).contains(&self.spare[*at].len());
+        let fitting = (0..self.spare.len()).rev().filter(fits);
+        if let Some(best) = fitting.min_by_key(|&at| self.spare[at].len()) {
+            return Some((true, self.spare.remove(best)));
+        }
+        // With no slack, small pictures would borrow the large buffers at each peak, and a large
+        // picture would then replace a small buffer, until all were large.
+        let is_crowded = self.spare.len() + self.lent > self.most_lent + self.most_lent / 4;
+        (self.spare.first()?.len() > MOST_PINNED || is_crowded)
+            .then(|| (false, self.spare.remove(0)))
     }
 }
 
@@ -74,6 +120,12 @@ impl Deref for Storage {
             Self::Ordinary(bytes) => bytes,
             Self::Pinned(buffer) => buffer,
         }
+    }
+}
+
+impl FrameBytes {
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
     }
 }
 
@@ -108,32 +160,88 @@ impl DerefMut for FrameBytes {
 
 impl Drop for FrameBytes {
     fn drop(&mut self) {
-        if let Some(Ok(mut spare)) = self.home.as_ref().map(|home| home.0.spare.lock()) {
-            spare.push(mem::replace(&mut self.storage, Storage::Ordinary(Vec::new())));
+        if let Some(Ok(mut stock)) = self.home.as_ref().map(|home| home.stock.lock()) {
+            stock.lent -= 1;
+            stock.spare.push(mem::replace(&mut self.storage, Storage::Ordinary(Vec::new())));
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::VecDeque;
+
+    use rand::{Rng, SeedableRng, rngs::SmallRng};
+
     use super::*;
 
     #[test]
-    fn buffers_are_reused_and_never_outnumber_their_users() {
+    fn buffers_are_reused_and_do_not_pile_up() {
         let memory = FrameMemory::default();
         let first = memory.take(1000).as_ptr();
         assert_eq!(memory.take(2000).as_ptr(), first);
         for len in [3 * GRAIN, 1, 100 * GRAIN, 5, 7 * GRAIN] {
             assert_eq!([memory.take(len), memory.take(len + 1)].map(|it| it.len()), [len, len + 1]);
-            let spare = memory.0.spare.lock().unwrap();
+            let spare = &memory.pixels.stock.lock().unwrap().spare;
             // A huge picture does not keep its memory for good.
             assert!(spare.len() == 2 && spare.iter().all(|it| it.len() <= 4 * (len + GRAIN)));
         }
     }
 
     #[test]
+    fn a_file_is_read_whole_and_shows_nothing_of_the_last() {
+        let memory = FrameMemory::default();
+        for len in [2 * FILE_GRAIN, FILE_GRAIN + 1, 0, MOST_POOLED as usize + 1] {
+            let mut file = io::Cursor::new(vec![len as u8 ^ 7; len]);
+            file.set_position(3);
+            assert!(memory.read(&mut file).unwrap()[..] == file.get_ref()[..], "{len} bytes");
+        }
+    }
+
+    #[test]
+    fn waiting_files_take_little_more_than_their_bytes() {
+        let (memory, mut waiting) = (FrameMemory::default(), VecDeque::new());
+        let mut rng = SmallRng::seed_from_u64(1);
+        for _ in 0..20_000 {
+            waiting.push_back(memory.files.take(rng.random_range(10_000..300_000), FILE_GRAIN));
+            if waiting.len() == 800 {
+                waiting.drain(..128);
+            }
+        }
+        drop(waiting);
+        let held: usize = memory.files.stock.lock().unwrap().spare.iter().map(|it| it.len()).sum();
+        assert!(held < 800 * 155_000 * 5 / 4, "{held} bytes");
+    }
+
+    #[test]
+    fn photos_of_nearly_one_size_soon_need_no_new_buffers() {
+        let (memory, mut in_flight) = (FrameMemory::default(), VecDeque::new());
+        let mut rng = SmallRng::seed_from_u64(1);
+        let [early, late] = [5_000, 50_000].map(|count| {
+            for _ in 0..count {
+                in_flight
+                    .push_back(memory.take(GRAIN * if rng.random_ratio(1, 50) { 3 } else { 2 }));
+                if in_flight.len() == 64 {
+                    in_flight.drain(..rng.random_range(1..=16));
+                }
+            }
+            in_flight.clear();
+            memory
+                .pixels
+                .stock
+                .lock()
+                .unwrap()
+                .spare
+                .iter()
+                .map(|it| it.len() / GRAIN)
+                .sum::<usize>()
+        });
+        assert!(late <= early + 9 && late < 64 * 2 * 5 / 4, "{early}, then {late}");
+    }
+
+    #[test]
     fn a_few_large_pictures_do_not_make_every_buffer_large() {
-        let (memory, mut in_flight) = (FrameMemory::default(), std::collections::VecDeque::new());
+        let (memory, mut in_flight) = (FrameMemory::default(), VecDeque::new());
         for number in 0..10_000 {
             in_flight.push_back(memory.take(if number % 50 == 0 { 48 * GRAIN } else { 2 * GRAIN }));
             if in_flight.len() == 128 {
@@ -142,7 +250,16 @@ mod tests {
         }
         drop(in_flight);
         assert!(
-            memory.0.spare.lock().unwrap().iter().filter(|it| it.len() > 2 * GRAIN).count() <= 3
+            memory
+                .pixels
+                .stock
+                .lock()
+                .unwrap()
+                .spare
+                .iter()
+                .filter(|it| it.len() > 2 * GRAIN)
+                .count()
+                <= 3
         );
     }
 }

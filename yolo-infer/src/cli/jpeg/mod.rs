@@ -19,7 +19,7 @@ use trt::{
 use yolo_infer::{Frame, PixelFormat};
 
 use crate::{
-    memory::FrameMemory,
+    memory::{FrameBytes, FrameMemory},
     pixels::{self, Picture},
 };
 
@@ -31,13 +31,13 @@ const MOST_KEPT: usize = 1 << 29;
 
 /// A file that the hardware shows as the CPU does.
 pub struct Jpeg {
-    bytes: Vec<u8>,
+    bytes: FrameBytes,
     size: (u32, u32),
 }
 
 impl Jpeg {
     /// Gives back a file that is for the CPU.
-    pub fn new(mut bytes: Vec<u8>) -> Result<Self, Vec<u8>> {
+    pub fn new(mut bytes: FrameBytes) -> Result<Self, FrameBytes> {
         let Some((size, len)) = markers::measure_if_plain(&bytes) else { return Err(bytes) };
         // A camera may append more pictures, or a video.
         bytes.truncate(len);

@@ -36,8 +36,7 @@ pub fn from(
         [0xff, 0xd8, ..] => {}
         _ => return decode(file, memory).map(Pixels::Picture),
     }
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    let bytes = memory.read(file).map_err(|error| error.to_string())?;
     let plain = if has_hardware { Jpeg::new(bytes) } else { Err(bytes) };
     plain.map(Pixels::Jpeg).or_else(|bytes| jpeg(&bytes, origin, memory).map(Pixels::Picture))
 }
