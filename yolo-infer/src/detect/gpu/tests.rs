@@ -153,6 +153,13 @@ fn decoding_and_nms_equal_the_cpu_at_full_size() {
     assert!(compare_selection(&[(25_200, 80), (40_001, 20)], 1) > 29_000);
 }
 
+/// Few enough launches for racecheck, yet several batches, and more kept than one batch holds.
+#[test]
+#[ignore = "needs a GPU"]
+fn a_few_cases_of_nms_equal_the_cpu() {
+    assert!(compare_selection(&[(700, 2)], 1) > 512);
+}
+
 /// Ways to read rows of box, objectness and classes: as they are, as YOLOv8's columns, and as raw
 /// heads with and without logits.
 fn grid(way: usize, (rows, classes): (usize, usize)) -> Grid {
