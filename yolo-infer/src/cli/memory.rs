@@ -99,6 +99,8 @@ impl Stock {
     fn lend(&mut self, wanted: usize) -> Option<(bool, Storage)> {
         self.lent += 1;
         self.most_lent = self.most_lent.max(self.lent);
+        // A huge picture's buffer waits only for another such.
+        self.spare.retain(|its| its.len() <= MOST_PINNED.max(4 * wanted));
         let fits = |at: &usize| (wanted..=4 * wanted).contains(&self.spare[*at].len());
         let fitting = (0..self.spare.len()).rev().filter(fits);
         if let Some(best) = fitting.min_by_key(|&at| self.spare[at].len()) {
@@ -107,8 +109,7 @@ impl Stock {
         // With no slack, small pictures would borrow the large buffers at each peak, and a large
         // picture would then replace a small buffer, until all were large.
         let is_crowded = self.spare.len() + self.lent > self.most_lent + self.most_lent / 4;
-        (self.spare.first()?.len() > MOST_PINNED || is_crowded)
-            .then(|| (false, self.spare.remove(0)))
+        (is_crowded && !self.spare.is_empty()).then(|| (false, self.spare.remove(0)))
     }
 }
 
@@ -186,6 +187,19 @@ mod tests {
             // A huge picture does not keep its memory for good.
             assert!(spare.len() == 2 && spare.iter().all(|it| it.len() <= 4 * (len + GRAIN)));
         }
+    }
+
+    #[test]
+    fn one_huge_picture_among_many_gives_its_memory_back() {
+        let (memory, mut in_flight) = (FrameMemory::default(), VecDeque::new());
+        for number in 0..100 {
+            in_flight.push_back(memory.take(if number == 50 { 2 * MOST_PINNED } else { GRAIN }));
+            if in_flight.len() == 16 {
+                in_flight.pop_front();
+            }
+        }
+        drop(in_flight);
+        assert!(memory.pixels.stock.lock().unwrap().spare.iter().all(|it| it.len() == GRAIN));
     }
 
     #[test]
