@@ -109,7 +109,7 @@ impl Stock {
         // With no slack, small pictures would borrow the large buffers at each peak, and a large
         // picture would then replace a small buffer, until all were large.
         let is_crowded = self.spare.len() + self.lent > self.most_lent + self.most_lent / 4;
-        (is_crowded && !self.spare.is_empty()).then(|| (false, self.spare.remove(0)))
+        is_crowded.then(|| (false, self.spare.remove(0)))
     }
 }
 
@@ -176,6 +176,10 @@ mod tests {
 
     use super::*;
 
+    fn spare_lens(pool: &Pool) -> Vec<usize> {
+        pool.stock.lock().unwrap().spare.iter().map(|it| it.len()).collect()
+    }
+
     #[test]
     fn buffers_are_reused_and_do_not_pile_up() {
         let memory = FrameMemory::default();
@@ -183,9 +187,9 @@ mod tests {
         assert_eq!(memory.take(2000).as_ptr(), first);
         for len in [3 * GRAIN, 1, 100 * GRAIN, 5, 7 * GRAIN] {
             assert_eq!([memory.take(len), memory.take(len + 1)].map(|it| it.len()), [len, len + 1]);
-            let spare = &memory.pixels.stock.lock().unwrap().spare;
+            let spare = spare_lens(&memory.pixels);
             // A huge picture does not keep its memory for good.
-            assert!(spare.len() == 2 && spare.iter().all(|it| it.len() <= 4 * (len + GRAIN)));
+            assert!(spare.len() == 2 && spare.iter().all(|&its| its <= 4 * (len + GRAIN)));
         }
     }
 
@@ -199,7 +203,7 @@ mod tests {
             }
         }
         drop(in_flight);
-        assert!(memory.pixels.stock.lock().unwrap().spare.iter().all(|it| it.len() == GRAIN));
+        assert!(spare_lens(&memory.pixels).iter().all(|&len| len == GRAIN));
     }
 
     #[test]
@@ -223,7 +227,7 @@ mod tests {
             }
         }
         drop(waiting);
-        let held: usize = memory.files.stock.lock().unwrap().spare.iter().map(|it| it.len()).sum();
+        let held: usize = spare_lens(&memory.files).iter().sum();
         assert!(held < 800 * 155_000 * 5 / 4, "{held} bytes");
     }
 
@@ -240,15 +244,7 @@ mod tests {
                 }
             }
             in_flight.clear();
-            memory
-                .pixels
-                .stock
-                .lock()
-                .unwrap()
-                .spare
-                .iter()
-                .map(|it| it.len() / GRAIN)
-                .sum::<usize>()
+            spare_lens(&memory.pixels).iter().sum::<usize>() / GRAIN
         });
         assert!(late <= early + 9 && late < 64 * 2 * 5 / 4, "{early}, then {late}");
     }
@@ -263,17 +259,6 @@ mod tests {
             }
         }
         drop(in_flight);
-        assert!(
-            memory
-                .pixels
-                .stock
-                .lock()
-                .unwrap()
-                .spare
-                .iter()
-                .filter(|it| it.len() > 2 * GRAIN)
-                .count()
-                <= 3
-        );
+        assert!(spare_lens(&memory.pixels).iter().filter(|&&len| len > 2 * GRAIN).count() <= 3);
     }
 }
