@@ -28,7 +28,9 @@
 pub(crate) mod demo;
 mod error;
 mod feed;
+mod frames;
 pub(crate) mod model;
+mod pictures;
 mod run;
 mod step;
 pub(crate) mod weights;

@@ -6,15 +6,16 @@ use std::{mem, time::Instant};
 use crossbeam_channel::{Receiver, Sender};
 use trt_media::{
     jpeg,
-    pixels::{self, Picture, Pixels, VideoFormat, VideoFrame},
+    pixels::{self, Pixels},
     source::Kind,
 };
 
 use super::{
     Step,
+    frames::frame_of,
     run::{Run, Work},
 };
-use crate::{Detector, Error, Frame, PixelFormat, Result};
+use crate::{Detector, Frame, PixelFormat, Result};
 
 /// A batch ends early once its pictures take this many bytes.
 const MOST_BYTES: usize = 1 << 28;
@@ -129,7 +130,7 @@ impl Worker {
         let size = self.detector.batch();
         for (batch, slots) in images.chunks_mut(size).zip(slots.chunks(size)) {
             let frames = (batch.iter().zip(slots))
-                .map(|(work, &slot)| frame_of(&work.found.pixels, self.jpeg.as_ref().zip(slot)))
+                .map(|(work, &slot)| frame_in(&work.found.pixels, self.jpeg.as_ref().zip(slot)))
                 .collect::<Result<Vec<_>>>()?;
             let started = Instant::now();
             let all = self.detector.detect_batch(&frames)?;
@@ -165,42 +166,12 @@ impl Worker {
     }
 }
 
-/// An image as the detector takes it: from a slot of the GPU's decoder, or else from the host.
-fn frame_of<'a>(
+/// An image as the detector takes it: from a slot of the GPU's decoder, or else from its own pixels.
+fn frame_in<'a>(
     pixels: &'a Pixels,
     on_gpu: Option<(&'a jpeg::Decoder, usize)>,
 ) -> Result<Frame<'a>> {
+    let Some((decoder, slot)) = on_gpu else { return frame_of(pixels) };
     let (width, height) = pixels.size();
-    match (pixels, on_gpu) {
-        (_, Some((decoder, slot))) => Frame::on_device(
-            decoder.pixels(slot),
-            width,
-            height,
-            3 * width as usize,
-            PixelFormat::Rgb,
-        ),
-        (Pixels::Picture(picture), _) => picture.try_into(),
-        (Pixels::Video(video), _) => video.try_into(),
-        _ => unreachable!("every image of a batch has been decoded"),
-    }
-}
-
-/// This fails only for a picture that no decoder would make, such as an empty one.
-impl<'a> TryFrom<&'a Picture> for Frame<'a> {
-    type Error = Error;
-
-    fn try_from(picture: &'a Picture) -> Result<Self> {
-        Self::new(picture, picture.width(), picture.height(), PixelFormat::Rgb)
-    }
-}
-
-/// This fails only for a frame whose bytes do not fit its format.
-impl<'a> TryFrom<&'a VideoFrame> for Frame<'a> {
-    type Error = Error;
-
-    fn try_from(video: &'a VideoFrame) -> Result<Self> {
-        let VideoFormat { size: (width, height), aspect, matrix, range, .. } = video.format;
-        let frame = Self::new(&video.bytes, width, height, PixelFormat::I420)?;
-        Ok(frame.with_pixel_aspect(aspect.0, aspect.1)?.with_yuv(matrix.unwrap_or_default(), range))
-    }
+    Frame::on_device(decoder.pixels(slot), width, height, 3 * width as usize, PixelFormat::Rgb)
 }
