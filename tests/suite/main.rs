@@ -61,6 +61,7 @@ fn main() -> std::process::ExitCode {
         yolo::pictures::TESTS,
         yolo::secrets::TESTS,
         yolo::shards::TESTS,
+        yolo::sizes::TESTS,
         yolo::sources::TESTS,
         yolo::streams::TESTS,
         yolo::val::TESTS,
@@ -77,6 +78,7 @@ fn main() -> std::process::ExitCode {
         gpu::memory::TESTS,
         gpu::releases::TESTS,
         gpu::shapes::TESTS,
+        gpu::sizes::TESTS,
         gpu::speed::TESTS,
         gpu::tasks::TESTS,
     ];

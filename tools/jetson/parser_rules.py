@@ -2,9 +2,9 @@
 
 Usage: parser_rules.py MODEL.onnx. Needs onnx. Names each offending node, and then exits with 1.
 
-The rules are those of onnx-tensorrt's 8.0-GA and 8.2-GA and of their NvInfer.h: which inputs must
-be weights, and what a shape may be computed from. It does not check that each operator exists
-there, nor its attributes, nor subgraphs.
+The rules are those of onnx-tensorrt's 8.0-GA and 8.2-GA and of their NvInfer.h: which operators
+exist, which inputs must be weights, and what a shape may be computed from. It does not check
+attributes or subgraphs.
 """
 
 import argparse
@@ -14,6 +14,20 @@ from collections.abc import Iterator
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto
 
+# The standard operators that 8.0 has. 8.2 has them too.
+OPERATORS = """
+Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil
+Celu Clip Concat Constant ConstantOfShape Conv ConvTranspose Cos Cosh CumSum DepthToSpace
+DequantizeLinear Div Dropout Elu Equal Erf Exp Expand EyeLike Flatten Floor GRU Gather
+GatherElements Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool Greater GreaterOrEqual HardSigmoid
+Identity If ImageScaler InstanceNormalization LRN LSTM LeakyRelu Less LessOrEqual Log LogSoftmax
+Loop LpNormalization LpPool MatMul Max MaxPool Mean Min Mul Neg NonMaxSuppression Not Or PRelu Pad
+ParametricSoftplus Pow QuantizeLinear RNN RandomUniform RandomUniformLike Range Reciprocal ReduceL1
+ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+ReduceSumSquare Relu Reshape Resize ReverseSequence ScaledTanh Scan Selu Shape Sigmoid Sin Sinh Size
+Slice Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh ThresholdedRelu
+Tile TopK Transpose Unsqueeze Upsample Where
+"""
 # The inputs that must be weights: initializers, Constant nodes, and a Transpose of either.
 # 8.2 also takes tensors for Pad, for Split and for ConvTranspose's kernel.
 WEIGHTS = {
@@ -77,6 +91,14 @@ def find_weights(graph: GraphProto) -> set[str]:
     return weights
 
 
+def check_operators(graph: GraphProto) -> Iterator[Offence]:
+    for node in graph.node:
+        if node.op_type not in OPERATORS.split():
+            yield node, "there is no such operator"
+        elif node.op_type.startswith("Reduce") and node.op_type != "ReduceSum" and node.input[1:]:
+            yield node, "its axes must be an attribute, since an input is ignored"
+
+
 def check_weights(graph: GraphProto, opset: int) -> Iterator[Offence]:
     weights, (types, _) = find_weights(graph), describe(graph)
     for node in graph.node:
@@ -121,7 +143,7 @@ def main() -> int:
     model = onnx.load(parser.parse_args().model, load_external_data=False)
     opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
     graph = onnx.shape_inference.infer_shapes(model).graph
-    offences = [*check_weights(graph, opset), *check_shapes(graph)]
+    offences = [*check_operators(graph), *check_weights(graph, opset), *check_shapes(graph)]
     for node, reason in offences:
         print(f"node {node.name or node.output[0]!r} ({node.op_type}): {reason}")
     return 1 if offences else 0

@@ -132,9 +132,24 @@ impl Onnx {
         self.model.with_batch(batch).map(Self::wrap).map_err(error)
     }
 
-    /// See [`Model::folded`].
-    pub(crate) fn folded(&self) -> Result<Option<Onnx>> {
-        Ok(self.model.folded().map_err(error)?.map(Self::wrap))
+    /// A copy of a model for pictures of a fixed size, which takes `width` x `height` instead. It gives
+    /// what an export of the same weights at that size would. A dynamic batch becomes 1.
+    ///
+    /// It fails unless both sizes are multiples of the network's stride, and the graph shows what
+    /// each of its shapes and grids becomes, as those of YOLO's networks do.
+    ///
+    /// ```no_run
+    /// let model = trt::Onnx::read("yolov5n.onnx")?.with_size(416, 256)?;
+    /// assert_eq!(model.inputs()[0].shape, [1, 3, 256, 416].map(Some));
+    /// # Ok::<(), trt::Error>(())
+    /// ```
+    pub fn with_size(&self, width: usize, height: usize) -> Result<Onnx> {
+        self.model.with_size(width, height).map(Self::wrap).map_err(error)
+    }
+
+    /// See [`Model::for_old_parsers`].
+    pub(crate) fn for_old_parsers(&self) -> Result<Option<Onnx>> {
+        Ok(self.model.for_old_parsers().map_err(error)?.map(Self::wrap))
     }
 
     /// See [`Model::to_fp16`].

@@ -60,8 +60,9 @@ impl DetectorBuilder {
 
     /// The size of the model's input, which is rounded up to a multiple of the model's stride.
     ///
-    /// The default is the model's own size, or 640 x 640 if that is dynamic. A size that the model
-    /// cannot take gives [`Error::Size`].
+    /// The default is the model's own size, or 640 x 640 if that is dynamic. An ONNX model that was
+    /// exported at another size is rewritten for this one, if [`Onnx::with_size`] can do so. A size
+    /// that the model cannot take gives [`Error::Size`].
     pub fn input_size(mut self, width: u32, height: u32) -> Self {
         self.hints.size = Some((width, height));
         self
@@ -130,6 +131,8 @@ impl DetectorBuilder {
 
     /// Opens an ONNX model. For a GPU its plan is built once, and afterwards comes from the cache.
     pub fn open_onnx(&self, onnx: &Onnx) -> Result<Detector> {
+        let resized = self.resized(onnx)?;
+        let onnx = resized.as_ref().unwrap_or(onnx);
         let clues = Clues::of(&onnx.outline());
         let opened = self.session_options().open_onnx_with(onnx, |builder| {
             let widened = self.widened(onnx);
@@ -152,7 +155,8 @@ impl DetectorBuilder {
         Ok(Detector::new(Runner::Cpu(Box::new(cpu)), fallback_reason))
     }
 
-    /// The batch size, width and height that a plan for `onnx` gets with these options.
+    /// The batch size, width and height that a plan gets with these options, for a model that is
+    /// already [resized](Self::resized).
     ///
     /// It needs no GPU and builds nothing, so it can check a request before a long build.
     #[cfg(feature = "pipeline")]
@@ -166,6 +170,8 @@ impl DetectorBuilder {
     ///
     /// How a picture is placed depends on the model's layout, so this runs the model once on the CPU.
     pub fn letterbox(&self, onnx: &Onnx) -> Result<Letterbox> {
+        let resized = self.resized(onnx)?;
+        let onnx = resized.as_ref().unwrap_or(onnx);
         let hints = self.hints_for_cpu();
         let model = model_of(onnx, Clues::of(&onnx.outline()), &hints)?;
         let session = SessionOptions::new().backend(Backend::Cpu).open_onnx(onnx);
@@ -189,6 +195,8 @@ impl DetectorBuilder {
     /// # Ok::<(), yolo_infer::Error>(())
     /// ```
     pub fn build_plan(&self, builder: Builder, onnx: &Onnx) -> Result<Plan> {
+        let resized = self.resized(onnx)?;
+        let onnx = resized.as_ref().unwrap_or(onnx);
         let clues = Clues::of(&onnx.outline());
         let widened = self.widened(onnx);
         let onnx = widened.as_ref().unwrap_or(onnx);
@@ -208,6 +216,25 @@ impl DetectorBuilder {
     /// The CPU keeps the model's smallest batch, and takes more frames by running it side by side.
     fn hints_for_cpu(&self) -> Hints {
         Hints { batch: None, ..self.hints.clone() }
+    }
+
+    /// A copy of the model for the size that was asked for, if it does not take that size as it is.
+    pub(crate) fn resized(&self, onnx: &Onnx) -> Result<Option<Onnx>> {
+        let Err(Error::Size { asked, takes }) = model_of(onnx, Clues::default(), &self.hints)
+        else {
+            return Ok(None);
+        };
+        let stride = signature_of(onnx).stride();
+        let sides = [asked.0, asked.1].map(|side| (side as usize).next_multiple_of(stride));
+        if !sides.iter().all(|side| (1..=MAX_SIDE).contains(side)) {
+            return Err(Error::Size { asked, takes });
+        }
+        match onnx.with_size(sides[0], sides[1]) {
+            Err(trt::Error::Unsupported { what, .. }) => {
+                Err(Error::Size { asked, takes: format!("{takes}, and {what} is not supported") })
+            }
+            resized => Ok(Some(resized?)),
+        }
     }
 
     /// A copy of the model with the batch that was asked for, if its own is fixed at 1 and can change.
@@ -241,7 +268,9 @@ impl DetectorBuilder {
 }
 
 fn model_of<'a>(onnx: &'a Onnx, clues: Clues, hints: &'a Hints) -> Result<Model<'a>> {
-    let signature =
-        Signature { inputs: onnx.inputs(), outputs: onnx.outputs(), metadata: onnx.metadata() };
-    Model::new(signature, None, clues, hints)
+    Model::new(signature_of(onnx), None, clues, hints)
+}
+
+fn signature_of(onnx: &Onnx) -> Signature<'_> {
+    Signature { inputs: onnx.inputs(), outputs: onnx.outputs(), metadata: onnx.metadata() }
 }

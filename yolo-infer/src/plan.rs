@@ -75,6 +75,7 @@ pub fn build(
     // A build can take many minutes, so a place that cannot take its result is refused first.
     destination::check_plan(path, onnx.path().as_slice())?;
     let options = settings.model.builder(1);
+    let onnx = options.resized(&onnx)?.unwrap_or(onnx);
     let [batch, width, height] = options.input(&onnx)?;
     if let Some(asked) = settings.model.batch.filter(|asked| *asked != batch) {
         if batch == 1 {

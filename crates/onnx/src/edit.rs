@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::{
     graph::Graph,
-    schema::{attribute, attribute_kind, graph, model},
+    schema::{attribute, attribute_kind, entry, graph, model, node},
     wire::{self, Writer},
 };
 
@@ -35,12 +35,28 @@ impl Names {
 
 /// The `to` attribute of a Cast node.
 pub(crate) fn to(data_type: u64) -> Writer {
-    attribute("to", attribute_kind::INT).number(attribute::INT, data_type)
+    integer("to", data_type)
 }
 
 /// The `value` attribute of a Constant node.
 pub(crate) fn value(tensor: Writer) -> Writer {
     attribute("value", attribute_kind::TENSOR).bytes(attribute::TENSOR, tensor)
+}
+
+/// An attribute that is one integer.
+pub(crate) fn integer(name: &str, number: u64) -> Writer {
+    attribute(name, attribute_kind::INT).number(attribute::INT, number)
+}
+
+/// An attribute that is a list of integers.
+pub(crate) fn integers(name: &str, list: &[i64]) -> Writer {
+    let list = list.iter().map(|number| number.cast_unsigned());
+    attribute(name, attribute_kind::INTS).numbers(attribute::INTS, list)
+}
+
+/// The start of a node of this operator.
+pub(crate) fn operator(name: &str) -> Writer {
+    Writer::default().bytes(node::OPERATOR, name)
 }
 
 fn attribute(name: &str, kind: u64) -> Writer {
@@ -53,6 +69,18 @@ fn attribute(name: &str, kind: u64) -> Writer {
 pub(crate) fn with_graph(model: &[u8], graph: Writer) -> Vec<u8> {
     let place = |model: Writer, field: wire::Field| match field.tag {
         model::GRAPH => model.bytes(model::GRAPH, &graph),
+        _ => model.raw(field.raw),
+    };
+    wire::fields(model).fold(Writer::default(), place).0
+}
+
+/// A copy of `model` in which the metadata `key`, if it has that, is `text`.
+pub(crate) fn with_metadata(model: &[u8], key: &str, text: &str) -> Vec<u8> {
+    let place = |model: Writer, field: wire::Field| match field.tag {
+        model::METADATA if wire::last(field.payload, entry::KEY) == key.as_bytes() => {
+            let entry = Writer::default().bytes(entry::KEY, key).bytes(entry::VALUE, text);
+            model.bytes(model::METADATA, entry)
+        }
         _ => model.raw(field.raw),
     };
     wire::fields(model).fold(Writer::default(), place).0

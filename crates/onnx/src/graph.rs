@@ -131,6 +131,13 @@ impl<'a> Node<'a> {
         self.outputs.iter().copied().filter(|name| !name.is_empty())
     }
 
+    /// What an error message calls it, such as `the Div that gives "boxes"`.
+    pub(crate) fn describe(&self) -> String {
+        let operator = String::from_utf8_lossy(wire::last(self.raw, node::OPERATOR));
+        let result = String::from_utf8_lossy(self.results().next().unwrap_or_default());
+        format!("the {} that gives {result:?}", operator.escape_debug())
+    }
+
     /// The encoded attribute with this name. The next three methods read an attribute's value.
     pub(crate) fn attribute(&self, name: &str) -> Option<&'a [u8]> {
         wire::all(self.raw, node::ATTRIBUTE)

@@ -3,8 +3,9 @@
 //! - [`GraphBuilder`] writes a model from inputs, weights, nodes and outputs.
 //! - [`Model`] reads one. It tells the model's inputs, outputs, metadata and [`Outline`], and finds
 //!   the weights that the model keeps in other files.
-//! - [`Model::to_fp16`], [`Model::with_batch`] and [`Model::folded`] each return a rewritten copy.
-//!   A rewrite keeps every field and operator that it does not understand.
+//! - [`Model::to_fp16`], [`Model::with_batch`], [`Model::with_size`] and [`Model::folded`] each
+//!   return a rewritten copy. A rewrite keeps every field and operator that it does not
+//!   understand.
 //!
 //! ```
 //! use trt_onnx::{DataType::F32, GraphBuilder, Model, shape};

@@ -8,7 +8,7 @@ use std::{
 
 use prost::Message;
 
-use crate::{DataType, Error, Result, schema};
+use crate::{DataType, Error, Result, edit, schema, wire::Writer};
 
 /// An ONNX model.
 ///
@@ -123,6 +123,11 @@ impl Model {
     pub fn data_types(&self) -> impl Iterator<Item = DataType> {
         let declared = self.inputs.iter().chain(&self.outputs).map(|value| value.data_type);
         declared.chain(inner_types(&self.graph).into_iter().map(DataType::from_number))
+    }
+
+    /// A copy with another main graph.
+    pub(crate) fn with_graph(&self, graph: Writer) -> Option<Self> {
+        Self::new(edit::with_graph(&self.bytes, graph), self.path.clone()).ok()
     }
 
     /// What error messages call it.

@@ -2,15 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use half::f16;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Model,
     graph::{Graph, Name, Node},
-    schema::{graph, tensor},
-    tensor::floats,
-    types::{F16, F32},
+    schema::graph,
 };
 
 /// The operators that move, shift or convert values without changing their scale.
@@ -122,14 +119,7 @@ impl Model {
 
     /// The elements of a stored fp32 or fp16 tensor.
     fn values(&self, graph: &Graph, name: Name) -> Option<Vec<f32>> {
-        let stored = graph.constants.get(name)?;
-        let bytes = stored.data(tensor::FLOATS, self.path()).ok()?;
-        let half = |&bits| f16::from_le_bytes(bits).to_f32();
-        match stored.data_type() {
-            F32 => Some(floats(&bytes).collect()),
-            F16 => Some(bytes.as_chunks().0.iter().map(half).collect()),
-            _ => None,
-        }
+        graph.constants.get(name)?.floats(self.path())
     }
 }
 

@@ -53,6 +53,22 @@ impl<'a> Tensor<'a> {
         })
     }
 
+    /// Its elements, if it is fp32 or fp16 and they can be read. `model` is the model's path.
+    pub(crate) fn floats(self, model: Option<&Path>) -> Option<Vec<f32>> {
+        let bytes = self.data(tensor::FLOATS, model).ok()?;
+        let half = |bits| f16::from_bits(bits).to_f32();
+        match self.data_type() {
+            F32 => Some(floats(&bytes).collect()),
+            F16 if bytes.is_empty() => {
+                Some(wire::numbers(self.0, tensor::INT32S).map(|bits| half(bits as u16)).collect())
+            }
+            F16 => {
+                Some(bytes.as_chunks().0.iter().map(|&it| half(u16::from_le_bytes(it))).collect())
+            }
+            _ => None,
+        }
+    }
+
     /// A copy in fp16 that is called `name`, or `None` unless it is fp32 with its values in the
     /// model.
     pub(crate) fn to_fp16(self, name: Name) -> Option<Writer> {

@@ -11,6 +11,7 @@ pub mod gate;
 pub mod memory;
 pub mod releases;
 pub mod shapes;
+pub mod sizes;
 pub mod speed;
 pub mod tasks;
 

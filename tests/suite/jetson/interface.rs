@@ -16,6 +16,7 @@ tests! {
     a_whole_lifecycle_runs_on_a_board,
     a_later_tensorrt_8_can_be_confined_to_8_0,
     folded_models_obey_the_old_parsers_and_find_the_same_boxes,
+    resized_and_widened_models_obey_the_old_parsers,
 }
 
 fn names_in(path: &Path, pattern: &Regex) -> BTreeSet<String> {
@@ -112,6 +113,34 @@ fn folded_models_obey_the_old_parsers_and_find_the_same_boxes() -> Outcome {
         });
         assert_says!(before, "confidence");
         assert!(before == after, "{}", model.display());
+    }
+    Ok(())
+}
+
+fn resized_and_widened_models_obey_the_old_parsers() -> Outcome {
+    let python = need::path("TRT_TEST_PYTHON", "python", "a Python with onnx")?;
+    let sandbox = Sandbox::new();
+    sandbox.link("photos", need::data("images")?);
+    let rules = |model: &Path| {
+        Run::of(Command::new(&python).arg(repository("tools/jetson/parser_rules.py")).arg(model))
+    };
+    for family in ["v5n", "v5n-fp32", "v8n-dequantised", "11n-dequantised", "26n-dequantised"] {
+        let model =
+            trt_onnx::Model::read(need::data(&format!("models/yolo{family}.onnx"))?).unwrap();
+        let model = model.with_size(416, 256).unwrap().with_batch(2).unwrap();
+        let before = sandbox.write("before.onnx", model.as_bytes());
+        if family.starts_with("26") {
+            assert_says!(rules(&before).exits(1).stdout, "(Mod)", "(ReduceMax)");
+        }
+        let model = model.for_old_parsers().unwrap().unwrap_or(model);
+        rules(&sandbox.write("after.onnx", model.as_bytes())).exits(0);
+
+        let [before, after] = ["before", "after"].map(|name| {
+            let flags = "--device cpu --source photos --json --nosave --conf 0.001";
+            sandbox.run(&format!("yolo-infer detect {flags} --weights {name}.onnx")).exits(0).stdout
+        });
+        assert_says!(before, "confidence");
+        assert!(before == after, "{family}");
     }
     Ok(())
 }

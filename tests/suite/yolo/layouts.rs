@@ -151,8 +151,6 @@ fn other_models_are_refused_by_name() -> Outcome {
     sandbox.write("two.txt", "cat\ndog\n");
     let said = sandbox.run(&format!("{DETECT} --weights n.onnx --data two.txt")).fails(1);
     assert_says!(said, "there are 2, but it has 80 classes");
-    let said = sandbox.run(&format!("{DETECT} --weights n.onnx --imgsz 320")).fails(1);
-    assert_says!(said, "cannot run at 320x320: it takes 640x640");
     Ok(())
 }
 

@@ -10,6 +10,7 @@ pub mod outputs;
 pub mod pictures;
 pub mod secrets;
 pub mod shards;
+pub mod sizes;
 pub mod sources;
 pub mod streams;
 pub mod val;

@@ -40,7 +40,13 @@ fn policy(library: &Library, options: &Options, model: &Onnx) -> u32 {
     let differs = has(Feature::Fp16Flag) && !precision::is_all_fp32(model)
         || library.release().major == 8 && has_plugins
         || has(Feature::ProfileSharingOption) && !options.shapes.is_empty();
-    if differs { 2 } else { 1 }
+    // The old parsers used to be given reductions whose axes they ignore.
+    let is_respelled = fit::is_before_8_4(library.interface()) && model.opset() >= Some(18);
+    match (is_respelled, differs) {
+        (true, _) => 3,
+        (false, true) => 2,
+        (false, false) => 1,
+    }
 }
 
 /// Builds plans from ONNX models. By default precision follows the model.
@@ -259,7 +265,7 @@ impl Builder {
     fn rewritten(&self, library: &Library, model: &Onnx) -> Result<(Typing, Option<Onnx>)> {
         let typing = Typing::of(library, &self.options, model)?;
         let rewritten = match typing {
-            _ if fit::is_before_8_4(library.interface()) => model.folded()?,
+            _ if fit::is_before_8_4(library.interface()) => model.for_old_parsers()?,
             Typing::Strong if self.options.fp16 => Some(model.to_fp16(&self.options.keep_fp32)?),
             _ => None,
         };

@@ -25,6 +25,8 @@ pub(crate) struct Clues {
     pub ends_in_angles: bool,
     /// It samples feature maps after its last convolution, as RT-DETR and its descendants do.
     pub ends_in_queries: bool,
+    /// It picks its best rows after its last convolution, as YOLOv10 and YOLO26 do.
+    pub ends_in_top_k: bool,
 }
 
 impl Clues {
@@ -41,6 +43,7 @@ impl Clues {
             ends_in_exp: ends_in("Exp"),
             ends_in_angles: ends_in("Sin") && ends_in("Cos"),
             ends_in_queries: ends_in("GridSample"),
+            ends_in_top_k: ends_in("TopK"),
         }
     }
 

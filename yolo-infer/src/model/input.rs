@@ -11,6 +11,14 @@ const DEFAULT_SIDE: usize = 640;
 /// The largest side or batch. It is far beyond any model, and lets the kernels count in 32 bits.
 pub(crate) const MAX_SIDE: usize = 16_384;
 
+impl Signature<'_> {
+    /// The number to whose multiples the input's sides are rounded up.
+    pub(crate) fn stride(&self) -> usize {
+        let stride = self.metadata.get("stride").and_then(|text| text.trim().parse().ok());
+        stride.filter(|stride| (32..=256).contains(stride)).unwrap_or(32)
+    }
+}
+
 impl<'a> Model<'a> {
     /// Chooses the input's shape. `range` is the shapes that an engine was built for. An ONNX model has
     /// none, so its dynamic axes may have any size.
@@ -53,8 +61,7 @@ impl<'a> Model<'a> {
             return signature.refuse(not_an_image);
         }
 
-        let stride = signature.metadata.get("stride").and_then(|text| text.trim().parse().ok());
-        let stride = stride.filter(|stride| (32..=256).contains(stride)).unwrap_or(32);
+        let stride = signature.stride();
         let side = |asked: u32, [least, _, most]: [usize; 3]| {
             // A model with a fixed size needs no rounding, whatever that size is.
             let sides = [asked as usize, (asked as usize).next_multiple_of(stride)];

@@ -40,7 +40,10 @@ impl Rows {
         let cells = |strides: &[usize]| -> usize {
             strides.iter().map(|&stride| model.cells(stride)).map(|[a, b]| a * b).sum()
         };
-        if HEADS.iter().any(|heads| (2..=6).any(|anchors| anchors * cells(heads) == rows)) {
+        // At some sizes, such as 320 x 192, a grid has as many rows as such a model lists.
+        if model.clues.ends_in_top_k && rows <= MOST_KEPT {
+            Self::Objects
+        } else if HEADS.iter().any(|heads| (2..=6).any(|anchors| anchors * cells(heads) == rows)) {
             Self::Anchors
         } else if let Some(strides) = HEADS.into_iter().find(|heads| cells(heads) == rows) {
             Self::Cells(strides)
@@ -83,7 +86,7 @@ pub(super) fn recognise(
     if !is_float(output.info) {
         return model.signature.refuse("its output is not of floats");
     }
-    let table = Table::new(model, output, values);
+    let table = Table::new(model, output, values, classes);
     if table.kind.is_grid() && model.clues.ends_in_angles {
         return model.signature.refuse("it is a model of oriented boxes");
     }
@@ -129,12 +132,20 @@ pub(super) fn recognise(
 }
 
 impl<'a> Table<'a> {
-    fn new(model: &'a Model, output: &Output, values: &'a [Vec<f32>]) -> Self {
+    fn new(
+        model: &'a Model,
+        output: &Output,
+        values: &'a [Vec<f32>],
+        classes: Option<usize>,
+    ) -> Self {
         let (down, across) = (output.shape[0], output.shape[1]);
         // The rows are the axis whose length is that of a known grid, and failing that the longer one.
         let is_transposed = match [down, across].map(|rows| Rows::of(model, rows)) {
             _ if across == 6 => false,
             [first, second] if first.is_grid() != second.is_grid() => second.is_grid(),
+            // For a tiny input both lengths can be those of grids, and the rows can be the fewer.
+            [first, _] if first.is_grid() && classes.is_some_and(|n| across == n + 5) => false,
+            [first, _] if first.is_grid() && classes.is_some_and(|n| down == n + 4) => true,
             [Rows::Objects, Rows::Objects] if model.hints.layout != Some(Layout::Yolov8) => false,
             _ => across > down,
         };

@@ -68,6 +68,19 @@ pub(super) fn axis(node: &Node, rank: usize) -> Option<usize> {
     index(node.integer("axis").unwrap_or(0).cast_signed(), rank)
 }
 
+/// The node's `axis` attribute, for an operator such as TopK where it is the last one by default.
+pub(super) fn last_axis(node: &Node, rank: usize) -> Option<usize> {
+    index(node.integer("axis").map_or(-1, u64::cast_signed), rank)
+}
+
+/// The axes along which an ArgMax or a reduction works. `None` if a reduction names none.
+pub(super) fn reduced(node: &Node, rank: usize, known: &Known) -> Option<Vec<usize>> {
+    match node.operator {
+        "ArgMax" => Some(vec![axis(node, rank)?]),
+        _ => axes(&known.list(node, "axes", 1)?, rank).filter(|axes| !axes.is_empty()),
+    }
+}
+
 /// Resolves a position, which counts from the end if it is negative. `None` if it is out of range.
 pub(super) fn index(position: i64, length: usize) -> Option<usize> {
     usize::try_from(wrap(position, length as i64)).ok().filter(|&index| index < length)

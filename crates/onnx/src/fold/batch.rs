@@ -2,24 +2,23 @@
 //!
 //! That is sound if the batch stays the first axis of every tensor that depends on the inputs, and
 //! no operator works along that axis. Only the sizes given to Reshape and Resize then need to
-//! change.
+//! change, and the way in which YOLO26 looks up the cells of its best boxes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{
-    axes::{axis, permutation, spans},
+    axes::{axes, axis, last_axis, permutation, reduced, spans},
     draft::Draft,
+    ends,
     known::Known,
     shapes,
-    value::{Value, float},
+    value::float,
 };
 use crate::{
     Error, Model, Result, edit,
     graph::{Graph, Name, Node},
     operators,
-    schema::{dimension, graph, node, tensor_shape, tensor_type, value, value_type},
-    types::I64,
-    wire::{self, Writer},
+    schema::{graph, node},
 };
 
 impl Model {
@@ -57,23 +56,31 @@ impl Model {
         *obstacle = "an input whose first axis is not 1".into();
         batched.iter().all(|name| starts_with_one(&known, name)).then_some(())?;
 
+        // For each result of a Flatten that joins the entries' lists into one, those lists.
+        let mut joined: HashMap<Name, Name> = HashMap::new();
         let mut draft = Draft::new(&graph);
         for node in &graph.nodes {
             known.learn(node);
             let mut inputs = node.inputs.clone();
             let sizes;
-            if inputs.iter().chain(&node.nested_names).any(|name| batched.contains(name)) {
-                let result = String::from_utf8_lossy(node.results().next().unwrap_or_default());
-                *obstacle = format!("the {} that gives {result:?}", node.operator);
+            let mut read = inputs.iter().chain(&node.nested_names);
+            *obstacle = node.describe();
+            if read.clone().any(|name| joined.contains_key(name)) {
+                let lists =
+                    joined.get(node.input(0)).filter(|_| batched.contains(node.input(1)))?;
+                gather_in_each(node, lists, batch, &known, &mut draft)?;
+                batched.extend(node.results());
+                continue;
+            } else if batched.contains(node.input(0)) && joins_lists(node, &known) {
+                joined.insert(node.results().next()?, node.input(0));
+            } else if read.any(|name| batched.contains(name)) {
                 node.results().all(|name| starts_with_one(&known, name)).then_some(())?;
                 keeps_entries_apart(node, &known, &batched)?.then_some(())?;
                 batched.extend(node.results());
-                if let Some(index) = sizes_input(node) {
+                if let Some(index) = shapes::sizes_input(node) {
                     let mut list = known.value(inputs[index])?.to_vec();
                     *list.first_mut()? = batch;
-                    let list = edit::value(Value::new(I64, &[list.len()], list)?.write());
-                    let constant = Writer::default().bytes(node::OPERATOR, "Constant");
-                    sizes = draft.add(constant.bytes(node::ATTRIBUTE, list), &[], inputs[index]);
+                    sizes = draft.integers(list, inputs[index])?;
                     inputs[index] = &sizes;
                 }
             }
@@ -83,19 +90,38 @@ impl Model {
         graph.values(graph::OUTPUT).all(|name| batched.contains(name)).then_some(())?;
 
         let edited = draft.finish(&graph).map_or_else(|| graph.raw.into(), |edited| edited.0);
-        let ends = |tag| {
-            wire::all(&edited, tag).map(|end| {
-                match batched.contains(wire::last(end, value::NAME)) {
-                    true => with_first_extent(end, batch).0,
-                    false => end.into(),
-                }
-            })
-        };
-        let graph = Writer::without(&edited, &[graph::INPUT, graph::OUTPUT, graph::VALUE_INFO])
-            .each(graph::INPUT, ends(graph::INPUT))
-            .each(graph::OUTPUT, ends(graph::OUTPUT));
-        Self::new(edit::with_graph(&model.bytes, graph), self.path.clone()).ok()
+        let lengths = batched.into_iter().map(|name| (name, vec![batch])).collect();
+        model.with_graph(ends::declare(&edited, &lengths))
     }
+}
+
+/// Whether a node flattens a list of numbers, 1 x length x 1, to length x 1.
+fn joins_lists(node: &Node, known: &Known) -> bool {
+    let shape = known.shape(node.input(0)).map(Vec::as_slice);
+    node.operator == "Flatten"
+        && shapes::flattened_from(node, 3) == Some(2)
+        && matches!(shape, Some([Some(1), Some(2..), Some(1)]))
+}
+
+/// Replaces a Gather from joined `lists` by a GatherElements, in which each entry reads its own list.
+///
+/// That is how PyTorch exports `lists[arange(batch)[:, None], indices]`. For one entry it leaves out
+/// the offset of each entry's list, so all entries would read the first.
+fn gather_in_each(
+    node: &Node,
+    lists: Name,
+    batch: i64,
+    known: &Known,
+    draft: &mut Draft,
+) -> Option<()> {
+    let indices = node.input(1);
+    let [Some(1), Some(count)] = known.shape(indices)?[..] else { return None };
+    (node.operator == "Gather" && axis(node, 2)? == 0 && known.opset >= 11).then_some(())?;
+    let shape = draft.integers(vec![batch, count, 1], indices)?;
+    let indices = draft.add(edit::operator("Reshape"), &[indices, &shape], indices);
+    let gather = edit::operator("GatherElements").bytes(node::ATTRIBUTE, edit::integer("axis", 1));
+    draft.replace(node, gather, &[lists, &indices]);
+    Some(())
 }
 
 /// Whether each entry of a node's results depends only on the same entry of its `batched` inputs.
@@ -107,15 +133,32 @@ fn keeps_entries_apart(node: &Node, known: &Known, batched: &HashSet<Name>) -> O
         let mut inputs = node.arguments().filter(is_batched);
         return Some(inputs.all(|name| known.shape(name).is_some_and(|its| its.len() == rank)));
     }
-    if node.operator == "Concat" {
+    let rank_of = |index| known.shape(node.input(index)).map(Vec::len);
+    if matches!(node.operator, "Concat" | "GatherElements") {
         return Some(node.inputs.iter().all(is_batched) && axis(node, rank)? != 0);
+    }
+    if node.operator == "MatMul" && node.inputs.iter().all(is_batched) {
+        return Some(rank > 2 && rank_of(0)? == rank && rank_of(1)? == rank);
     }
     if node.inputs.iter().skip(1).any(is_batched) {
         return Some(false);
     }
     let has_axis = node.attribute("axis").is_some();
     Some(match node.operator {
-        "AveragePool" | "Conv" | "GlobalAveragePool" | "GlobalMaxPool" | "Reshape" => true,
+        "AveragePool" | "Conv" | "ConvTranspose" | "GlobalAveragePool" | "GlobalMaxPool" => true,
+        "Reshape" | "Tile" => true,
+        "Expand" | "MatMul" => rank_of(0)? == rank,
+        "Gemm" => node.integer("transA").unwrap_or(0) == 0,
+        "Flatten" => shapes::flattened_from(node, rank_of(0)?)? != 0,
+        "Gather" => axis(node, rank_of(0)?)? != 0,
+        "TopK" => last_axis(node, rank)? != 0,
+        "ArgMax" | "ReduceMax" | "ReduceMean" | "ReduceMin" | "ReduceSum" => {
+            !reduced(node, rank_of(0)?, known)?.contains(&0)
+        }
+        "Squeeze" | "Unsqueeze" => {
+            let named = axes(&known.list(node, "axes", 1)?, rank.max(rank_of(0)?))?;
+            !named.is_empty() && !named.contains(&0)
+        }
         // Its second result holds indices, which count through the whole batch.
         "MaxPool" => node.results().count() == 1,
         "Split" => axis(node, rank)? != 0,
@@ -126,37 +169,9 @@ fn keeps_entries_apart(node: &Node, known: &Known, batched: &HashSet<Name>) -> O
         }
         "Resize" | "Upsample" => {
             let scales = || known.value(node.input(if known.opset < 11 { 1 } else { 2 }));
-            sizes_input(node).is_some() || float(*scales()?.cells.first()?) == 1.0
+            shapes::sizes_input(node).is_some() || float(*scales()?.cells.first()?) == 1.0
         }
         operator if operators::normalises(operator) => false,
         operator => shapes::keeps_shape(operator) && (!has_axis || axis(node, rank)? != 0),
     })
-}
-
-/// The index of the input that gives the shape of the node's result, if it has one.
-fn sizes_input(node: &Node) -> Option<usize> {
-    let index = match node.operator {
-        "Reshape" => 1,
-        "Resize" => 3,
-        _ => return None,
-    };
-    (!node.input(index).is_empty()).then_some(index)
-}
-
-/// A copy of the declaration of an input or output, whose shape, if it has one, starts with
-/// `extent`.
-fn with_first_extent(end: &[u8], extent: i64) -> Writer {
-    let kind = wire::last(end, value::TYPE);
-    let tensor = wire::last(kind, value_type::TENSOR);
-    let mut extents = wire::all(wire::last(tensor, tensor_type::SHAPE), tensor_shape::DIMENSION);
-    if extents.next().is_none() {
-        return Writer(end.into());
-    }
-    let first = Writer::default().number(dimension::EXTENT, extent.cast_unsigned());
-    let shape = Writer::default()
-        .bytes(tensor_shape::DIMENSION, first)
-        .each(tensor_shape::DIMENSION, extents);
-    [(tensor, tensor_type::SHAPE), (kind, value_type::TENSOR), (end, value::TYPE)]
-        .into_iter()
-        .fold(shape, |inner, (outer, tag)| Writer::without(outer, &[tag]).bytes(tag, inner))
 }

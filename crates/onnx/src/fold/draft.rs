@@ -11,6 +11,7 @@ use crate::{
     graph::{Graph, Name, Node},
     schema::{graph, node, value},
     tensor::Tensor,
+    types::I64,
     wire::{self, Writer},
 };
 
@@ -37,9 +38,8 @@ impl<'a> Draft<'a> {
 
     /// Adds a Constant that holds `value`, under the name and the output of `node`.
     pub(super) fn fold(&mut self, node: &Node, value: &Value) {
-        let rest = Writer::without(node.raw, &[node::INPUT, node::OPERATOR, node::ATTRIBUTE]);
-        let constant = rest.bytes(node::OPERATOR, "Constant");
-        self.push(constant.bytes(node::ATTRIBUTE, edit::value(value.write())));
+        let body = edit::operator("Constant").bytes(node::ATTRIBUTE, edit::value(value.write()));
+        self.replace(node, body, &[]);
     }
 
     /// Adds a node with one output, and returns that output's name, which is made from `origin`.
@@ -51,6 +51,23 @@ impl<'a> Draft<'a> {
         let node = body.each(node::INPUT, inputs).bytes(node::OUTPUT, &name);
         self.push(node.bytes(node::NAME, &name));
         name
+    }
+
+    /// Adds a Constant that holds an encoded tensor, and returns its name, as [`Self::add`] does.
+    pub(super) fn constant(&mut self, tensor: Writer, origin: Name) -> Vec<u8> {
+        let body = edit::operator("Constant").bytes(node::ATTRIBUTE, edit::value(tensor));
+        self.add(body, &[], origin)
+    }
+
+    /// Adds a Constant that holds a short list of integers, such as a shape.
+    pub(super) fn integers(&mut self, list: Vec<i64>, origin: Name) -> Option<Vec<u8>> {
+        Some(self.constant(Value::new(I64, &[list.len()], list)?.write(), origin))
+    }
+
+    /// Adds a node under the name and the outputs of `node`. `body` holds its operator and attributes.
+    pub(super) fn replace(&mut self, node: &Node, body: Writer, inputs: &[Name]) {
+        let rest = Writer::without(node.raw, &[node::INPUT, node::OPERATOR, node::ATTRIBUTE]);
+        self.push(rest.raw(&body.0).each(node::INPUT, inputs));
     }
 
     /// Adds an encoded node as it is.

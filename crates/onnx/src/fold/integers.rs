@@ -12,7 +12,7 @@ use super::{
     value::{EXACT, MAX_RANK, Value},
 };
 use crate::{
-    edit,
+    edit::{self, operator},
     graph::{Graph, Name, Node},
     schema::node,
     types::{F32, F64, I32, I64, Types},
@@ -199,9 +199,8 @@ impl<'s> Step<'_, 's> {
     }
 
     fn constant(&mut self, value: &Value) -> Twin {
-        let body = operator("Constant").bytes(node::ATTRIBUTE, edit::value(value.write()));
         Twin {
-            name: self.draft.add(body, &[], self.output),
+            name: self.draft.constant(value.write(), self.output),
             divisor: None,
             natural: is_natural(value),
         }
@@ -224,10 +223,6 @@ fn operands(node: &Node) -> Option<usize> {
 
 fn is_natural(value: &Value) -> bool {
     value.cells.iter().all(|&cell| cell >= 0)
-}
-
-fn operator(name: &str) -> Writer {
-    Writer::default().bytes(node::OPERATOR, name)
 }
 
 fn cast(to: u64) -> Writer {

@@ -58,8 +58,13 @@ impl<'a> Known<'a> {
     pub(super) fn learn(&mut self, node: &Node<'a>) -> Option<&Value> {
         let name = node.outputs.first().copied().filter(|name| !name.is_empty())?;
         let shape = shapes::infer(node, self)?;
-        let alike = if node.operator == "Split" { node.outputs.len() } else { 1 };
-        node.results().take(alike).for_each(|name| self.set_shape(name, shape.clone()));
+        let others = match node.operator {
+            "Split" => shapes::parts(node, self)?.split_off(1),
+            "TopK" => vec![shape.clone()],
+            _ => Vec::new(),
+        };
+        self.set_shape(name, shape.clone());
+        node.outputs[1..].iter().zip(others).for_each(|(name, shape)| self.set_shape(name, shape));
 
         let shape: Vec<usize> = shape.iter().map(|&n| n?.try_into().ok()).collect::<Option<_>>()?;
         if node.outputs.len() > 1 || !value::is_small(&shape) {

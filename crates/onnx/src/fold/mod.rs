@@ -8,15 +8,24 @@
 //! float arithmetic on sizes to integers. Every node is written to a [`Draft`], as itself or as a
 //! Constant, under the same output names. What nothing reads is dropped at the end, so graph
 //! outputs and subgraphs need no special care.
+//!
+//! The rewrites for another [`batch`], another [`size`] and [`old`] parsers start from a folded
+//! model, and use the same parts.
 
 mod arithmetic;
 mod axes;
 mod batch;
 mod draft;
+mod ends;
 mod evaluate;
+mod extent;
+mod follow;
+mod grid;
 mod integers;
 mod known;
+mod old;
 mod shapes;
+mod size;
 #[cfg(test)]
 mod tests;
 mod value;

@@ -2,7 +2,7 @@
 
 use super::{
     arithmetic,
-    axes::{axes, axis, count, measure, permutation, spans},
+    axes::{axes, axis, count, last_axis, measure, permutation, reduced, spans},
     evaluate,
     known::{Known, Shape},
     value::float,
@@ -22,6 +22,8 @@ pub(super) fn infer(node: &Node, known: &Known) -> Option<Shape> {
         "Range" => Some(vec![evaluate::range(node, known).map(|(_, _, count)| count)]),
         "Shape" => Some(vec![Some(measure(node, known)?.len() as i64)]),
         "Size" => Some(Vec::new()),
+        "Split" => parts(node, known)?.into_iter().next(),
+        "GatherElements" => input(1),
         "Reshape" => reshape(node, input(0), extents(1)?),
         operator if broadcasts(operator) => {
             node.inputs.iter().try_fold(Vec::new(), |all, name| broadcast(all, known.shape(name)?))
@@ -38,7 +40,33 @@ fn derive(node: &Node, mut shape: Shape, known: &Known) -> Option<Shape> {
         "AveragePool" | "Conv" | "MaxPool" => return slide(node, shape, known),
         "Resize" | "Upsample" => return resize(node, shape, known),
         "GlobalAveragePool" | "GlobalMaxPool" => shape.get_mut(2..)?.fill(Some(1)),
-        "Split" => shape[axis(node, rank)?] = None,
+        "ConvTranspose" => return spread(node, shape, known),
+        "ArgMax" | "ReduceMax" | "ReduceMean" | "ReduceMin" | "ReduceSum" => {
+            shape = reduce(node, shape, &reduced(node, rank, known)?, Some(1));
+        }
+        "Flatten" => {
+            let (outer, inner) = shape.split_at_checked(flattened_from(node, rank)?)?;
+            shape = vec![count(&outer.into()), count(&inner.into())];
+        }
+        "Gemm" if rank == 2 => {
+            let is_transposed = |name| node.integer(name).is_some_and(|flag| flag != 0);
+            let columns = known.shape(node.input(1))?.get(usize::from(!is_transposed("transB")))?;
+            shape = vec![shape[usize::from(is_transposed("transA"))], *columns];
+        }
+        "MatMul" => {
+            let (outer, [rows, _]) = shape.split_last_chunk()?;
+            let (other, [_, columns]) = known.shape(node.input(1))?.split_last_chunk()?;
+            shape = [broadcast(outer.into(), &other.into())?, vec![*rows, *columns]].concat();
+        }
+        "Tile" => {
+            let repeats = known.extents(node.input(1)).filter(|repeats| repeats.len() == rank)?;
+            shape = shape.iter().zip(repeats).map(|(&n, times)| n?.checked_mul(times?)).collect();
+        }
+        "TopK" => {
+            let given = || Some(node.integer("k")?.cast_signed());
+            let read = || *known.extents(node.input(1))?.first()?;
+            shape[last_axis(node, rank)?] = given().or_else(read);
+        }
         "Concat" => {
             let axis = axis(node, rank)?;
             for name in node.inputs.get(1..)? {
@@ -83,6 +111,47 @@ fn derive(node: &Node, mut shape: Shape, known: &Known) -> Option<Shape> {
     Some(shape)
 }
 
+/// The shape of each result of a Split.
+pub(super) fn parts(node: &Node, known: &Known) -> Option<Vec<Shape>> {
+    let shape = known.shape(node.input(0))?;
+    let axis = axis(node, shape.len())?;
+    let count = node.outputs.len() as i64;
+    let listed = known.list(node, "split", 1);
+    let part = |index: usize| {
+        let mut part = shape.clone();
+        part[axis] = match listed.as_deref() {
+            Some([]) => shape[axis].filter(|whole| whole % count == 0).map(|whole| whole / count),
+            listed => listed.and_then(|lengths| lengths.get(index).copied()),
+        };
+        part
+    };
+    Some((0..node.outputs.len()).map(part).collect())
+}
+
+/// What a reduction leaves of `axes`. Those that are `gone` are dropped, or else become `one`.
+pub(super) fn reduce<T: Clone>(node: &Node, axes: Vec<T>, gone: &[usize], one: T) -> Vec<T> {
+    let kept = (node.integer("keepdims") != Some(0)).then_some(one);
+    let axes = axes.into_iter().enumerate();
+    axes.filter_map(|(at, axis)| if gone.contains(&at) { kept.clone() } else { Some(axis) })
+        .collect()
+}
+
+/// How many axes a Flatten puts into its result's first.
+pub(super) fn flattened_from(node: &Node, rank: usize) -> Option<usize> {
+    let axis = node.integer("axis").map_or(1, u64::cast_signed);
+    usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok()
+}
+
+/// The index of the input that gives the shape of the node's result, if it has one.
+pub(super) fn sizes_input(node: &Node) -> Option<usize> {
+    let index = match node.operator {
+        "Reshape" => 1,
+        "Resize" => 3,
+        _ => return None,
+    };
+    (!node.input(index).is_empty()).then_some(index)
+}
+
 /// Whether an operator works element by element on inputs that it broadcasts to one shape.
 pub(super) fn broadcasts(operator: &str) -> bool {
     arithmetic::compares(operator)
@@ -98,6 +167,7 @@ pub(super) fn keeps_shape(operator: &str) -> bool {
         || matches!(operator, "HardSwish" | "Identity" | "LeakyRelu" | "Log" | "Neg" | "Not")
         || matches!(operator, "PRelu" | "QuantizeLinear" | "Reciprocal" | "Relu" | "Round")
         || matches!(operator, "Sigmoid" | "Softmax" | "Softplus" | "Sqrt" | "Tanh")
+        || matches!(operator, "Cos" | "Sin")
 }
 
 /// The shape to which two shapes broadcast, or `None` if they conflict.
@@ -152,6 +222,26 @@ fn slide(node: &Node, mut shape: Shape, known: &Known) -> Option<Shape> {
             let room = Some(padded - reach).filter(|&room| room >= 0)?;
             Some(room.checked_div(at(strides, axis, Some(1))?)? + 1)
         });
+    }
+    Some(shape)
+}
+
+/// The result of a transposed convolution whose kernel is its stride, so that it enlarges evenly.
+fn spread(node: &Node, mut shape: Shape, known: &Known) -> Option<Shape> {
+    let (_, [filters, kernel @ ..]) = known.shape(node.input(1))?.split_first()? else {
+        return None;
+    };
+    let is_all = |name, usual| node.integers(name).unwrap_or_default().iter().all(|&n| n == usual);
+    let is_plain = is_all("pads", 0)
+        && is_all("output_padding", 0)
+        && is_all("dilations", 1)
+        && node.attribute("output_shape").is_none()
+        && node.integers("strides")?.into_iter().map(Some).eq(kernel.iter().copied());
+    (is_plain && shape.len() == kernel.len() + 2).then_some(())?;
+    let groups = node.integer("group").map_or(1, u64::cast_signed);
+    shape[1] = filters.and_then(|filters| filters.checked_mul(groups));
+    for (extent, &side) in shape[2..].iter_mut().zip(kernel) {
+        *extent = extent.zip(side).map(|(extent, side)| extent * side);
     }
     Some(shape)
 }
