@@ -63,6 +63,9 @@ DEVICE Pixel read_yuv(Source const& source, u32 x, u32 y) {
 
 template <Pixel read(Source const&, u32, u32)>
 DEVICE Pixel blend(Source const& source, Tap column, Tap row) {
+  // At the frame's own size, or a third of it as for 1080p, each pixel is one of the frame's.
+  if (column.first_weight + row.first_weight == 4096 && !(column.second_weight | row.second_weight))
+    return read(source, column.first, row.first);
   Pixel const a = read(source, column.first, row.first), b = read(source, column.second, row.first);
   Pixel const c = read(source, column.first, row.second), d = read(source, column.second, row.second);
   Pixel blended;

@@ -14,6 +14,7 @@ tests! {
     a_graph_keeps_its_kernels_and_memory_alive,
     two_streams_share_a_buffer_only_to_read,
     a_panic_in_a_scope_still_waits_for_the_work,
+    a_staged_upload_is_whole_at_any_size,
     mistakes_are_errors,
 }
 
@@ -69,6 +70,23 @@ fn a_panic_in_a_scope_still_waits_for_the_work() -> Outcome {
     }));
     assert!(unwound.is_err());
     assert_eq!(host.last(), Some(&9));
+    Ok(())
+}
+
+fn a_staged_upload_is_whole_at_any_size() -> Outcome {
+    let device = need::gpu()?;
+    let mut stream = Stream::new(&device).unwrap();
+    let mut staging = None;
+    for len in [0, 5, 1 << 20, 2_624_400, 20_000_001, 3 << 20] {
+        let from = Vec::from_iter((0..len).map(|at: usize| ((at + len) % 251) as u8));
+        let to = DeviceBuffer::zeros(&device, len + 1).unwrap();
+        stream.scope(|queue| queue.upload_staged(&from, &mut staging, &to)).unwrap();
+        assert!(to.to_vec().unwrap() == [&from[..], &[0]].concat(), "{len} bytes");
+    }
+    let small = DeviceBuffer::zeros(&device, 1 << 20).unwrap();
+    let from = vec![1; 2 << 20];
+    let refused = stream.scope(|queue| queue.upload_staged(&from, &mut staging, &small));
+    assert!(matches!(refused, Err(Error::BufferTooSmall { .. })));
     Ok(())
 }
 

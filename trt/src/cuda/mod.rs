@@ -29,6 +29,7 @@ pub(crate) mod lease;
 mod model;
 mod pinned;
 mod slice;
+pub(crate) mod staging;
 mod status;
 mod stream;
 

@@ -6,10 +6,11 @@ use bytemuck::Pod;
 use cudarc::driver::sys::{CUstream, CUstream_flags, CUstream_st};
 
 use super::{
-    Device, DeviceBuffer, Graph, Launch,
+    Device, DeviceBuffer, Graph, Launch, PinnedBuffer,
     driver::{Handle, cu},
     event::Event,
     lease::{Access, Lease},
+    staging,
 };
 use crate::{Error, Result};
 
@@ -120,7 +121,7 @@ pub struct Queue<'env> {
 }
 
 impl<'env> Queue<'env> {
-    /// Copies `from` to the start of `to`. It is fastest from a [`PinnedBuffer`](super::PinnedBuffer).
+    /// Copies `from` to the start of `to`. It is fastest from a [`PinnedBuffer`].
     pub fn upload<T: Pod>(&self, from: &'env [T], to: &'env DeviceBuffer<T>) -> Result<()> {
         self.copy(from.len(), to, Access::Write, || {
             let (host, bytes) = (from.as_ptr().cast(), size_of_val(from));
@@ -128,6 +129,47 @@ impl<'env> Queue<'env> {
             unsafe {
                 cu!(self.device, cuMemcpyHtoDAsync_v2(to.address(), host, bytes, self.handle))
             }
+        })
+    }
+
+    /// Copies `from`, which is in ordinary memory, to the start of `to` by way of `staging`.
+    ///
+    /// For a megabyte or more on a machine with four or more cores, that takes about half as long as
+    /// [`Self::upload`]: several threads fill `staging`, and each piece leaves as soon as it is there.
+    /// Otherwise this is the same as `upload`. `staging` is allocated or enlarged as needed, so keep it
+    /// for the next call.
+    pub fn upload_staged(
+        &self,
+        from: &'env [u8],
+        staging: &'env mut Option<PinnedBuffer<u8>>,
+        to: &'env DeviceBuffer<u8>,
+    ) -> Result<()> {
+        let len = from.len();
+        if !staging::is_worth_sharing(len) {
+            return self.upload(from, to);
+        }
+        self.copy(len, to, Access::Write, || {
+            staging.take_if(|buffer| buffer.len() < len);
+            let buffer = match staging {
+                Some(buffer) => buffer,
+                None => staging.insert(PinnedBuffer::zeros(self.device, to.len())?),
+            };
+            let mut outcome = Ok(());
+            staging::copy(from, &mut buffer[..len], |offset, piece| {
+                if outcome.is_ok() {
+                    let host = piece.as_ptr().cast();
+                    let address = to.address() + offset as u64;
+                    // SAFETY: both buffers have room for `len` bytes, and stay borrowed until the
+                    // stream is idle. No thread writes the piece after it has been reported.
+                    outcome = unsafe {
+                        cu!(
+                            self.device,
+                            cuMemcpyHtoDAsync_v2(address, host, piece.len(), self.handle)
+                        )
+                    };
+                }
+            });
+            outcome
         })
     }
 

@@ -4,7 +4,7 @@ use half::{bf16, f16};
 use ndarray::{ArrayBase, ArrayD, ArrayView, ArrayViewD, ArrayViewMut, Data, Dimension};
 
 use super::{DataType, Element, Placed, Shape, convert};
-use crate::{Error, Result};
+use crate::{Error, Result, cuda::staging};
 
 /// An input for [`Context::run`](crate::Context::run): a view of, or a reference to, any ndarray; a
 /// reference to a [`DeviceTensor`](crate::DeviceTensor); a cudarc slice; or bytes.
@@ -115,7 +115,7 @@ impl<'a> Input<'a> {
         match &self.0 {
             Source::Host(view) => view.copy_to(bytes),
             Source::Bytes(data_type, _, from) => {
-                bytes.copy_from_slice(from);
+                staging::copy(from, bytes, |_, _| ());
                 data_type.normalize(bytes);
             }
             Source::Device(_) => unreachable!("the caller has checked that it is on the host"),
@@ -158,7 +158,7 @@ views!(F32(f32), F16(f16), Bf16(bf16), I8(i8), U8(u8), I32(i32), I64(i64), Bool(
 
 fn copy<T: Element>(view: &ArrayViewD<T>, bytes: &mut [u8]) {
     match view.as_slice() {
-        Some(values) => bytes.copy_from_slice(bytemuck::cast_slice(values)),
+        Some(values) => staging::copy(bytemuck::cast_slice(values), bytes, |_, _| ()),
         None => ArrayViewMut::from_shape(view.raw_dim(), bytemuck::checked::cast_slice_mut(bytes))
             .expect("the caller sized the bytes for this view")
             .assign(view),

@@ -12,6 +12,9 @@ use crate::Result;
 /// A slot of up to this size is never freed. It is enough for the planes of 4K video.
 const ALWAYS_KEPT: usize = 16 << 20;
 
+/// A larger plane is not given pinned memory to go through. This is enough for 4K video in RGB.
+const MOST_STAGED: usize = 32 << 20;
+
 /// Whether the kernels should read frames in host memory. On an integrated GPU that is the only
 /// memory there is, so an upload would be a copy for nothing.
 pub(super) fn should_map(device: &Device) -> bool {
@@ -25,7 +28,11 @@ pub(super) fn should_map(device: &Device) -> bool {
 /// Room for one plane of one image of a batch. It has no memory until a plane needs some.
 pub(super) enum Slot {
     /// Device memory, to which the plane is uploaded.
-    Uploaded(Option<DeviceBuffer<u8>>),
+    Uploaded {
+        buffer: Option<DeviceBuffer<u8>>,
+        /// The pinned memory through which a lone frame in ordinary memory is uploaded.
+        staging: Option<PinnedBuffer<u8>>,
+    },
     /// Pinned host memory that the kernels read in place. The CPU only ever writes it, since a Jetson
     /// Nano's CPU reads such memory without its cache.
     Mapped(Option<PinnedBuffer<u8>>),
@@ -33,7 +40,7 @@ pub(super) enum Slot {
 
 impl Slot {
     pub(super) fn new(is_mapped: bool) -> Self {
-        if is_mapped { Self::Mapped(None) } else { Self::Uploaded(None) }
+        if is_mapped { Self::Mapped(None) } else { Self::Uploaded { buffer: None, staging: None } }
     }
 
     /// Frees what a huge frame left behind, if the next needs only `len` bytes. Otherwise every
@@ -41,7 +48,10 @@ impl Slot {
     pub(super) fn trim(&mut self, len: usize) {
         let most = len.saturating_mul(4).max(ALWAYS_KEPT);
         match self {
-            Self::Uploaded(place) => drop(place.take_if(|buffer| buffer.len() > most)),
+            Self::Uploaded { buffer, staging } => {
+                buffer.take_if(|buffer| buffer.len() > most);
+                staging.take_if(|buffer| buffer.len() > most);
+            }
             Self::Mapped(place) => drop(place.take_if(|buffer| buffer.len() > most)),
         }
     }
@@ -54,8 +64,10 @@ impl Slot {
         let roomy = len / 2 * 3 + 2;
         Ok(match self {
             _ if len == 0 => 0,
-            Self::Uploaded(Some(buffer)) if buffer.len() >= len => buffer.address(),
-            Self::Uploaded(place) => place.insert(DeviceBuffer::zeros(device, roomy)?).address(),
+            Self::Uploaded { buffer: Some(buffer), .. } if buffer.len() >= len => buffer.address(),
+            Self::Uploaded { buffer, .. } => {
+                buffer.insert(DeviceBuffer::zeros(device, roomy)?).address()
+            }
             Self::Mapped(place) => {
                 if let Some(address) = device.mapped_address(bytes) {
                     return Ok(address);
@@ -71,14 +83,23 @@ impl Slot {
     }
 
     /// Queues the copy of `bytes`, which [`Self::place`] has made room for, unless they are mapped.
+    ///
+    /// A frame that `is_alone` is waited for, so it is worth several threads. In a batch they would take
+    /// cores from decoding, and the uploads overlap the engine anyway.
     pub(super) fn upload<'env>(
-        &'env self,
+        &'env mut self,
         queue: &Queue<'env>,
         bytes: &'env [u8],
+        is_alone: bool,
     ) -> trt::Result<()> {
-        match self {
-            Self::Uploaded(Some(buffer)) if !bytes.is_empty() => queue.upload(bytes, buffer),
-            _ => Ok(()),
+        let Self::Uploaded { buffer: Some(buffer), staging } = self else { return Ok(()) };
+        let is_pinned = || buffer.device().mapped_address(bytes).is_some();
+        match bytes.len() {
+            0 => Ok(()),
+            ..=MOST_STAGED if is_alone && !is_pinned() => {
+                queue.upload_staged(bytes, staging, buffer)
+            }
+            _ => queue.upload(bytes, buffer),
         }
     }
 }

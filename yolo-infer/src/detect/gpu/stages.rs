@@ -95,10 +95,10 @@ impl<T: Pod + PartialEq> Mirrored<T> {
 fn upload<'env>(
     queue: &Queue<'env>,
     frames: &[Frame<'env>],
-    slots: &'env [Slot],
+    slots: &'env mut [Slot],
 ) -> trt::Result<()> {
     let mut planes = frames.iter().flat_map(|frame| &frame.planes).zip(slots);
-    planes.try_for_each(|(plane, slot)| slot.upload(queue, plane.host_bytes()))
+    planes.try_for_each(|(plane, slot)| slot.upload(queue, plane.host_bytes(), frames.len() == 1))
 }
 
 /// The steps before and after the engine, with their memory.
@@ -280,12 +280,15 @@ impl Stages {
         let takes_turns = frames.len() >= LARGE_BATCH && is_pinned(&frames[0]).is_some();
         let early = takes_turns.then(|| {
             let _turn = self.uploading.lock();
-            self.stream.scope(|queue| upload(queue, frames, &self.planes))
+            self.stream.scope(|queue| upload(queue, frames, &mut self.planes))
         });
         let outcome = self.stream.scope(|queue| {
             let planes = frames.iter().flat_map(|frame| &frame.planes);
             planes.filter_map(Plane::device_bytes).try_for_each(|it| queue.will_read_slice(it))?;
-            early.unwrap_or_else(|| upload(queue, frames, &self.planes))?;
+            match early {
+                Some(uploaded) => uploaded?,
+                None => upload(queue, frames, &mut self.planes)?,
+            }
             self.settings.upload(queue)?;
             self.sources.upload(queue)?;
             self.taps.upload(queue)?;

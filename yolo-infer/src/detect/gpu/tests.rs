@@ -78,17 +78,18 @@ fn letterbox_equals_the_cpu() {
 
         let mut sizes =
             vec![(1, 1), (1, 999), (4001, 1), (2, 2), (640, 640), (810, 1080), (810, 1080)];
+        sizes.extend([(640, 480), (1920, 1080), (1920, 1080)]);
         sizes.extend((0..25).map(|_| (rng.random_range(1..1400), rng.random_range(1..1400))));
         for sizes in sizes.chunks(batch) {
             let pictures: Vec<_> = sizes.iter().map(|&size| picture(&mut rng, size)).collect();
-            // Mapped, the first image's first plane is read where it lies.
+            // The first image's first plane is often pinned. Mapped, it is then read where it lies.
             let pinned = PinnedBuffer::from_slice(&device, &pictures[0].1[0].0).unwrap();
             let (mut frames, mut expected) = (Vec::new(), Vec::new());
             for (((format, planes), size), its) in pictures.iter().zip(sizes).zip(&mut letterboxes)
             {
                 let mut planes: Vec<_> =
                     planes.iter().map(|(bytes, stride)| (&bytes[..], *stride)).collect();
-                if frames.is_empty() {
+                if frames.is_empty() && rng.random_bool(0.6) {
                     planes[0].0 = &pinned;
                 }
                 let frame = Frame::from_planes(&planes, size.0, size.1, *format).unwrap();
