@@ -1,5 +1,6 @@
 // A double of the CUDA driver, with only CUDA 10.2's symbols. Its device memory is the heap, so a
-// sanitizer sees every leak and bad access. It copies and replays graphs, but runs no kernel.
+// sanitizer sees every leak and bad access. It copies and replays graphs, but runs no kernel
+// except the one that copies a video decoder's surface.
 //
 //   DOUBLE_FAIL_AT     the number of the call to fail, or its name
 //   DOUBLE_FAIL_WITH   the code that it fails with; 719 sticks. `throw` makes TensorRT's throw.
@@ -26,6 +27,7 @@
 #include <utility>
 #include <vector>
 
+#include "../../crates/media/kernels/surface.cu"
 #include "double.h"
 
 namespace {
@@ -112,7 +114,7 @@ void show_frame(void const* settings, void const* sources) {
 }
 
 struct Module {
-  int any, letterbox;
+  int any, letterbox, copy_surface;
 };
 
 struct Report {
@@ -245,19 +247,27 @@ int cuModuleLoadDataEx(Module** module, void const*, unsigned, void*, void*) { I
 // A function is a member of its module, so one that outlives it is a use after free.
 int cuModuleGetFunction(int** function, Module* module, char const* name) {
   INSIDE;
-  *module = {0, 1};
+  *module = {0, 1, 2};
+  if (!std::strcmp(name, "copy_surface")) return *function = &module->copy_surface, 0;
   return *function = std::strstr(name, "letterbox") ? &module->letterbox : &module->any, 0;
 }
 int cuModuleUnload(Module* module) { return destroy(__func__, module); }
-int cuLaunchKernel(int* is_letterbox, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                   Stream* stream, void*** arguments, void**) {
+int cuLaunchKernel(int* function, unsigned across, unsigned down, unsigned, unsigned width, unsigned height,
+                   unsigned, unsigned, Stream* stream, void*** arguments, void**) {
   INSIDE;
-  void* const settings = *is_letterbox ? *arguments[0] : nullptr;
-  void* const sources = *is_letterbox ? *arguments[1] : nullptr;
+  if (*function == 2) {
+    twin::submit(stream, [=, copy = *reinterpret_cast<Copy*>(arguments[0]), frame = *arguments[1]] {
+      for (unsigned y = 0; y < down * height; ++y)
+        for (unsigned x = 0; x < across * width; ++x) copy_block(copy, static_cast<u8*>(frame), x, y);
+    });
+    return 0;
+  }
+  void* const settings = *function ? *arguments[0] : nullptr;
+  void* const sources = *function ? *arguments[1] : nullptr;
   bool const is_shown = !twin::setting("DOUBLE_FRAMES").empty();
   twin::submit(stream, [=] {
     int value;
-    std::memcpy(&value, is_letterbox, sizeof value);
+    std::memcpy(&value, function, sizeof value);
     if (value && is_shown) show_frame(settings, sources);
   });
   return 0;

@@ -57,6 +57,7 @@ fn main() -> std::process::ExitCode {
         yolo::layouts::TESTS,
         yolo::library::TESTS,
         yolo::limits::TESTS,
+        yolo::nvdec::TESTS,
         yolo::outputs::TESTS,
         yolo::pictures::TESTS,
         yolo::secrets::TESTS,
@@ -81,6 +82,7 @@ fn main() -> std::process::ExitCode {
         gpu::sizes::TESTS,
         gpu::speed::TESTS,
         gpu::tasks::TESTS,
+        gpu::video::TESTS,
     ];
     support::run(groups.concat())
 }

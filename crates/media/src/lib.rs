@@ -2,7 +2,7 @@
 //!
 //! Pictures are decoded in the process. Video goes through the `ffmpeg` program, or through
 //! `gst-launch-1.0` where that is all there is or a Jetson's hardware can be used. Nothing is
-//! needed to build the crate, and a GPU only for [`jpeg`] and pinned memory.
+//! needed to build the crate, and a GPU only for [`jpeg`], [`nvdec`] and pinned memory.
 //!
 //! # Reading a video
 //!
@@ -55,6 +55,7 @@
 //! | [`pixels`] | The types of pictures and frames |
 //! | [`memory`] | Buffers that are reused from frame to frame, and may be pinned for a GPU |
 //! | [`jpeg`] | Decoding JPEG files on a GPU |
+//! | [`nvdec`] | Decoding video on a GPU |
 //! | [`files`] | Saving pictures whole or not at all |
 //! | [`yuv`] | The colour matrices and ranges of video |
 //!
@@ -83,6 +84,8 @@ pub mod files;
 pub mod jpeg;
 #[cfg(feature = "codecs")]
 pub mod memory;
+#[cfg(feature = "codecs")]
+pub mod nvdec;
 #[cfg(feature = "codecs")]
 pub mod pixels;
 #[cfg(feature = "codecs")]

@@ -20,6 +20,7 @@ use crate::{
     ReadError,
     jpeg::Jpeg,
     memory::{FrameBytes, FrameMemory},
+    nvdec::DeviceFrame,
     yuv::{Conversion, YuvMatrix, YuvRange},
 };
 
@@ -33,6 +34,8 @@ pub enum Pixels {
     Picture(Picture),
     /// A frame of a video or a stream.
     Video(VideoFrame),
+    /// A frame that a GPU has decoded, and still holds.
+    DeviceVideo(DeviceFrame),
     /// A file that waits for the GPU to decode it.
     Jpeg(Jpeg),
     /// The size of a picture whose pixels are no longer needed, and have been freed.
@@ -205,8 +208,18 @@ impl Pixels {
         match self {
             Self::Picture(picture) => picture.dimensions(),
             Self::Video(video) => video.format.size,
+            Self::DeviceVideo(video) => video.format.size,
             Self::Jpeg(file) => file.size(),
             Self::Gone(size) => *size,
+        }
+    }
+
+    /// When it is shown, if it is a frame.
+    pub fn seconds(&self) -> Option<f64> {
+        match self {
+            Self::Video(video) => Some(video.seconds),
+            Self::DeviceVideo(video) => Some(video.seconds),
+            _ => None,
         }
     }
 

@@ -14,6 +14,7 @@ pub mod shapes;
 pub mod sizes;
 pub mod speed;
 pub mod tasks;
+pub mod video;
 
 use trt::{Builder, Cache, Device, Engine, LoadOptions, Plan, ShapeRange, ndarray::Array2};
 

@@ -41,7 +41,7 @@ fn board(double: &Double) -> Sandbox {
 }
 
 /// The oldest board that there are headers for, with `m.onnx`, a detector that finds nothing.
-fn detecting() -> Result<Sandbox, Skip> {
+pub fn detecting() -> Result<Sandbox, Skip> {
     let oldest = doubles::all()?.iter().find(|double| double.release.flavor == Flavor::Standard);
     need::when(oldest.is_some(), "headers", "headers of TensorRT")?;
     let mut sandbox = board(oldest.unwrap());

@@ -108,6 +108,19 @@ pub fn driver() -> &'static Path {
     })
 }
 
+/// The double of `libnvcuvid.so.1`, which needs the driver's.
+pub fn nvcuvid() -> Result<&'static Path, Skip> {
+    static NVCUVID: OnceLock<PathBuf> = OnceLock::new();
+    need::nvcodec()?;
+    Ok(NVCUVID.get_or_init(|| {
+        let library = folder("nvcuvid").join("libnvcuvid.so.1");
+        let mut command = compiler(&library);
+        command.arg(repository("tests/doubles/nvcuvid.cpp")).arg(driver());
+        Run::of(command.args(["-lavcodec", "-lavutil"])).exits(0);
+        library
+    }))
+}
+
 /// A sandbox in which the driver is its double.
 pub fn with_driver() -> Sandbox {
     let mut sandbox = Sandbox::new();

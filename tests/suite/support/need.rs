@@ -34,6 +34,20 @@ pub fn gpu() -> Result<Device, Skip> {
     found(Device::new(0), "gpu", "a GPU")
 }
 
+/// A GPU that decodes video.
+pub fn nvdec() -> Result<(), Skip> {
+    when(yolo_infer::media::nvdec::Nvdec::new(&gpu()?).is_ok(), "nvdec", "a GPU with NVDEC")
+}
+
+/// The headers of `libnvcuvid`, and those of libavcodec for its double.
+pub fn nvcodec() -> Result<(), Skip> {
+    let mut command = std::process::Command::new("c++");
+    command.args(["-E", "-x", "c++", "/dev/null", "-include", "ffnvcodec/dynlink_cuda.h"]);
+    let run = command.args(["-include", "libavcodec/version.h"]).output();
+    let what = "Debian's libffmpeg-nvenc-dev and libavcodec-dev";
+    when(run.is_ok_and(|run| run.status.success()), "nvcodec", what)
+}
+
 pub fn no_gpu() -> Result<(), Skip> {
     when(Device::new(0).is_err(), "no-gpu", "a machine without a GPU")
 }

@@ -6,6 +6,7 @@ pub mod jobs;
 pub mod layouts;
 pub mod library;
 pub mod limits;
+pub mod nvdec;
 pub mod outputs;
 pub mod pictures;
 pub mod secrets;
@@ -103,7 +104,7 @@ pub fn plain(sandbox: &Sandbox, name: &str, colour: [u8; 3], (width, height): (u
 }
 
 /// Every file below a folder, but the hidden ones of `--resume` and of recordings.
-fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
+pub fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
     let mut found = BTreeMap::new();
     for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
         let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());

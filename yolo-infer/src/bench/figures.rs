@@ -122,6 +122,34 @@ pub struct Start {
     pub first_boxes_seconds: f64,
 }
 
+/// The figures of [`Bench::time_video`](super::Bench::time_video).
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Video {
+    /// The size of its first frame.
+    pub frame: Size,
+    /// How many frames it has.
+    pub frames: usize,
+    /// Where it was decoded: `cpu` or `gpu`.
+    pub decoder: &'static str,
+    /// The frames that are decoded in a second, with no model.
+    pub decoded_per_second: f64,
+    /// A run on the video alone, and if the GPU decodes it, one on as many copies as fill its decoders.
+    pub to_labels: Vec<VideoRun>,
+}
+
+/// A process that reads copies of a video and writes their label files.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct VideoRun {
+    /// How many copies it read.
+    pub count: usize,
+    /// From the start of the process to its end.
+    pub seconds: f64,
+    /// How many cores it kept busy on average, with its ffmpeg processes.
+    pub cores: f64,
+}
+
 fn as_in_a_record<S: Serializer>(release: &Release, to: S) -> Result<S::Ok, S::Error> {
     trt::diagnosis::release_json(*release).serialize(to)
 }

@@ -18,11 +18,13 @@
 mod figures;
 mod frames;
 mod processes;
+mod video;
 
 use std::{path::PathBuf, slice, time::Duration};
 
 pub use figures::{
     Batches, Crowded, Files, FrameFigures, Latency, Percentiles, ProcessFigures, Size, Start,
+    Video, VideoRun,
 };
 use frames::BareEngine;
 pub use processes::Task;
@@ -55,6 +57,8 @@ pub struct Settings {
     pub sources: Vec<PathBuf>,
     /// The image for latency and start-up. The default is the first of the sources.
     pub image: Option<PathBuf>,
+    /// A typical video file, for [`Bench::time_video`]. By default there is none.
+    pub video: Option<PathBuf>,
     /// How many frames, and how many files, are timed. The default is 20,000.
     pub count: usize,
     /// Fewer are timed if one figure would take longer than this. The default is 15 seconds.
@@ -67,6 +71,7 @@ impl Default for Settings {
             model: ModelSettings::default(),
             sources: Vec::new(),
             image: None,
+            video: None,
             count: 20_000,
             time_limit: Duration::from_secs(15),
         }
@@ -96,6 +101,10 @@ impl Bench {
         settings.count = settings.count.max(1);
         settings.image = settings.image.or(files.first().cloned());
         let image = decode(settings.image.as_ref(), &client)?;
+        if let Some(video) = settings.video.as_ref().filter(|video| !video.is_file()) {
+            let problem = format!("there is no file {}", video.display());
+            return Err(Error::input(problem, "give --video (`Settings::video`) a video file"));
+        }
         let weights = weights::find(&settings.model, on_download)?;
         let gpu = Device::new(match *settings.model.backends() {
             [Backend::Auto] => 0,

@@ -22,9 +22,9 @@ pub enum Task<'a> {
     OpenGpu(usize),
     /// Print the boxes of this picture on one line, and exit.
     PrintBoxes(&'a Path),
-    /// Write a label file for each picture in a folder, and log to standard error.
+    /// Write a label file for each picture or frame in a folder, and log to standard error.
     WriteLabels {
-        /// The folder of pictures.
+        /// The folder of pictures or videos.
         images: &'a Path,
         /// A temporary folder for the results.
         project: &'a Path,
@@ -34,11 +34,11 @@ pub enum Task<'a> {
 }
 
 /// What one process took and said.
-struct Timed {
+pub(super) struct Timed {
     /// The seconds to its first line of output.
     first_line: f64,
     /// The seconds to its end.
-    end: f64,
+    pub end: f64,
     /// Its standard error.
     messages: String,
 }
@@ -87,7 +87,7 @@ impl Bench {
 }
 
 /// Makes a folder of `count` links to the files in turn. A process reads and decodes each one anew.
-fn link(files: &[PathBuf], count: usize, folder: &Path) -> io::Result<()> {
+pub(super) fn link(files: &[PathBuf], count: usize, folder: &Path) -> io::Result<()> {
     fs::create_dir(folder)?;
     for (number, file) in files.iter().cycle().take(count).enumerate() {
         let extension = file.extension().unwrap_or("jpg".as_ref());
@@ -97,7 +97,7 @@ fn link(files: &[PathBuf], count: usize, folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn time(mut command: Command, cancel: &CancellationToken) -> Result<Timed> {
+pub(super) fn time(mut command: Command, cancel: &CancellationToken) -> Result<Timed> {
     child::bind(&mut command, None);
     let mut log = tempfile::tempfile().map_err(cannot_write)?;
     let mut run = || {
@@ -129,14 +129,14 @@ fn time(mut command: Command, cancel: &CancellationToken) -> Result<Timed> {
     })
 }
 
-fn cannot_write(error: io::Error) -> Error {
+pub(super) fn cannot_write(error: io::Error) -> Error {
     Error::TimedProcess {
         problem: format!("cannot write in {}: {error}", env::temp_dir().display()),
         help: "set TMPDIR to a folder that can be written, and has room".into(),
     }
 }
 
-fn cannot_start(error: io::Error) -> Error {
+pub(super) fn cannot_start(error: io::Error) -> Error {
     Error::TimedProcess {
         problem: format!("cannot run this program again: {error}"),
         help: "start it from a file that stays in place".into(),

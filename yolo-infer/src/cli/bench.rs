@@ -11,8 +11,9 @@ use std::{
 use clap::{Args, CommandFactory, parser::ValueSource};
 use serde::Serialize;
 use trt_console::Result;
+use trt_io::counted;
 use yolo_infer::{
-    bench::{Bench, FrameFigures, Percentiles, ProcessFigures, Task},
+    bench::{Bench, FrameFigures, Percentiles, ProcessFigures, Task, Video},
     media::CancellationToken,
 };
 
@@ -28,6 +29,8 @@ struct Figures {
     frames: FrameFigures,
     #[serde(flatten)]
     processes: ProcessFigures,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    video: Option<Video>,
 }
 
 pub fn run(args: &BenchArgs) -> Result<()> {
@@ -36,10 +39,11 @@ pub fn run(args: &BenchArgs) -> Result<()> {
     let frames = bench.time_frames()?;
     // Signals are caught only now, so that the temporary folder is removed.
     let cancel = CancellationToken::new();
-    let processes = failure::until_signal(&cancel, || {
-        Ok(bench.time_processes(&frames.batches, &cancel, command_for)?)
+    let (processes, video) = failure::until_signal(&cancel, || {
+        let processes = bench.time_processes(&frames.batches, &cancel, command_for)?;
+        Ok((processes, bench.time_video(&frames.batches, &cancel, command_for)?))
     })?;
-    let figures = Figures { frames, processes };
+    let figures = Figures { frames, processes, video };
     trt_console::print(&if args.json {
         trt_io::json::to_string(&figures) + "\n"
     } else {
@@ -98,9 +102,6 @@ fn detect<'a>(
 fn table(figures: &Figures) -> String {
     let FrameFigures { gpu, tensorrt, input, latency, crowded, batches, .. } = &figures.frames;
     let ProcessFigures { files, start, .. } = &figures.processes;
-    let row = |label: &str, figure: String, note: String| {
-        format!("  {label:<34}{figure:>12}  {note}").trim_end().to_owned()
-    };
     let timed = |label, Percentiles { p50, p99, .. }: &Percentiles| {
         let note = format!("{:.2} times bare; p99 {p99:.3} ms", p50 / latency.bare_ms.p50);
         row(label, format!("{p50:.3} ms"), note)
@@ -139,4 +140,23 @@ fn table(figures: &Figures) -> String {
         took("To the first boxes", start.first_boxes_seconds) + "\n",
     ]
     .join("\n")
+        + &figures.video.as_ref().map_or(String::new(), video_table)
+}
+
+fn video_table(video: &Video) -> String {
+    let Video { frame, frames, decoder, decoded_per_second, to_labels, .. } = video;
+    let mut lines = vec![
+        format!("\nA {frame} video of {frames} frames, decoded on the {}", decoder.to_uppercase()),
+        row("Decoding alone", format!("{decoded_per_second:.0} /s"), String::new()),
+    ];
+    for run in to_labels {
+        let label = format!("{} to labels", counted(run.count, "file"));
+        let rate = (run.count * frames) as f64 / run.seconds;
+        lines.push(row(&label, format!("{rate:.0} /s"), format!("on {:.1} cores", run.cores)));
+    }
+    lines.join("\n") + "\n"
+}
+
+fn row(label: &str, figure: String, note: String) -> String {
+    format!("  {label:<34}{figure:>12}  {note}").trim_end().to_owned()
 }

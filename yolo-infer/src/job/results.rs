@@ -3,12 +3,13 @@
 use std::{
     collections::{BTreeMap, HashSet, btree_map::Entry},
     fs::File,
-    io::{self, Write},
+    io::{self, BufRead, BufReader, Seek, Write},
     mem,
     path::Path,
     time::Instant,
 };
 
+use tempfile::SpooledTempFile;
 use trt_io::counted;
 use trt_media::{
     CancellationToken,
@@ -23,6 +24,9 @@ use crate::{
     output::{crops::Crops, csv},
     pipeline::{Error, Found, Result, Step},
 };
+
+/// How many bytes of a video's CSV rows are kept in memory. More go to a file with no name.
+const ROWS_IN_MEMORY: usize = 1 << 20;
 
 /// Takes each step of the pipeline, on the caller's thread.
 pub struct Results<'a> {
@@ -48,6 +52,8 @@ pub struct Results<'a> {
 struct OpenVideo<'a> {
     source: &'a Source,
     crops: Crops<'a>,
+    /// Its rows of the CSV file. The journal needs a source's rows together, and videos take turns.
+    rows: SpooledTempFile,
     /// The saved copy of a video.
     file: Option<VideoFile>,
     /// The recording of a stream.
@@ -115,25 +121,17 @@ impl<'a> Results<'a> {
     fn add(&mut self, source: &'a Source, found: &mut Found) -> Result<()> {
         let saver = self.saver;
         let started = Instant::now();
-        if saver.settings.save.csv {
-            self.add_rows(source, &found.detections)?;
-        }
         let size = found.pixels.size();
-        match (mem::replace(&mut found.pixels, Pixels::Gone(size)), found.moment) {
-            (Pixels::Video(mut frame), Some(moment)) => {
-                let video = match self.open.entry(source.place) {
-                    Entry::Occupied(video) => video.into_mut(),
-                    Entry::Vacant(none) => none.insert(OpenVideo::new(source, saver, self.cancel)?),
-                };
-                video.frames += 1;
-                video.dropped = moment.dropped.unwrap_or(0);
-                saver.frame(
-                    source,
-                    moment.frame,
-                    &mut frame,
-                    &found.detections,
-                    &mut video.crops,
-                )?;
+        let mut pixels = mem::replace(&mut found.pixels, Pixels::Gone(size));
+        if let Some(moment) = found.moment {
+            let video = match self.open.entry(source.place) {
+                Entry::Occupied(video) => video.into_mut(),
+                Entry::Vacant(none) => none.insert(OpenVideo::new(source, saver, self.cancel)?),
+            };
+            video.frames += 1;
+            video.dropped = moment.dropped.unwrap_or(0);
+            saver.frame(source, moment.frame, &mut pixels, &found.detections, &mut video.crops)?;
+            if let Pixels::Video(frame) = pixels {
                 if let Some(window) = video.window.as_ref().or(self.window.as_ref()) {
                     window.show(|| frame.clone());
                 }
@@ -141,10 +139,11 @@ impl<'a> Results<'a> {
                     video.record(frame, saver, self.streams)?;
                 }
             }
-            (Pixels::Picture(picture), _) => {
-                self.window.iter().for_each(|window| window.show_picture(&picture));
-            }
-            _ => {}
+        } else if let Pixels::Picture(picture) = pixels {
+            self.window.iter().for_each(|window| window.show_picture(&picture));
+        }
+        if saver.settings.save.csv {
+            self.add_rows(source, &found.detections)?;
         }
         found.times.save += started.elapsed();
         Ok(())
@@ -155,13 +154,13 @@ impl<'a> Results<'a> {
         if rows.is_empty() {
             self.redone.insert(csv::name(&source.names.file).into());
         }
-        match (&mut self.journal, &mut self.csv) {
-            (Some(journal), _) => journal.add_rows(&rows),
-            (_, Some(file)) => file
-                .write_all(&rows)
-                .map_err(Error::writing(&self.saver.folder.path.join(csv::FILE))),
+        let written = match (&mut self.journal, self.open.get_mut(&source.place), &mut self.csv) {
+            (Some(_), Some(video), _) => video.rows.write_all(&rows),
+            (Some(journal), None, _) => return journal.add_rows(&rows),
+            (None, _, Some(file)) => file.write_all(&rows),
             _ => Ok(()),
-        }
+        };
+        written.map_err(|error| Error::writing(&self.saver.folder.path.join(csv::FILE))(error))
     }
 
     /// Completes a source's files, and records it in the journal.
@@ -169,7 +168,10 @@ impl<'a> Results<'a> {
         let mut frames = 0;
         if let Some(video) = self.open.remove(&source.place) {
             frames = video.frames as u64;
-            video.finish()?;
+            let rows = video.finish()?;
+            if let Some(journal) = &mut self.journal {
+                move_rows(rows, journal, &self.saver.folder.path)?;
+            }
         }
         let frames = self.saver.end_video(source, frames, is_done)?;
         self.journal
@@ -194,6 +196,18 @@ impl<'a> Results<'a> {
     }
 }
 
+/// Gives the journal a video's rows, which have waited in `folder`.
+fn move_rows(mut rows: SpooledTempFile, journal: &mut Journal, folder: &Path) -> Result<()> {
+    rows.rewind().map_err(Error::writing(folder))?;
+    let mut rows = BufReader::new(rows);
+    while let part @ [_, ..] = rows.fill_buf().map_err(Error::writing(folder))? {
+        journal.add_rows(part)?;
+        let len = part.len();
+        rows.consume(len);
+    }
+    Ok(())
+}
+
 /// Opens the CSV file for appending. The lock keeps two processes from both writing its header.
 fn open_csv(path: &Path) -> io::Result<File> {
     let mut file = File::options().create(true).append(true).open(path)?;
@@ -210,7 +224,8 @@ impl<'a> OpenVideo<'a> {
         let has_window = saver.settings.save.window && source.kind == Kind::Live;
         let window = has_window.then(|| Window::open(source.origin.shown(), Some(cancel.clone())));
         let crops = saver.crops.start(source).map_err(Error::writing(&saver.folder.path))?;
-        Ok(Self { source, crops, file: None, recorder: None, window, frames: 0, dropped: 0 })
+        let rows = SpooledTempFile::new_in(ROWS_IN_MEMORY, &saver.folder.path);
+        Ok(Self { source, crops, rows, file: None, recorder: None, window, frames: 0, dropped: 0 })
     }
 
     /// Adds a frame to the saved video or to the recording, which the first frame starts.
@@ -239,7 +254,8 @@ impl<'a> OpenVideo<'a> {
         Ok(())
     }
 
-    fn finish(self) -> Result<()> {
+    /// Completes its files, and returns its rows.
+    fn finish(self) -> Result<SpooledTempFile> {
         if self.source.kind == Kind::Live {
             let title = self.source.origin.shown();
             let frames = counted(self.frames, "frame");
@@ -247,6 +263,7 @@ impl<'a> OpenVideo<'a> {
         }
         self.window.into_iter().for_each(Window::close);
         self.file.map_or(Ok(()), VideoFile::finish)?;
-        Ok(self.recorder.map_or(Ok(()), Recorder::finish)?)
+        self.recorder.map_or(Ok(()), Recorder::finish)?;
+        Ok(self.rows)
     }
 }

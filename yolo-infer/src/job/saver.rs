@@ -5,11 +5,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use trt_media::{
-    files::save_picture,
-    pixels::{Pixels, VideoFrame},
-    source::Source,
-};
+use trt_media::{files::save_picture, pixels::Pixels, source::Source};
 
 use super::{Settings, Summary, folder::Folder};
 use crate::{
@@ -94,17 +90,18 @@ impl<'a> Saver<'a> {
         &self,
         source: &Source,
         number: u64,
-        frame: &mut VideoFrame,
+        pixels: &mut Pixels,
         detections: &[Detection],
         crops: &mut Crops,
     ) -> Result<()> {
         let failed = Error::writing(&self.folder.path);
-        match self.labels(source, Some(number), detections, frame.format.size) {
+        match self.labels(source, Some(number), detections, pixels.size()) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 return Err(Error::would_replace("the labels of the dataset", &self.folder.path));
             }
             saved => saved.map_err(&failed)?,
         }
+        let Pixels::Video(frame) = pixels else { return Ok(()) };
         if self.settings.save.crops && !detections.is_empty() {
             crops.save(&frame.to_picture(), detections, self.classes).map_err(&failed)?;
         }

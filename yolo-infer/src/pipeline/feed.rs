@@ -7,18 +7,15 @@ use std::{
 
 use crossbeam_channel::{Receiver, Select, Sender, bounded};
 use trt_media::{
-    CancellationToken, ReadError,
-    pixels::Pixels,
+    CancellationToken,
     source::{Kind, Source},
-    video::{
-        Reader,
-        live::{Arrival, Follower, Silence},
-    },
+    video::live::{Arrival, Follower, Silence},
 };
 
 use super::{
     Found, Moment, Step,
     run::{Answer, Run, Ticket, Work},
+    videos::Plan,
 };
 
 /// Each of its functions returns `None` once the run has stopped.
@@ -30,22 +27,21 @@ pub(super) struct Feeder<'p, 'a> {
     pub to_detect: Sender<Work<'a>>,
     /// Takes a permit for a stream's frame, which the inference worker returns.
     pub hold_live_frame: Sender<()>,
+    pub plan: Plan,
 }
 
 impl<'a> Feeder<'_, 'a> {
     /// Feeds the pictures and videos in turn, and then the streams together.
     pub fn feed(self) -> Option<()> {
         let mut streams = Vec::new();
-        for &source in self.run.sources {
+        // A server may drop a connection that waits long, so only files are read side by side.
+        let is_file =
+            |source: &Source| source.kind == Kind::Video && source.origin.path().is_some();
+        for group in self.run.sources.chunk_by(|one, next| is_file(one) && is_file(next)) {
+            let source = group[0];
             match source.kind {
                 Kind::Picture => self.to_decode.send(self.ticket(source)?).ok()?,
-                Kind::Video => {
-                    let step = match self.video(source)? {
-                        Ok(()) => Step::Ended,
-                        Err(reason) => Step::Failed(reason.to_string()),
-                    };
-                    self.ticket(source)?.answer(step);
-                }
+                Kind::Video => self.videos(group)?,
                 Kind::Live => streams.push(source),
             }
         }
@@ -58,33 +54,8 @@ impl<'a> Feeder<'_, 'a> {
         (!self.run.is_stopped() && self.to_caller.send(answer).is_ok()).then_some(reply)
     }
 
-    fn ticket(&self, source: &'a Source) -> Option<Ticket<'a>> {
+    pub(super) fn ticket(&self, source: &'a Source) -> Option<Ticket<'a>> {
         Some(Ticket { source, reply: self.reserve()? })
-    }
-
-    /// Feeds a video's frames. The inner result says whether it was read to its end.
-    fn video(&self, source: &'a Source) -> Option<Result<(), ReadError>> {
-        source.stamp();
-        let mut reader = match Reader::open(source, &self.run.reading) {
-            Ok(reader) => reader,
-            Err(reason) => return Some(Err(reason)),
-        };
-        let stride = self.run.pipeline.frame_stride.max(1) as u64;
-        let mut started = Instant::now();
-        let mut seen = 0;
-        loop {
-            let frame = match reader.next_frame() {
-                Ok(Some(frame)) => frame,
-                end => return Some(end.map(drop)),
-            };
-            seen += 1;
-            if seen % stride == 0 {
-                let moment = Moment { frame: seen / stride, seconds: frame.seconds, dropped: None };
-                let found = Found::new(Pixels::Video(frame), Some(moment), started);
-                self.to_detect.send(Work { ticket: self.ticket(source)?, found }).ok()?;
-                started = Instant::now();
-            }
-        }
     }
 
     /// Follows each stream on a thread of its own, until the run stops or one of them gives up.
@@ -149,7 +120,7 @@ impl<'a> Feeder<'_, 'a> {
             let moment =
                 Moment { frame: numbers[current], seconds, dropped: Some(arrival.dropped) };
             numbers[current] += 1;
-            let found = Found::new(Pixels::Video(arrival.frame), Some(moment), Instant::now());
+            let found = Found::new(arrival.frame, Some(moment), Instant::now());
             let ticket = Ticket { source: streams[current], reply };
             self.to_detect.send(Work { ticket, found }).ok()?;
         }

@@ -1,6 +1,9 @@
 //! Decoded pictures and video frames, as the detector takes them.
 
-use trt_media::pixels::{Picture, Pixels, VideoFormat, VideoFrame};
+use trt_media::{
+    nvdec::DeviceFrame,
+    pixels::{Picture, Pixels, VideoFormat, VideoFrame},
+};
 
 use crate::{Error, Frame, PixelFormat, Result};
 
@@ -9,6 +12,7 @@ pub(super) fn frame_of(pixels: &Pixels) -> Result<Frame<'_>> {
     match pixels {
         Pixels::Picture(picture) => picture.try_into(),
         Pixels::Video(video) => video.try_into(),
+        Pixels::DeviceVideo(video) => video.try_into(),
         _ => unreachable!("every image of a batch has been decoded"),
     }
 }
@@ -27,8 +31,28 @@ impl<'a> TryFrom<&'a VideoFrame> for Frame<'a> {
     type Error = Error;
 
     fn try_from(video: &'a VideoFrame) -> Result<Self> {
-        let VideoFormat { size: (width, height), aspect, matrix, range, .. } = video.format;
-        let frame = Self::new(&video.bytes, width, height, PixelFormat::I420)?;
-        Ok(frame.with_pixel_aspect(aspect.0, aspect.1)?.with_yuv(matrix.unwrap_or_default(), range))
+        let (width, height) = video.format.size;
+        described(Self::new(&video.bytes, width, height, PixelFormat::I420)?, video.format)
     }
+}
+
+/// This fails only for a frame whose bytes do not fit its format.
+impl<'a> TryFrom<&'a DeviceFrame> for Frame<'a> {
+    type Error = Error;
+
+    fn try_from(video: &'a DeviceFrame) -> Result<Self> {
+        let format @ VideoFormat { size: (width, height), .. } = video.format;
+        let bytes = video.bytes();
+        let planes = [0, 1, 2].map(|plane| {
+            let rest = bytes.get(format.offsets()[plane].min(bytes.len())..bytes.len());
+            (rest.expect("the range lies within the bytes"), format.strides()[plane])
+        });
+        described(Self::from_device_planes(&planes, width, height, PixelFormat::I420)?, format)
+    }
+}
+
+/// A frame with the pixel aspect and the colours of its format.
+fn described(frame: Frame<'_>, format: VideoFormat) -> Result<Frame<'_>> {
+    let VideoFormat { aspect, matrix, range, .. } = format;
+    Ok(frame.with_pixel_aspect(aspect.0, aspect.1)?.with_yuv(matrix.unwrap_or_default(), range))
 }

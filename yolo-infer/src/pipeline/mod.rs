@@ -33,6 +33,7 @@ pub(crate) mod model;
 mod pictures;
 mod run;
 mod step;
+mod videos;
 pub(crate) mod weights;
 mod worker;
 
@@ -54,9 +55,12 @@ pub struct Pipeline {
     /// How many threads read and decode pictures. A job has as many again to save them. The default
     /// is one for each core, up to 16.
     pub threads: usize,
-    /// Whether [`Found::pixels`] holds each picture, and not only its size. That is slower where
-    /// the GPU decodes JPEG files. A video's frames are always kept. The default is `false`.
+    /// Whether [`Found::pixels`] holds each picture and frame, and not only its size. That is
+    /// slower where the GPU decodes them. The default is `false`.
     pub keep_pixels: bool,
+    /// Whether the model's GPU decodes the videos and streams that [suit it](trt_media::nvdec). The
+    /// default is `true`.
+    pub gpu_decodes_video: bool,
     /// Look at every Nth frame of a video or a stream. The default is 1.
     pub frame_stride: usize,
     /// How long a download or a stream may be silent. The download then fails, and the stream is
@@ -78,6 +82,7 @@ impl Default for Pipeline {
         Self {
             threads: thread::available_parallelism().map_or(1, usize::from).min(16),
             keep_pixels: false,
+            gpu_decodes_video: true,
             frame_stride: 1,
             timeout: Duration::from_secs(10),
             give_up_after: None,
@@ -128,6 +133,7 @@ impl Pipeline {
     /// Runs the model on every picture and frame, and calls `on_step` with the results.
     ///
     /// The calls come on this thread, in the order of the sources. Streams come last and take turns.
+    /// So do the frames of neighbouring video files, if the GPU decodes and their pixels are not kept.
     /// A source that cannot be read is a [`Step::Failed`], and the others go on.
     ///
     /// The run ends early with the first error of the model or of `on_step`, or with

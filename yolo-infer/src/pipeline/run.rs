@@ -15,9 +15,19 @@ use std::{
 };
 
 use crossbeam_channel::{Sender, bounded};
-use trt_media::{CancellationToken, Client, memory::FrameMemory, source::Source, video::Reading};
+use trt::Device;
+use trt_media::{
+    CancellationToken, Client,
+    memory::FrameMemory,
+    nvdec::{Nvdec, Unavailable},
+    pixels::Pixels,
+    source::{Kind, Source},
+    video::Reading,
+};
 
-use super::{Error, Found, Model, Pipeline, Result, Step, feed::Feeder, pictures::Stages};
+use super::{
+    Error, Found, Model, Pipeline, Result, Step, feed::Feeder, pictures::Stages, videos::Plan,
+};
 
 /// Saves the results of one picture, on one of many threads. An inner error skips that picture and
 /// says why, while an outer one ends the run.
@@ -72,13 +82,17 @@ impl Pipeline {
         let workers = &mut model.workers;
         // This channel is a semaphore. Sending takes a permit, and receiving returns it.
         let batches = workers.iter().map(|worker| worker.detector.batch());
-        let (hold_live_frame, live_frames) = bounded(batches.sum());
+        let (hold_live_frame, live_frames) = bounded(batches.clone().sum());
+        let plan = Plan::new(run, batches.min().unwrap_or(1));
+        // Many streams bring their frames together, and must not lose them to a slow step of the caller.
+        let spare = 4 * sources.iter().filter(|source| source.kind == Kind::Live).skip(1).count();
+        let spare = if run.reading.stays_on_gpu { spare } else { 0 };
 
         thread::scope(|scope| {
             let Stages { to_decode, to_detect, in_flight } =
                 Stages::start(scope, run, workers, live_frames, save);
-            let (to_caller, in_order) = bounded(in_flight);
-            let feeder = Feeder { run, to_caller, to_decode, to_detect, hold_live_frame };
+            let (to_caller, in_order) = bounded(in_flight + spare);
+            let feeder = Feeder { run, to_caller, to_decode, to_detect, hold_live_frame, plan };
             scope.spawn(move || feeder.feed());
 
             let _stop_the_threads = CancelOnDrop(&run.reading.cancel);
@@ -93,7 +107,15 @@ impl Pipeline {
 
 impl<'p, 'a> Run<'p, 'a> {
     fn new(pipeline: &'p Pipeline, model: &Model, sources: &'p [&'a Source]) -> Self {
+        let gpus = || model.workers.iter().filter_map(|it| Some(it.detector.engine()?.device()));
+        let has_video = sources.iter().any(|source| source.kind != Kind::Picture);
+        let gpu = gpus().next().filter(|_| has_video && pipeline.gpu_decodes_video);
+        let nvdec = gpu.and_then(start_nvdec);
+        // A frame that stayed on one GPU could not go to a worker on another.
+        let is_shared = |nvdec: &Nvdec| gpus().all(|gpu| gpu.index() == nvdec.device().index());
         let reading = Reading {
+            stays_on_gpu: !pipeline.keep_pixels && nvdec.as_ref().is_some_and(is_shared),
+            nvdec,
             patience: pipeline.timeout,
             camera: pipeline.camera,
             memory: model.frame_memory(pipeline.keep_pixels),
@@ -109,11 +131,29 @@ impl<'p, 'a> Run<'p, 'a> {
         self.reading.cancel.is_cancelled()
     }
 
+    /// Gives the caller a frame on which the model has run, with its pixels only if they are wanted.
+    pub fn answer_frame(&self, Work { ticket, mut found }: Work) {
+        if !self.pipeline.keep_pixels {
+            found.pixels = Pixels::Gone(found.pixels.size());
+        }
+        ticket.answer(Step::Found(found));
+    }
+
     /// Records why the run must end. The failing thread then drops its tickets, so the caller still
     /// gets every result that comes before them.
     pub fn fail(&self, error: impl Into<Error>) {
         self.failure.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error.into());
     }
+}
+
+fn start_nvdec(gpu: &Device) -> Option<Nvdec> {
+    let started = Nvdec::new(gpu);
+    match &started {
+        Ok(_) => tracing::info!("Decoding video on the GPU"),
+        Err(why @ Unavailable::NoHardware(_)) => tracing::debug!("{why}"),
+        Err(why) => tracing::info!("The CPU decodes video, because {why}"),
+    }
+    started.ok()
 }
 
 /// Stops a run's threads however the caller's loop ends, even by a panic.

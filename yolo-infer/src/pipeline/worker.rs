@@ -154,7 +154,7 @@ impl Worker {
     ) {
         let size = found.pixels.size();
         match (&found.pixels, self.jpeg.as_mut().zip(slot)) {
-            (Pixels::Video(_), _) => return ticket.answer(Step::Found(found)),
+            _ if found.moment.is_some() => return run.answer_frame(Work { ticket, found }),
             _ if !run.pipeline.keep_pixels => found.pixels = Pixels::Gone(size),
             (_, Some((decoder, slot))) => match decoder.download(slot, size, &run.picture_memory) {
                 Ok(picture) => found.pixels = Pixels::Picture(picture),

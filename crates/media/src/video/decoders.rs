@@ -14,6 +14,8 @@ pub enum Decoder {
         /// Whether a camera is asked for Motion JPEG.
         as_jpeg: bool,
     },
+    /// ffmpeg, for the first frame alone.
+    FirstFrame,
     Gstreamer {
         /// It writes its frames to descriptor 0, since some elements print to standard output.
         pipeline: String,

@@ -123,6 +123,6 @@ fn even_size(format: VideoFormat) -> [u32; 2] {
     [format.size.0, format.size.1].map(|side| side.next_multiple_of(2))
 }
 
-fn failure(path: &Path, reason: impl Display) -> Error {
+pub fn failure(path: &Path, reason: impl Display) -> Error {
     Error::Encode { folder: path.with_file_name(""), reason: reason.to_string() }
 }

@@ -48,7 +48,6 @@ pub fn is_faithful() -> bool {
 /// the `showinfo` filter. `as_jpeg` asks a camera for Motion JPEG.
 pub fn decoding(source: &Source, camera: Camera, as_jpeg: bool) -> io::Result<Command> {
     let mut command = tool::ffmpeg("ffmpeg");
-    command.args(["-nostdin", "-nostats"]);
     if source.kind == Kind::Live {
         // Each thread of a decoder would hold a frame back.
         command.args(["-flags", "low_delay"]);
@@ -56,6 +55,58 @@ pub fn decoding(source: &Source, camera: Camera, as_jpeg: bool) -> io::Result<Co
     if source.kind == Kind::Live || matches!(source.origin, Origin::Pipe { .. }) {
         command.args(["-analyzeduration", "1000000"]);
     }
+    add_input(&mut command, source, camera, as_jpeg)?;
+    add_frames(&mut command, camera);
+    Ok(command)
+}
+
+/// The same as [`decoding`], for only the first frame of a video.
+pub fn first_frame(source: &Source) -> io::Result<Command> {
+    let mut command = tool::ffmpeg("ffmpeg");
+    // Each further thread would decode a frame for nothing.
+    command.args(["-threads", "1", "-filter_threads", "1"]);
+    add_input(&mut command, source, Camera::default(), false)?;
+    command.args(["-frames:v", "1", "-threads", "1"]);
+    add_frames(&mut command, Camera::default());
+    Ok(command)
+}
+
+/// The command that writes the [packets](super::packets) of a source's videos to standard output.
+pub fn demuxing(source: &Source) -> io::Result<Command> {
+    let mut command = tool::ffmpeg("ffmpeg");
+    let is_broadcast = |url: &str| url.starts_with("udp:") || url.starts_with("rtp:");
+    match &source.origin {
+        // Otherwise ffmpeg would change times that run backwards, where a decoder leaves them.
+        _ if source.kind != Kind::Live => command.arg("-xerror"),
+        // It must find a key frame before it can copy, and joins these anywhere between two.
+        Origin::Url(url) if is_broadcast(url) => command.args(["-analyzeduration", "5000000"]),
+        _ => command.args(["-analyzeduration", "1000000"]),
+    };
+    add_input(&mut command, source, Camera::default(), false)?;
+    command.args([
+        "-map",
+        "0:V",
+        "-c",
+        "copy",
+        "-copytb",
+        "1",
+        "-bsf:v",
+        "dump_extra",
+        "-f",
+        "tee",
+    ]);
+    command.arg("[f=framecrc:flush_packets=1]pipe:1|[f=data:flush_packets=1]pipe:1");
+    Ok(command)
+}
+
+/// Adds the source as ffmpeg's input.
+fn add_input(
+    command: &mut Command,
+    source: &Source,
+    camera: Camera,
+    as_jpeg: bool,
+) -> io::Result<()> {
+    command.args(["-nostdin", "-nostats"]);
     let input = match &source.origin {
         Origin::File(path) => as_file(path),
         Origin::Camera(path) => {
@@ -99,6 +150,11 @@ pub fn decoding(source: &Source, camera: Camera, as_jpeg: bool) -> io::Result<Co
         }
     };
     command.arg("-i").arg(input).args(["-an", "-sn", "-map_metadata", "-1"]);
+    Ok(())
+}
+
+/// Adds the output of [`decoding`].
+fn add_frames(command: &mut Command, camera: Camera) {
     command.args([if *VERSION >= FPS_MODE { "-fps_mode" } else { "-vsync" }, "passthrough"]);
     let flip = camera.flip.map_or("null", |flip| flip.spellings().ffmpeg);
     let filters = if is_faithful() {
@@ -109,7 +165,6 @@ pub fn decoding(source: &Source, camera: Camera, as_jpeg: bool) -> io::Result<Co
     };
     command.args(["-vf", &format!("{flip},settb=AVTB,{filters}")]);
     command.args(["-flush_packets", "1", "-f", "rawvideo", "pipe:1"]);
-    Ok(command)
 }
 
 /// A concat script that plays one URL. It fits in a pipe's buffer, since the length of a URL is

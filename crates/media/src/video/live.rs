@@ -18,7 +18,7 @@
 //!     std::thread::scope(|scope| {
 //!         let following = scope.spawn(|| follower.run());
 //!         for arrival in arrivals.iter().take(100) {
-//!             println!("{:?}, with {} dropped", arrival.frame.format.size, arrival.dropped);
+//!             println!("{:?}, with {} dropped", arrival.frame.size(), arrival.dropped);
 //!         }
 //!         reading.cancel.cancel();
 //!         following.join().expect("it does not panic")
@@ -36,7 +36,7 @@ use crossbeam_channel::{Receiver, Sender};
 use super::{Reader, Reading};
 use crate::{
     ReadError,
-    pixels::VideoFrame,
+    pixels::Pixels,
     source::{Origin, Source},
 };
 
@@ -45,13 +45,16 @@ use crate::{
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
+/// The furthest that a stream falls behind in order to drop no frame. See [`Slack`].
+const MOST_SLACK: Duration = Duration::from_millis(250);
+
 const CSI_HELP: &str = "; check the ribbon cable, that the sensor has this size and rate, and that \
                         no other program uses it, then `sudo systemctl restart nvargus-daemon`";
 
 /// A frame of a live source.
 pub struct Arrival {
-    /// The frame.
-    pub frame: VideoFrame,
+    /// The frame, as [`Reader::next_pixels`] gives it.
+    pub frame: Pixels,
     /// When it was decoded.
     pub time: SystemTime,
     /// How many frames so far were replaced by a newer one before they were taken.
@@ -83,6 +86,28 @@ impl Silence {
     }
 }
 
+/// How long a frame may wait for the one before it to be taken.
+///
+/// NVDEC gives the frames of a late packet train within milliseconds, and catches up as quickly
+/// after a wait. So a short wait saves frames that the program has time for. The allowance grows by
+/// only a quarter of the time that passes, so a program that is always too slow gets the newest.
+struct Slack {
+    left: Duration,
+    /// The time up to which `left` has grown.
+    counted: Instant,
+}
+
+impl Slack {
+    /// Sends a frame if there is room in time, and otherwise gives it back.
+    fn offer(&mut self, sender: &Sender<Arrival>, arrival: Arrival) -> Option<Arrival> {
+        let now = Instant::now();
+        let left = MOST_SLACK.min(self.left + (now - self.counted) / 4);
+        let refused = sender.send_timeout(arrival, left).err();
+        *self = Self { left: left.saturating_sub(now.elapsed()), counted: now };
+        refused.map(|timeout| timeout.into_inner())
+    }
+}
+
 /// Reads one live source, and keeps its newest frame in a channel.
 pub struct Follower<'a> {
     /// The camera or the stream.
@@ -111,11 +136,12 @@ impl Follower<'_> {
         let mut dropped = 0;
         let mut wait = FIRST_WAIT;
         let mut was_lost = false;
+        let mut slack = Slack { left: MOST_SLACK, counted: Instant::now() };
         loop {
             let mut connected = None;
             let mut follow = || -> Result<(), ReadError> {
                 let mut reader = Reader::open(self.source, self.reading)?;
-                while let Some(frame) = reader.next_frame()? {
+                while let Some(frame) = reader.next_pixels()? {
                     if connected.is_none() && was_lost {
                         tracing::info!("{title}: reconnected");
                     }
@@ -123,8 +149,14 @@ impl Follower<'_> {
                     self.silence.end();
                     seen += 1;
                     if seen % self.stride.max(1) == 0 {
-                        dropped += u64::from(receiver.try_recv().is_ok());
-                        _ = sender.try_send(Arrival { frame, time: SystemTime::now(), dropped });
+                        let mut arrival = Some(Arrival { frame, time: SystemTime::now(), dropped });
+                        if reader.uses_nvdec() {
+                            arrival = arrival.and_then(|arrival| slack.offer(sender, arrival));
+                        }
+                        if let Some(arrival) = arrival {
+                            dropped += u64::from(receiver.try_recv().is_ok());
+                            _ = sender.try_send(Arrival { dropped, ..arrival });
+                        }
                     }
                 }
                 Ok(())

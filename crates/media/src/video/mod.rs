@@ -10,7 +10,7 @@
 //!
 //! Each runs ffmpeg or GStreamer as a child process, never through a shell. So a codec that crashes
 //! or hangs fails only its own source. The child is killed when its owner is dropped, and also when
-//! the thread that started it ends.
+//! the thread that started it ends. With [NVDEC](crate::nvdec), the child only takes a source apart.
 //!
 //! This program saves every tenth frame of a video:
 //!
@@ -38,16 +38,21 @@
 //! }
 //! ```
 
+mod bitstream;
 mod camera;
 mod decoders;
+mod demuxer;
 mod encoder;
 mod ffmpeg;
 mod file;
+mod hardware;
 mod jetson;
 #[allow(unsafe_code, reason = "it calls GStreamer")]
 mod launcher;
 pub mod live;
 mod mp4;
+mod packets;
+mod piped;
 mod program;
 mod raw;
 mod reader;

@@ -1,51 +1,19 @@
-//! Decoding a video or a stream.
+//! Reading a video or a stream, with whichever decoder suits it.
 
-use std::{
-    collections::VecDeque,
-    fs::File,
-    io::{self, BufReader, ErrorKind, Read},
-    mem,
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::net::UnixStream,
-    },
-    thread,
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
 use super::{
     Camera,
-    decoders::{self, Decoder},
-    ffmpeg,
-    program::{ProgramError, Running},
-    rtp, showinfo, tool,
+    hardware::{self, Hardware, Stop},
+    piped::Piped,
 };
 use crate::{
     CancellationToken, ReadError,
     memory::FrameMemory,
-    pixels::VideoFrame,
-    source::{Kind, Origin, Source, sniff},
+    nvdec::{Declined, Nvdec},
+    pixels::{Pixels, VideoFrame},
+    source::{Kind, Origin, Source},
 };
-
-/// The extra time for the first frame. A program needs time to start, and a stream to reach a key
-/// frame.
-const FIRST_FRAME: Duration = Duration::from_secs(10);
-
-/// How long ffmpeg may take to check a file that GStreamer has decoded.
-const READING_THROUGH: Duration = Duration::from_secs(60);
-
-/// The phrases with which ffmpeg tells that frames are lost. It has other complaints about files
-/// that are whole, such as a recording that starts between two key frames.
-const LOSS: [&str; 8] = [
-    "partial file",
-    "prematurely",
-    "truncat",
-    "corrupt",
-    "damaged",
-    "invalid data",
-    "while decoding",
-    "i/o error",
-];
 
 /// The settings for reading videos and streams. Any number of readers may share them.
 #[derive(Clone)]
@@ -56,8 +24,13 @@ pub struct Reading {
     pub patience: Duration,
     /// What is asked of a source that is a camera.
     pub camera: Camera,
-    /// Where the frames are put.
+    /// Where the frames are put on the host.
     pub memory: FrameMemory,
+    /// The GPU's decoders, for the sources that suit them. By default there are none.
+    pub nvdec: Option<Nvdec>,
+    /// Whether [`Reader::next_pixels`] leaves a frame on the GPU that has decoded it. The default is
+    /// `false`.
+    pub stays_on_gpu: bool,
     /// Once it is cancelled, reading fails with [`ReadError::Cancelled`].
     pub cancel: CancellationToken,
 }
@@ -68,6 +41,8 @@ impl Default for Reading {
             patience: Duration::from_secs(10),
             camera: Camera::default(),
             memory: FrameMemory::default(),
+            nvdec: None,
+            stays_on_gpu: false,
             cancel: CancellationToken::new(),
         }
     }
@@ -75,63 +50,40 @@ impl Default for Reading {
 
 /// Reads every frame of a video or a stream, in order and upright.
 ///
-/// On a Jetson it tries the hardware decoder first. The decoder's process is killed when the thread
-/// that started it ends, so open and read on one thread. The [crate's first page](crate) has an
-/// example.
+/// It tries [`Reading::nvdec`] or a Jetson's hardware first. If NVDEC declines a video midway, the
+/// CPU decodes it again from the start, and the frames go on from where they stopped.
+///
+/// The decoder's process is killed when the thread that started it ends, so open and read on one
+/// thread. The [crate's first page](crate) has an example.
 pub struct Reader<'a> {
     source: &'a Source,
     reading: &'a Reading,
-    /// The decoders to try if this one gives no frame.
-    others: VecDeque<Decoder>,
-    program: Running,
-    /// The socket on which the program sends its frames.
-    stream: BufReader<Watched>,
-    frames: Frames,
-    /// Whether this decoder has given a frame.
-    has_frames: bool,
+    state: State<'a>,
+    /// How many frames of a video NVDEC has given that the CPU's decoder has yet to pass.
+    ahead: u64,
 }
 
-/// The parser for the form in which the program sends its frames.
-enum Frames {
-    Ffmpeg(showinfo::Frames),
-    Gstreamer(rtp::Frames),
+enum State<'a> {
+    /// NVDEC is to be tried, at the first frame.
+    Untried(&'a Nvdec),
+    Hardware(Box<Hardware<'a>>),
+    /// NVDEC has declined, and no other decoder has started.
+    Declined,
+    Piped(Box<Piped<'a>>),
 }
 
 impl<'a> Reader<'a> {
-    /// Starts a decoder. Most faults of the source show only at the first
+    /// Chooses a decoder. Most faults of the source show only at the first
     /// [`next_frame`](Self::next_frame).
     pub fn open(source: &'a Source, reading: &'a Reading) -> Result<Self, ReadError> {
         if let Origin::File(path) = &source.origin {
             path.metadata()?;
         }
-        Self::start(source, reading, decoders::for_source(source, reading.camera).into())
-    }
-
-    /// Starts the first of `others`, and keeps the rest to fall back on.
-    fn start(
-        source: &'a Source,
-        reading: &'a Reading,
-        mut others: VecDeque<Decoder>,
-    ) -> Result<Self, ReadError> {
-        let decoder = others.pop_front();
-        let decoder = decoder.ok_or_else(|| ReadError::Unsupported("nothing decodes it".into()))?;
-        let (mut program, frames, ours) = match launch(source, decoder) {
-            // GStreamer cannot be given a password here, but ffmpeg may be among the others.
-            Err(ReadError::Unsupported(_)) if !others.is_empty() => {
-                return Self::start(source, reading, others);
-            }
-            launched => launched?,
+        let state = match reading.nvdec.as_ref().filter(|_| hardware::suits(source)) {
+            Some(nvdec) => State::Untried(nvdec),
+            None => State::Piped(Piped::open(source, reading)?.into()),
         };
-        if let Some((mut pipe, mut stdin)) = source.origin.take_pipe().zip(program.take_stdin()) {
-            thread::spawn(move || io::copy(&mut pipe, &mut stdin));
-        }
-        // A file has a time limit too while there is another decoder to try, since a hardware
-        // decoder may hang on one that it cannot decode.
-        let is_watched = !is_local(source) || !others.is_empty();
-        let patience = is_watched.then_some(reading.patience.saturating_add(FIRST_FRAME));
-        let stream =
-            BufReader::new(Watched { socket: ours, patience, cancel: reading.cancel.clone() });
-        Ok(Self { source, reading, others, program, stream, frames, has_frames: false })
+        Ok(Self { source, reading, state, ahead: 0 })
     }
 
     /// Waits for the next frame. It is `None` at the end of a video that was whole, or of a stream.
@@ -139,163 +91,66 @@ impl<'a> Reader<'a> {
     /// A video that is truncated or damaged gives the frames that can be decoded, and then an
     /// error.
     pub fn next_frame(&mut self) -> Result<Option<VideoFrame>, ReadError> {
+        Ok(self.next(false)?.map(|pixels| match pixels {
+            Pixels::Video(frame) => frame,
+            _ => unreachable!("the frame has been downloaded"),
+        }))
+    }
+
+    /// The same as [`next_frame`](Self::next_frame), but with [`Reading::stays_on_gpu`] a frame from
+    /// NVDEC is a [`Pixels::DeviceVideo`]. Any other is a [`Pixels::Video`].
+    pub fn next_pixels(&mut self) -> Result<Option<Pixels>, ReadError> {
+        self.next(self.reading.stays_on_gpu)
+    }
+
+    /// Whether NVDEC decoded the last frame.
+    pub fn uses_nvdec(&self) -> bool {
+        matches!(self.state, State::Hardware(_))
+    }
+
+    fn next(&mut self, stays_on_gpu: bool) -> Result<Option<Pixels>, ReadError> {
         loop {
-            match self.next_of_this_decoder() {
-                Err(why)
-                    if !self.has_frames
-                        && !self.others.is_empty()
-                        && !self.reading.cancel.is_cancelled() =>
-                {
-                    tracing::debug!(
-                        "{}: trying another decoder, because {why}",
-                        self.source.origin.shown()
-                    );
-                    // A camera takes one user at a time, so this decoder must end before the next
-                    // starts.
-                    self.program.stop();
-                    *self = Self::start(self.source, self.reading, mem::take(&mut self.others))?;
+            let stop = match &mut self.state {
+                State::Untried(nvdec) => match Hardware::open(self.source, self.reading, nvdec) {
+                    Ok(hardware) => {
+                        self.state = State::Hardware(hardware.into());
+                        continue;
+                    }
+                    Err(stop) => stop,
+                },
+                State::Hardware(hardware) => match hardware.next(stays_on_gpu) {
+                    Ok(pixels) => {
+                        self.ahead += u64::from(pixels.is_some() && self.source.kind != Kind::Live);
+                        return Ok(pixels);
+                    }
+                    Err(stop) => stop,
+                },
+                State::Declined => {
+                    self.state = State::Piped(Piped::open(self.source, self.reading)?.into());
+                    continue;
                 }
-                Err(why) => return Err(self.camera_trouble().unwrap_or(why)),
-                next => return next,
-            }
-        }
-    }
-
-    /// A plainer reason than the decoder's, if the source is a camera whose device cannot be
-    /// opened.
-    fn camera_trouble(&self) -> Option<ReadError> {
-        let Origin::Camera(path) = &self.source.origin else { return None };
-        let error = File::open(path).err()?;
-        let remedy = match error.kind() {
-            ErrorKind::PermissionDenied => "join the group video, and log in again",
-            _ => "check its cable; `ls /dev/video*` lists the cameras",
-        };
-        Some(ReadError::Unreachable(format!("{error}; {remedy}")))
-    }
-
-    fn next_of_this_decoder(&mut self) -> Result<Option<VideoFrame>, ReadError> {
-        let frame = self.read()?;
-        if frame.is_some() {
-            self.stream.get_mut().patience =
-                (!is_local(self.source)).then_some(self.reading.patience);
-            self.has_frames = true;
-            return Ok(frame);
-        }
-        self.check_end().map(|()| None)
-    }
-
-    /// Waits for a decoder that has no more frames, and fails unless it gave them all.
-    fn check_end(&mut self) -> Result<(), ReadError> {
-        let origin = &self.source.origin;
-        let ended = self.program.finish(Duration::from_secs(5));
-        let said = ended.map_err(|why| ReadError::Decoder(origin.hide_in(&why.to_string())))?;
-        let said = self.unnoticed_loss().unwrap_or(said);
-        let damage = match self.has_frames {
-            true if self.source.kind == Kind::Live => return Ok(()),
-            // ffmpeg goes on past damage, and still exits with success.
-            _ if tells_of_loss(&said) => format!("it is damaged: {said}"),
-            false if said.is_empty() => "it has no frames".into(),
-            false => format!("it has no frames: {said}"),
-            true => {
-                if !said.is_empty() {
-                    let said = origin.hide_in(&said);
-                    tracing::warn!("{}: its decoder says: {said}", origin.shown());
+                State::Piped(piped) => match piped.next_frame()? {
+                    Some(_) if self.ahead > 0 => {
+                        self.ahead -= 1;
+                        continue;
+                    }
+                    frame => return Ok(frame.map(Pixels::Video)),
+                },
+            };
+            // This also closes the source, which may take one reader at a time.
+            self.state = State::Declined;
+            let Declined(why) = match stop {
+                _ if self.reading.cancel.is_cancelled() => return Err(ReadError::Cancelled),
+                Stop::Declined(declined) => declined,
+                Stop::Failed(error) => return Err(error),
+            };
+            let title = self.source.origin.shown();
+            match self.ahead {
+                0 => tracing::info!("{title}: the CPU decodes it, because {why}"),
+                count => {
+                    tracing::info!("{title}: the CPU decodes it after frame {count}, because {why}")
                 }
-                return Ok(());
-            }
-        };
-        Err(ReadError::Damaged(origin.hide_in(&damage)))
-    }
-
-    /// Looks for damage to a file that its decoder does not report.
-    ///
-    /// Neither program says that a transport stream is cut short. GStreamer says that of no file,
-    /// so then ffmpeg is asked, if it is installed.
-    fn unnoticed_loss(&self) -> Option<String> {
-        let path = self.source.origin.path()?;
-        if sniff::ends_within_a_packet(path).unwrap_or(false) {
-            return Some("it is truncated".into());
-        }
-        let Frames::Gstreamer(_) = self.frames else { return None };
-        let said = Running::start(ffmpeg::read_through(path)).ok()?.finish(READING_THROUGH);
-        said.ok().filter(|said| tells_of_loss(said))
-    }
-
-    fn read(&mut self) -> io::Result<Option<VideoFrame>> {
-        let stream = &mut self.stream;
-        let memory = &self.reading.memory;
-        let frame = match &mut self.frames {
-            Frames::Ffmpeg(frames) => frames.next(stream, memory),
-            Frames::Gstreamer(frames) => frames.next(stream, memory),
-        };
-        match frame {
-            // The program died within a frame, and its exit status says more.
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(None),
-            frame => frame,
-        }
-    }
-}
-
-/// Starts a decoder, and returns it with the parser for its frames and the socket on which they
-/// come. Unlike a pipe, a socket can time out.
-fn launch(source: &Source, decoder: Decoder) -> Result<(Running, Frames, UnixStream), ReadError> {
-    let not_run = |why: ProgramError| ReadError::Decoder(why.to_string());
-    let (ours, theirs) = UnixStream::pair()?;
-    ours.set_read_timeout(Some(CancellationToken::POLL))?;
-    match decoder {
-        Decoder::Gstreamer { pipeline, colours } => {
-            // GStreamer cannot act on SIGINT while it is blocked in a write.
-            theirs.set_nonblocking(true)?;
-            let mut command = tool::private_gstreamer(&pipeline)?;
-            command.stdin(OwnedFd::from(theirs));
-            let mut program = Running::start(command).map_err(not_run)?;
-            // If `nvarguscamerasrc` is killed outright, its daemon goes on holding the camera.
-            program.is_interrupted_first = source.kind == Kind::Live;
-            Ok((program, Frames::Gstreamer(rtp::Frames::new(colours)), ours))
-        }
-        Decoder::Ffmpeg { camera, as_jpeg } => {
-            let mut command = ffmpeg::decoding(source, camera, as_jpeg)?;
-            let (log, writer) = io::pipe()?;
-            // The descriptions of the frames go to ffmpeg's report file, which is this pipe. That
-            // leaves standard error to its complaints.
-            command.env("FFREPORT", format!("file=/proc/self/fd/{}:level=32", writer.as_raw_fd()));
-            command.stdout(OwnedFd::from(theirs));
-            let program = Running::start_with(command, Some(writer.into()));
-            let frames = showinfo::Frames::new(log, ffmpeg::is_faithful());
-            Ok((program.map_err(not_run)?, Frames::Ffmpeg(frames), ours))
-        }
-    }
-}
-
-fn is_local(source: &Source) -> bool {
-    matches!(source.origin, Origin::File(_) | Origin::Pipe { .. })
-}
-
-fn tells_of_loss(said: &str) -> bool {
-    let said = said.to_lowercase();
-    LOSS.iter().any(|words| said.contains(words))
-}
-
-/// A socket whose reads fail when it is silent for too long, or when they are cancelled.
-struct Watched {
-    socket: UnixStream,
-    patience: Option<Duration>,
-    cancel: CancellationToken,
-}
-
-impl Read for Watched {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let started = Instant::now();
-        while !self.cancel.is_cancelled() {
-            match self.socket.read(buffer) {
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-                read => return read,
-            }
-            if let Some(patience) = self.patience.filter(|patience| started.elapsed() > *patience) {
-                return Err(io::Error::other(ReadError::Silent(patience)));
             }
         }
-        Err(io::Error::other(ReadError::Cancelled))
     }
 }

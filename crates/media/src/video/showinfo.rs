@@ -131,7 +131,7 @@ fn pair(line: &str, key: &str, between: char) -> Option<(u32, u32)> {
 }
 
 /// The matrix that ffmpeg calls `name`, or `None` if the video declares none.
-fn matrix_named(name: &str) -> Result<Option<YuvMatrix>, ReadError> {
+pub fn matrix_named(name: &str) -> Result<Option<YuvMatrix>, ReadError> {
     Ok(match name {
         "unknown" | "reserved" | "gbr" => None,
         "bt470bg" | "smpte170m" => Some(YuvMatrix::Bt601),

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{ArgAction::Set, Args};
+use clap::{ArgAction::Set, Args, ValueEnum};
 use trt_console::Result;
 use yolo_infer::{
     Thresholds,
@@ -28,6 +28,10 @@ pub struct DetectArgs {
     /// Look at every Nth frame of a video or stream
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = values::count::<1_000_000>)]
     pub vid_stride: usize,
+
+    /// Where video is decoded; auto takes the model's GPU for H.264, HEVC and AV1
+    #[arg(long, value_name = "WHERE", default_value = "auto")]
+    video_decoder: VideoDecoder,
 
     /// Give up on a download, or reconnect to a stream, that sends nothing for this long
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = values::seconds)]
@@ -65,6 +69,12 @@ pub struct DetectArgs {
     update: bool,
     #[arg(long, hide = true)]
     dnn: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+enum VideoDecoder {
+    Auto,
+    Cpu,
 }
 
 #[derive(Debug, Args)]
@@ -235,6 +245,7 @@ impl DetectArgs {
             },
             pipeline: Pipeline {
                 frame_stride: self.vid_stride,
+                gpu_decodes_video: self.video_decoder == VideoDecoder::Auto,
                 timeout: self.stream_timeout,
                 give_up_after: self.give_up_after,
                 camera: Camera {

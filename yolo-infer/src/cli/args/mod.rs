@@ -55,6 +55,7 @@ pub enum Command {
     #[command(after_help = examples(&[
         "yolo-infer bench --weights yolov5n",
         "yolo-infer bench --weights best.onnx --half --source photos/ --json",
+        "yolo-infer bench --weights yolov5n --video clip.mp4",
     ]))]
     Bench(BenchArgs),
     /// Start the driver and do nothing else, for bench to time
@@ -95,6 +96,10 @@ pub struct BenchArgs {
     /// The image for latency and start-up [default: the first of --source]
     #[arg(long, value_name = "FILE")]
     pub image: Option<PathBuf>,
+
+    /// A typical video file, which is timed whole: decoded alone, and then to labels
+    #[arg(long, value_name = "FILE")]
+    pub video: Option<PathBuf>,
 
     /// How many frames, and how many files, are timed
     #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = values::count::<10_000_000>)]
@@ -170,6 +175,7 @@ impl BenchArgs {
             model: self.model.settings()?,
             sources: self.source.clone(),
             image: self.image.clone(),
+            video: self.video.clone(),
             count: self.count,
             time_limit: Duration::from_secs(self.seconds as u64),
         })

@@ -54,6 +54,7 @@ impl Workload {
         match self.streams {
             // A Jetson has no memory to spare for a batch, and one image keeps its GPU busy.
             _ if gpus.iter().any(Device::is_integrated) => 1,
+            LARGE_BATCH.. if !gpus.is_empty() => fitting_batch(free(), pixels),
             1.. => self.streams.min(16),
             0 if gpus.is_empty() && (self.has_video || self.pictures > 32) => 16,
             0 if self.has_video || self.pictures >= MANY => fitting_batch(free(), pixels),
