@@ -1,5 +1,7 @@
 //! What `config.json` tells of any model, whether or not it can be converted.
 
+use std::path::Path;
+
 use serde_json::Value;
 use trt_fetch::HubModel;
 
@@ -85,13 +87,35 @@ impl Outline {
             return refuse("token types", tokenizer.type_count(), held);
         }
         match (tokenizer.size(), self.number("vocab_size")) {
-            // Embeddings are often padded to a round number, but not by much.
-            (has, Some(held)) if has > held || is_named && has < held - held / 50 => {
+            (has, Some(held)) if has > held || is_named && is_too_few(has, held) => {
                 refuse("tokens", has, held)
             }
             _ => Ok(()),
         }
     }
+
+    /// Refuses a tokenizer that does not fit the user's own `weights`, which have embeddings for
+    /// `held` tokens. It may use few of them only if its configuration names that very number.
+    pub fn check_weights(&self, weights: &Path, held: usize, tokenizer: &Tokenizer) -> Result<()> {
+        let has = tokenizer.size();
+        if has > held || is_too_few(has, held) && self.number("vocab_size") != Some(held) {
+            return Err(Error::invalid_model(
+                format_args!(
+                    "the tokenizer has {has} tokens, but {} has {held}",
+                    weights.display()
+                ),
+                "name the model that it was exported from with `ModelOptions::model`, and leave out \
+                 `ModelOptions::tokenizer`",
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Whether a tokenizer that `has` so many tokens leaves more of a model's embeddings unused than
+/// padding them to a round number explains.
+fn is_too_few(has: usize, held: usize) -> bool {
+    has < held - held / 50
 }
 
 /// The error for a model of this `kind`, which does none of this crate's tasks.

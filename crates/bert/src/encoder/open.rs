@@ -57,6 +57,11 @@ impl Encoder {
             }
             ModelFile::Onnx(onnx) => {
                 let signature = Signature::of(onnx.inputs(), onnx.outputs(), task)?;
+                if let Some(path) = &options.weights
+                    && let Some(held) = trt_onnx::table_rows(onnx.as_bytes(), signature.ids())
+                {
+                    origin.outline.check_weights(path, held, &tokenizer)?;
+                }
                 let (length, settings) = length_and_settings(options, &origin, &signature)?;
                 (open_onnx(&sessions, onnx, options, length)?, length, settings)
             }

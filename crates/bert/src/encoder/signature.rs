@@ -75,6 +75,12 @@ impl Signature {
         Ok(Self { inputs, outputs, head, width })
     }
 
+    /// The name of the input that takes the tokens.
+    pub fn ids(&self) -> &str {
+        let found = self.inputs.iter().find(|(role, _)| *role == Role::Ids);
+        &found.expect("a model without one is refused").1.name
+    }
+
     /// The named inputs for a batch. `padding` is the token that fills it out, which is masked.
     pub fn arrays<K>(&self, batch: &Batch<K>, padding: u32) -> Vec<(&str, Array2<i32>)> {
         let array = |role| {
