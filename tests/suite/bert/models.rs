@@ -31,7 +31,7 @@ pub fn copy_checkpoint(sandbox: &Sandbox, to: &str) {
 fn the_graph_has_only_old_operators_and_builds_in_fp16() -> Outcome {
     need::rtx()?;
     // The parser of TensorRT 8.2 has an importer for each of these.
-    let old = "Add Cast Div Erf Gather MatMul Mul Pow ReduceMean Relu Reshape Shape Slice Softmax Sqrt Sub Tanh Transpose";
+    let old = "Add Concat Div Erf Gather MatMul Mul Pow ReduceMean Relu Reshape Shape Slice Softmax Sqrt Sub Tanh Transpose";
     let outputs = regex::bytes::Regex::new(r"([A-Z][A-Za-z]+)_\d+_output").unwrap();
     let sandbox = sandbox();
     for name in ["gelu", "gelu_new", "relu"] {
@@ -247,7 +247,25 @@ fn another_models_tokenizer_is_refused() -> Outcome {
         for weights in ["", " --weights own.onnx"] {
             assert_says!(sandbox.run(&format!("{line}{weights}")).fails(1), phrase);
         }
+        // With no config.json, the graph's own table of embeddings tells.
+        let alone = line.replace("--model gelu", "--weights own.onnx");
+        assert_says!(sandbox.run(&alone).fails(1), phrase, "own.onnx has 80");
     }
+
+    // The other model is whole, and its tokenizer fits its own config.json.
+    copy_checkpoint(&sandbox, "other");
+    let config = fs::read_to_string(sandbox.path("gelu/config.json")).unwrap();
+    sandbox.write("other/config.json", config.replace("size\": 80", "size\": 8"));
+    sandbox.write("other/vocab.txt", VOCABULARY);
+    let ask = "bert answer --weights own.onnx --device cpu --question a --context b";
+    for flag in ["--model", "--tokenizer"] {
+        let refusal = sandbox.run(&format!("{ask} {flag} other")).fails(1);
+        assert_says!(refusal, "has 8 tokens, but own.onnx has 80");
+        sandbox.run(&format!("{ask} {flag} gelu")).exits(0);
+    }
+    // A model may hold far more embeddings than it uses, if its config.json says so.
+    sandbox.write("other/config.json", config);
+    sandbox.run(&format!("{ask} --model other")).exits(0);
     Ok(())
 }
 

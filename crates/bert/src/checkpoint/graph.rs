@@ -2,10 +2,20 @@
 //!
 //! The graph is in fp32. `Builder::fp16` recognises each layer normalisation by its operators, and
 //! leaves it in fp32.
+//!
+//! It computes what the checkpoint does, in the form that TensorRT-RTX compiles to the fewest
+//! kernels, which is seven for a layer:
+//!
+//! - The tokens of a batch are the rows of one matrix. With a dynamic batch on an axis of its own,
+//!   the activation would not be fused into the product before it.
+//! - Those rows are in order of position, and then of sequence, as the attention kernel reads them.
+//! - The query, the key and the value are bare products. With a bias or a scale on any of them, all
+//!   three would be copied on their way to that kernel. [`Normalised::fold`] moves both into the
+//!   matrices.
 
 use std::f32::consts::{FRAC_2_PI, SQRT_2};
 
-use trt::ndarray::Array2;
+use trt::ndarray::{Array1, Array2};
 use trt_onnx::{DataType, GraphBuilder, shape};
 
 use super::{
@@ -21,6 +31,10 @@ const OPSET: u32 = 13;
 /// -3.4e38 it fits in fp16, so that attention can run in fp16 as one kernel.
 const MASKED: f32 = -10_000.0;
 
+/// The mean of each token's values as the attention's products get them. A larger one would cost
+/// those values precision in fp16, and a smaller one would cost the matrices theirs.
+const MEAN: f32 = 0.25;
+
 /// The serialised model. Its output is the start and end logits if it `answers`, and otherwise each
 /// token's vector.
 pub(super) fn write(
@@ -32,17 +46,22 @@ pub(super) fn write(
     let mut writer = Writer { g: GraphBuilder::new("bert"), config, family, weights };
     let ids = writer.input("input_ids");
     let mask = writer.input("attention_mask");
-    let mut x = writer.embeddings(ids)?;
+    let ids = transpose(&mut writer.g, ids, [1, 0]);
+    let grid = writer.g.op("Shape", &[&ids]);
+    let mut x = writer.embeddings(&ids, &grid)?;
     let mask = writer.mask(mask);
     for index in 0..config.num_hidden_layers {
-        x = writer.layer(&format!("{}.{index}", family.layer), &x, &mask)?;
+        x = writer.layer(&format!("{}.{index}", family.layer), &x, &mask, &grid)?;
     }
+    let mut x = scale_and_shift(&mut writer.g, &x.values, &x.scale, &x.bias);
     let (name, width) = if answers {
         x = writer.dense("qa_outputs", &x, [config.hidden_size, 2])?;
         ("logits", 2)
     } else {
         ("last_hidden_state", config.hidden_size)
     };
+    let x = unflatten(&mut writer.g, &x, &grid, &[width as i64]);
+    let x = transpose(&mut writer.g, &x, [1, 0, 2]);
     writer.g.rename(&x, name).output(name, DataType::F32, shape!["batch", "tokens", width]);
     Ok(writer.g.opset(OPSET).to_bytes())
 }
@@ -55,6 +74,31 @@ struct Writer<'a> {
     weights: &'a Weights<'a>,
 }
 
+/// A layer normalisation whose scale and bias are still to be applied.
+struct Normalised {
+    /// The tensor in which each token's values have a mean of zero and a variance of one.
+    values: String,
+    scale: Array1<f32>,
+    bias: Array1<f32>,
+}
+
+impl Normalised {
+    /// Changes a dense layer's `matrix`, which has a row for each output, so that its product with
+    /// `values + MEAN` is what the layer, with its `bias`, makes of the finished normalisation.
+    ///
+    /// A token's values sum to zero, so a number that is added to a whole row adds the same amount
+    /// to that output for every token. That number can therefore stand for the bias.
+    fn fold(&self, matrix: &mut Array2<f32>, bias: &[f32]) {
+        let width = self.scale.len() as f32;
+        for (mut row, bias) in matrix.rows_mut().into_iter().zip(bias) {
+            let bias = bias + row.dot(&self.bias);
+            row *= &self.scale;
+            let shift = (bias / MEAN - row.sum()) / width;
+            row += shift;
+        }
+    }
+}
+
 /// Applies `operator` to `x` and a number.
 fn scalar(g: &mut GraphBuilder, operator: &str, x: &str, value: f32) -> String {
     let value = g.constant(&[], &[value]);
@@ -65,6 +109,37 @@ fn scalar(g: &mut GraphBuilder, operator: &str, x: &str, value: f32) -> String {
 fn reshape(g: &mut GraphBuilder, x: &str, shape: &[i64]) -> String {
     let shape = g.constant(&[shape.len()], shape);
     g.op("Reshape", &[x, &shape])
+}
+
+/// Splits the rows of `x` into the two axes of `grid`, and each row into the axes of `rest`.
+fn unflatten(g: &mut GraphBuilder, x: &str, grid: &str, rest: &[i64]) -> String {
+    let rest = g.constant(&[rest.len()], rest);
+    let shape = g.op_with("Concat", &[grid, &rest], [("axis", 0.into())]);
+    g.op("Reshape", &[x, &shape])
+}
+
+fn transpose<const AXES: usize>(g: &mut GraphBuilder, x: &str, order: [i64; AXES]) -> String {
+    g.op_with("Transpose", &[x], [("perm", order.into())])
+}
+
+/// `x * scale + bias`, along the last axis.
+fn scale_and_shift(
+    g: &mut GraphBuilder,
+    x: &str,
+    scale: &Array1<f32>,
+    bias: &Array1<f32>,
+) -> String {
+    let [scale, bias] = [scale, bias].map(|values| g.constant(&[values.len()], &values.to_vec()));
+    let y = g.op("Mul", &[x, &scale]);
+    g.op("Add", &[&y, &bias])
+}
+
+/// The product of `x` with a dense layer's `matrix`, which has a row for each output.
+fn multiply(g: &mut GraphBuilder, x: &str, matrix: &Array2<f32>) -> String {
+    let matrix = matrix.t();
+    let matrix = matrix.as_standard_layout();
+    let matrix = g.constant(matrix.shape(), matrix.as_slice().expect("it is row-major"));
+    g.op("MatMul", &[x, &matrix])
 }
 
 impl Writer<'_> {
@@ -87,23 +162,25 @@ impl Writer<'_> {
         )
     }
 
-    /// The normalised sum of each token's word, type and position embeddings.
-    fn embeddings(&mut self, ids: &str) -> Result<String> {
+    /// The normalised sum of each token's word, type and position embeddings. `grid` is the shape
+    /// of `ids`, which is tokens x batch.
+    fn embeddings(&mut self, ids: &str, grid: &str) -> Result<Normalised> {
         let words = self.table("word", self.config.vocab_size)?;
         let mut x = self.g.op("Gather", &[&words, ids]);
         if self.family.has_token_types {
             let table = self.table("token_type", self.config.type_vocab_size.unwrap_or(2))?;
             let types = self.input("token_type_ids");
-            let types = self.g.op("Gather", &[&table, types]);
+            let types = transpose(&mut self.g, types, [1, 0]);
+            let types = self.g.op("Gather", &[&table, &types]);
             x = self.g.op("Add", &[&x, &types]);
         }
         let table = self.table("position", self.config.max_position_embeddings)?;
+        let width = self.config.hidden_size as i64;
         let g = &mut self.g;
         let zero = g.constant(&[1], &[0_i64]);
-        let one = g.constant(&[1], &[1_i64]);
-        let shape = g.op("Shape", &[ids]);
-        let length = g.op("Gather", &[&shape, &one]);
+        let length = g.op("Gather", &[grid, &zero]);
         let positions = g.op("Slice", &[&table, &zero, &length, &zero]);
+        let positions = reshape(g, &positions, &[-1, 1, width]);
         self.add_and_normalise("embeddings.LayerNorm", &x, &positions)
     }
 
@@ -111,19 +188,25 @@ impl Writer<'_> {
     fn mask(&mut self, mask: &str) -> String {
         let g = &mut self.g;
         let mask = reshape(g, mask, &[0, 1, 1, -1]);
-        let mask = g.op_with("Cast", &[&mask], [("to", DataType::F32.into())]);
-        let mask = scalar(g, "Sub", &mask, 1.0);
-        scalar(g, "Mul", &mask, -MASKED)
+        // A Cast would make this arithmetic on integers, which `Builder::fp16` leaves in fp32.
+        let choices = g.constant(&[2], &[MASKED, 0.0]);
+        g.op("Gather", &[&choices, &mask])
     }
 
     /// One transformer layer: attention, and then a feed-forward block, each with a residual.
-    fn layer(&mut self, layer: &str, x: &str, mask: &str) -> Result<String> {
+    fn layer(&mut self, layer: &str, x: &Normalised, mask: &str, grid: &str) -> Result<Normalised> {
         let family = self.family;
         let part = |name| format!("{layer}.{name}");
         let Config { hidden_size: width, intermediate_size: inner, .. } = *self.config;
-        let y = self.attention(family.query_key_value.map(part), x, mask)?;
+        let rows = scalar(&mut self.g, "Add", &x.values, MEAN);
+        // Only the embeddings need flattening. In every layer the Reshape also marks where
+        // `Builder::fp16` ends the normalisation, so that its result is stored once, in fp16.
+        let rows = reshape(&mut self.g, &rows, &[-1, width as i64]);
+        let y = self.attention(family.query_key_value.map(part), x, &rows, mask, grid)?;
         let y = self.dense(&part(family.attention_output), &y, [width, width])?;
-        let x = self.add_and_normalise(&part(family.attention_norm), &y, x)?;
+        let x = scale_and_shift(&mut self.g, &rows, &x.scale, &(&x.bias - &x.scale * MEAN));
+        let x = self.add_and_normalise(&part(family.attention_norm), &y, &x)?;
+        let x = scale_and_shift(&mut self.g, &x.values, &x.scale, &x.bias);
 
         let y = self.dense(&part(family.expand), &x, [width, inner])?;
         let y = self.activation(&y);
@@ -131,42 +214,48 @@ impl Writer<'_> {
         self.add_and_normalise(&part(family.output_norm), &y, &x)
     }
 
-    /// Multi-head self-attention, given the names of its three projections.
+    /// Multi-head self-attention, given the names of its three projections. `rows` holds the values
+    /// of `x`, plus [`MEAN`].
     fn attention(
         &mut self,
         [query, key, value]: [String; 3],
-        x: &str,
+        x: &Normalised,
+        rows: &str,
         mask: &str,
+        grid: &str,
     ) -> Result<String> {
         let Config { hidden_size: width, num_attention_heads: heads, .. } = *self.config;
-        let mut by_head = |name: &str, order: [i64; 4]| -> Result<_> {
-            let y = self.dense(name, x, [width, width])?;
-            let y = reshape(&mut self.g, &y, &[0, 0, heads as i64, (width / heads) as i64]);
-            Ok(self.g.op_with("Transpose", &[&y], [("perm", order.into())]))
+        let mut by_head = |name: &str, factor: f32, order: [i64; 4]| -> Result<_> {
+            let mut matrix = self.matrix(name, [width, width])?;
+            x.fold(&mut matrix, &self.weights.get(&format!("{name}.bias"), &[width])?);
+            let y = multiply(&mut self.g, rows, &(matrix * factor));
+            let y = unflatten(&mut self.g, &y, grid, &[heads as i64, (width / heads) as i64]);
+            Ok(transpose(&mut self.g, &y, order))
         };
-        let query = by_head(&query, [0, 2, 1, 3])?;
-        let key = by_head(&key, [0, 2, 3, 1])?;
-        let value = by_head(&value, [0, 2, 1, 3])?;
+        // The query is scaled before the product, which keeps the product further from fp16's limit.
+        let query = by_head(&query, ((width / heads) as f32).sqrt().recip(), [1, 2, 0, 3])?;
+        let key = by_head(&key, 1.0, [1, 2, 3, 0])?;
+        let value = by_head(&value, 1.0, [1, 2, 0, 3])?;
 
         let g = &mut self.g;
-        // The query is scaled before the product, which keeps the product further from fp16's limit.
-        let query = scalar(g, "Mul", &query, ((width / heads) as f32).sqrt().recip());
         let scores = g.op("MatMul", &[&query, &key]);
         let scores = g.op("Add", &[&scores, mask]);
         let shares = g.op_with("Softmax", &[&scores], [("axis", 3.into())]);
         let y = g.op("MatMul", &[&shares, &value]);
-        let y = g.op_with("Transpose", &[&y], [("perm", [0, 2, 1, 3].into())]);
-        Ok(reshape(g, &y, &[0, 0, width as i64]))
+        let y = transpose(g, &y, [2, 0, 1, 3]);
+        Ok(reshape(g, &y, &[-1, width as i64]))
     }
 
-    /// A fully connected layer. PyTorch stores its matrix transposed.
-    fn dense(&mut self, name: &str, x: &str, [from, to]: [usize; 2]) -> Result<String> {
+    /// A fully connected layer's matrix as PyTorch stores it, with a row for each output.
+    fn matrix(&self, name: &str, [from, to]: [usize; 2]) -> Result<Array2<f32>> {
         let stored = self.weights.get(&format!("{name}.weight"), &[to, from])?;
-        let stored = Array2::from_shape_vec((to, from), stored).expect("its shape was checked");
-        let matrix = stored.t();
-        let matrix = matrix.as_standard_layout();
-        let matrix = self.g.constant(&[from, to], matrix.as_slice().expect("it is row-major"));
-        let y = self.g.op("MatMul", &[x, &matrix]);
+        Ok(Array2::from_shape_vec((to, from), stored).expect("its shape was checked"))
+    }
+
+    /// A fully connected layer.
+    fn dense(&mut self, name: &str, x: &str, [from, to]: [usize; 2]) -> Result<String> {
+        let matrix = self.matrix(name, [from, to])?;
+        let y = multiply(&mut self.g, x, &matrix);
         let bias = self.weight(&format!("{name}.bias"), &[to])?;
         Ok(self.g.op("Add", &[&y, &bias]))
     }
@@ -194,9 +283,10 @@ impl Writer<'_> {
 
     /// The layer normalisation of `a + b`. It is written out in plain operators, since TensorRT
     /// has LayerNormalization only from 8.6.
-    fn add_and_normalise(&mut self, name: &str, a: &str, b: &str) -> Result<String> {
-        let scale = self.weight(&format!("{name}.weight"), &[self.config.hidden_size])?;
-        let bias = self.weight(&format!("{name}.bias"), &[self.config.hidden_size])?;
+    fn add_and_normalise(&mut self, name: &str, a: &str, b: &str) -> Result<Normalised> {
+        let stored = |part| self.weights.get(&format!("{name}.{part}"), &[self.config.hidden_size]);
+        let scale = stored("weight")?.into();
+        let bias = stored("bias")?.into();
         let g = &mut self.g;
         let x = g.op("Add", &[a, b]);
         let mean = g.op_with("ReduceMean", &[&x], [("axes", [-1].into())]);
@@ -205,8 +295,6 @@ impl Writer<'_> {
         let variance = g.op_with("ReduceMean", &[&squares], [("axes", [-1].into())]);
         let variance = scalar(g, "Add", &variance, self.config.layer_norm_eps.unwrap_or(1e-12));
         let spread = g.op("Sqrt", &[&variance]);
-        let y = g.op("Div", &[&centred, &spread]);
-        let y = g.op("Mul", &[&y, &scale]);
-        Ok(g.op("Add", &[&y, &bias]))
+        Ok(Normalised { values: g.op("Div", &[&centred, &spread]), scale, bias })
     }
 }
