@@ -15,6 +15,7 @@ import torch
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 WINDOW, STRIDE, LONGEST = 384, 128, 15
+BATCHES = 32, 64, 128
 
 
 def read_squad(path: Path) -> tuple[list[str], list[str]]:
@@ -23,6 +24,18 @@ def read_squad(path: Path) -> tuple[list[str], list[str]]:
     paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
     pairs = [(asked["question"], at["context"]) for at in paragraphs for asked in at["qas"]]
     return [question for question, _ in pairs], [context for _, context in pairs]
+
+
+def tokenise(tokenizer: Any, questions: list[str], contexts: list[str]) -> Any:
+    """The windows of every question."""
+    return tokenizer(
+        questions,
+        contexts,
+        truncation="only_second",
+        max_length=WINDOW,
+        stride=STRIDE,
+        return_overflowing_tokens=True,
+    )
 
 
 def best_span(start: np.ndarray, end: np.ndarray, first: int, last: int) -> tuple[float, int, int]:
@@ -40,14 +53,7 @@ def answer(
 ) -> tuple[list[str], dict[str, float]]:
     """The answers, and the seconds that each stage took."""
     started = time.perf_counter()
-    windows = tokenizer(
-        questions,
-        contexts,
-        truncation="only_second",
-        max_length=WINDOW,
-        stride=STRIDE,
-        return_overflowing_tokens=True,
-    )
+    windows = tokenise(tokenizer, questions, contexts)
     tokenised = time.perf_counter()
 
     # In order of length, so that there is little padding, and with one wait for the GPU at the end.
@@ -99,7 +105,7 @@ def main() -> None:
 
     # The best of three batch sizes, each by the median of five runs after one to warm up.
     results = []
-    for batch in (32, 64, 128):
+    for batch in BATCHES:
         answers, _ = answer(model, tokenizer, questions, contexts, batch)
         runs = [answer(model, tokenizer, questions, contexts, batch)[1] for _ in range(5)]
         medians = {stage: statistics.median(run[stage] for run in runs) for stage in runs[0]}

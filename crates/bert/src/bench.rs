@@ -4,7 +4,7 @@
 //! use trt_bert::{Answerer, bench, records};
 //!
 //! let answerer = Answerer::open("distilbert/distilbert-base-cased-distilled-squad")?;
-//! let latency = bench::latency(answerer.encoder())?;
+//! let latency = bench::latency(answerer.encoder(), 1, 384)?;
 //! println!("one sequence takes {:?}", latency.host_to_host);
 //!
 //! let questions = records::read("squad.json")?;
@@ -35,16 +35,15 @@ use crate::{
 
 /// The two latencies are measured in alternation, so that a change in the GPU's clock affects both.
 const TURNS: usize = 20;
-const RUNS_PER_TURN: usize = 100;
+/// How many sequences are run in a turn, as long as that makes three batches.
+const SEQUENCES_PER_TURN: usize = 40;
 /// How many times a whole set of questions is timed.
 const PASSES: usize = 9;
 
-/// How long one sequence of [`Encoder::max_length`] tokens takes.
+/// How long one batch takes.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Latency {
-    /// The time that [`Encoder::warm_up`] took beforehand.
-    pub warm_up: Duration,
     /// The median time from tokens on the host to outputs on the host.
     pub host_to_host: Duration,
     /// The median time to replay the engine's CUDA graph with no copies, which is the lower bound.
@@ -52,10 +51,12 @@ pub struct Latency {
     pub bare_replay: Option<Duration>,
 }
 
-/// How long a set of questions takes. Each time is a median.
+/// How long a set of questions takes. Each time but the first is a median.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Throughput {
+    /// The time that [`Encoder::warm_up`] took beforehand.
+    pub warm_up: Duration,
     /// The time from text to answers, in which the next two stages overlap.
     pub total: Duration,
     /// The time to tokenise the questions alone.
@@ -64,35 +65,47 @@ pub struct Throughput {
     pub model: Duration,
     /// How many tokens the model processes, padding included.
     pub padded_tokens: usize,
+    /// How many of those are not padding.
+    pub unpadded_tokens: usize,
 }
 
-/// Warms the model up, and then measures its latency against the bare engine's. It needs a GPU.
-pub fn latency(encoder: &Encoder) -> Result<Latency> {
+/// Measures the latency of `sequences` sequences of `length` tokens against the bare engine's. They
+/// must fit in one batch. It needs a GPU.
+pub fn latency(encoder: &Encoder, sequences: usize, length: usize) -> Result<Latency> {
+    let (most, longest) = (encoder.max_batch(), encoder.max_length());
+    if !(1..=most).contains(&sequences) || !(1..=longest).contains(&length) {
+        return Err(Error::options(
+            format_args!("the model takes no batch of {sequences} x {length} tokens"),
+            format_args!("time 1 to {most} sequences of 1 to {longest} tokens"),
+        ));
+    }
     let gpu = encoder.gpu().ok_or_else(|| {
         let help = "use a machine with a GPU, without `Backend::Cpu`";
         Error::options("there is nothing to measure on the CPU", help)
     })?;
-    let warm_up = time(|| encoder.warm_up())?;
 
-    let length = encoder.max_length();
     let ids = (0..encoder.tokenizer.size() as u32).cycle();
     let sequence = Sequence { ids: ids.take(length).collect(), types: vec![0; length] };
-    let batch = Batch { members: vec![((), sequence)], shape: encoder.buckets.fit(1, length) };
-    let graph = bare_graph(gpu, encoder.inputs(&batch))?;
+    let shape = encoder.buckets.fit(sequences, length);
+    let batch = Batch { members: vec![((), sequence); sequences], shape };
+    let inputs = encoder.inputs(&batch);
+    gpu.warm_up(&inputs)?;
+    let graph = bare_graph(gpu, inputs)?;
 
     let mut stream = Stream::new(gpu.engine.device())?;
     let mut whole = Vec::new();
     let mut bare = Vec::new();
+    let runs = (SEQUENCES_PER_TURN / sequences).max(3);
     for _ in 0..TURNS {
-        for _ in 0..RUNS_PER_TURN {
+        for _ in 0..runs {
             whole.push(time(|| encoder.run_batch(&batch).map(drop))?);
         }
         let Some(graph) = &graph else { continue };
-        for _ in 0..RUNS_PER_TURN {
+        for _ in 0..runs {
             bare.push(time(|| Ok(stream.scope(|queue| queue.replay(graph))?))?);
         }
     }
-    Ok(Latency { warm_up, host_to_host: median(whole), bare_replay: graph.map(|_| median(bare)) })
+    Ok(Latency { host_to_host: median(whole), bare_replay: graph.map(|_| median(bare)) })
 }
 
 /// A CUDA graph that only runs the engine, on inputs that are already on the GPU.
@@ -120,11 +133,12 @@ fn bare_graph(gpu: &Gpu, inputs: Vec<(&str, OwnedInput)>) -> Result<Option<Graph
 
 /// Measures how long it takes to answer all of `records`. It fails if any one has no answer.
 pub fn throughput(answerer: &Answerer, records: &[Record]) -> Result<Throughput> {
+    let encoder = answerer.encoder();
+    let warm_up = time(|| encoder.warm_up())?;
     let answer_all =
         || answerer.answer_records(records)?.into_iter().try_for_each(|found| found.map(drop));
     let totals = (0..PASSES).map(|_| time(answer_all)).collect::<Result<_>>()?;
 
-    let encoder = answerer.encoder();
     let questions: Vec<_> = records.iter().flat_map(Record::question).collect();
     let mut tokenising = Vec::new();
     let mut running = Vec::new();
@@ -139,12 +153,15 @@ pub fn throughput(answerer: &Answerer, records: &[Record]) -> Result<Throughput>
         let copy = windows.clone().into_iter();
         running.push(time(|| encoder.run(copy, windows.len(), |(), _| ()).map(drop))?);
     }
+    let unpadded_tokens = windows.iter().map(|(_, sequence)| sequence.ids.len()).sum();
     let shapes = encoder.buckets.group(windows.into_iter()).map(|batch| batch.shape);
     Ok(Throughput {
+        warm_up,
         total: median(totals),
         tokenise: median(tokenising),
         model: median(running),
         padded_tokens: shapes.map(|(rows, length)| rows * length).sum(),
+        unpadded_tokens,
     })
 }
 

@@ -157,9 +157,17 @@ pub struct Serve {
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  bert bench --batch 1
+  bert bench --sequences 32 --tokens 192
   bert bench --squad dev-v1.1.json --json")]
 pub struct Bench {
+    /// How many sequences are in the batch that is timed
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = between(1, 1024))]
+    pub sequences: usize,
+
+    /// How long each of them is [default: the most that the model takes]
+    #[arg(long, value_name = "N", value_parser = between(1, 1 << 17))]
+    pub tokens: Option<usize>,
+
     /// Also time the answers to these questions
     #[arg(long, value_name = "FILE")]
     pub squad: Option<PathBuf>,

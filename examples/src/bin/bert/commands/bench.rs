@@ -13,16 +13,17 @@ pub fn run(args: &args::Bench) -> Result<()> {
         None => Model::open_with(&args.model.options())?,
     };
     let encoder = model.encoder();
-    let latency = bench::latency(encoder)?;
+    let tokens = args.tokens.unwrap_or(encoder.max_length());
+    let latency = bench::latency(encoder, args.sequences, tokens)?;
 
     let mut report = Map::new();
     let mut add = |key: &str, value| report.insert(key.into(), value);
     add("gpu", json!(encoder.engine().map(|engine| engine.device().model())));
     add("tensorrt", json!(trt::diagnosis::release_json(trt::release()?)));
-    add("warm_up_seconds", json!(latency.warm_up.as_secs_f64()));
     let whole = latency.host_to_host.as_secs_f64();
     let bare = latency.bare_replay.map(|time| time.as_secs_f64());
-    add("tokens", json!(encoder.max_length()));
+    add("sequences", json!(args.sequences));
+    add("tokens", json!(tokens));
     add("host_to_host_ms", json!(whole * 1e3));
     add("bare_replay_ms", json!(bare.map(|bare| bare * 1e3)));
     add("ratio", json!(bare.map(|bare| whole / bare)));
@@ -30,10 +31,12 @@ pub fn run(args: &args::Bench) -> Result<()> {
     if let (Some(records), Model::Answerer(answerer)) = (&records, &model) {
         let throughput = bench::throughput(answerer, records)?;
         let seconds = throughput.total.as_secs_f64();
+        add("warm_up_seconds", json!(throughput.warm_up.as_secs_f64()));
         add("questions", json!(records.len()));
         add("seconds", json!(seconds));
         add("questions_per_second", json!(records.len() as f64 / seconds));
         add("padded_tokens", json!(throughput.padded_tokens));
+        add("unpadded_tokens", json!(throughput.unpadded_tokens));
         add("tokenise_seconds", json!(throughput.tokenise.as_secs_f64()));
         add("model_seconds", json!(throughput.model.as_secs_f64()));
     }
