@@ -19,7 +19,7 @@ use std::{
 };
 
 use trt::{
-    DeviceTensor, OwnedInput,
+    ContextOptions, DeviceTensor, OwnedInput,
     cuda::{Graph, Stream},
     ndarray::Array2,
 };
@@ -72,25 +72,20 @@ pub struct Throughput {
 /// Measures the latency of `sequences` sequences of `length` tokens against the bare engine's. They
 /// must fit in one batch. It needs a GPU.
 pub fn latency(encoder: &Encoder, sequences: usize, length: usize) -> Result<Latency> {
-    let (most, longest) = (encoder.max_batch(), encoder.max_length());
-    if !(1..=most).contains(&sequences) || !(1..=longest).contains(&length) {
-        return Err(Error::options(
-            format_args!("the model takes no batch of {sequences} x {length} tokens"),
-            format_args!("time 1 to {most} sequences of 1 to {longest} tokens"),
-        ));
-    }
     let gpu = encoder.gpu().ok_or_else(|| {
         let help = "use a machine with a GPU, without `Backend::Cpu`";
         Error::options("there is nothing to measure on the CPU", help)
     })?;
 
-    let ids = (0..encoder.tokenizer.size() as u32).cycle();
-    let sequence = Sequence { ids: ids.take(length).collect(), types: vec![0; length] };
-    let shape = encoder.buckets.fit(sequences, length);
-    let batch = Batch { members: vec![((), sequence); sequences], shape };
+    let batch = one_batch(encoder, sequences, length).ok_or_else(|| {
+        Error::options(
+            format_args!("{sequences} x {length} tokens are not one batch of this model"),
+            "time fewer sequences or shorter ones, or raise `ModelOptions::batch`",
+        )
+    })?;
     let inputs = encoder.inputs(&batch);
-    gpu.warm_up(&inputs)?;
-    let graph = bare_graph(gpu, inputs)?;
+    gpu.warm_up(batch.shape, &inputs)?;
+    let graph = bare_graph(gpu, gpu.options(batch.shape), inputs)?;
 
     let mut stream = Stream::new(gpu.engine.device())?;
     let mut whole = Vec::new();
@@ -108,8 +103,22 @@ pub fn latency(encoder: &Encoder, sequences: usize, length: usize) -> Result<Lat
     Ok(Latency { host_to_host: median(whole), bare_replay: graph.map(|_| median(bare)) })
 }
 
+/// The batch of `sequences` sequences of `length` tokens, if they make exactly one.
+fn one_batch(encoder: &Encoder, sequences: usize, length: usize) -> Option<Batch<()>> {
+    let length = Some(length).filter(|length| (1..=encoder.max_length()).contains(length))?;
+    let mut ids = (0..encoder.tokenizer.size() as u32).cycle();
+    let next =
+        |_| ((), Sequence { ids: ids.by_ref().take(length).collect(), types: vec![0; length] });
+    let mut batches = encoder.buckets.group((0..sequences).map(next));
+    batches.next().filter(|batch| batch.members.len() == sequences)
+}
+
 /// A CUDA graph that only runs the engine, on inputs that are already on the GPU.
-fn bare_graph(gpu: &Gpu, inputs: Vec<(&str, OwnedInput)>) -> Result<Option<Graph>> {
+fn bare_graph(
+    gpu: &Gpu,
+    options: &ContextOptions,
+    inputs: Vec<(&str, OwnedInput)>,
+) -> Result<Option<Graph>> {
     let device = gpu.engine.device();
     let mut tensors = Vec::new();
     for (name, input) in inputs {
@@ -122,7 +131,7 @@ fn bare_graph(gpu: &Gpu, inputs: Vec<(&str, OwnedInput)>) -> Result<Option<Graph
         };
         tensors.push((name, tensor?));
     }
-    match gpu.engine.context_with(&gpu.options) {
+    match gpu.engine.context_with(options) {
         Err(trt::Error::Unsupported { .. }) => Ok(None),
         context => {
             let bound = context?.bind(tensors.iter().map(|(name, tensor)| (name, tensor)))?;

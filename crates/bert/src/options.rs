@@ -45,7 +45,10 @@ pub struct ModelOptions {
     /// Whether to build in the model's own precision. The default is to build in fp16, except for
     /// normalisation and masks.
     pub fp32: bool,
-    /// The most sequences to run at once. The default is 32.
+    /// How many sequences to run at once. The default is 32.
+    ///
+    /// On TensorRT-RTX a checkpoint's sequences are packed end to end in half as many rows of
+    /// `max_length` tokens, so a batch holds more that are short, and fewer that are long.
     pub batch: usize,
     /// The most tokens in a sequence. `None` means 384 for answers, and the model's own limit for
     /// vectors.

@@ -31,7 +31,7 @@ pub fn copy_checkpoint(sandbox: &Sandbox, to: &str) {
 fn the_graph_has_only_old_operators_and_builds_in_fp16() -> Outcome {
     need::rtx()?;
     // The parser of TensorRT 8.2 has an importer for each of these.
-    let old = "Add Concat Div Erf Gather MatMul Mul Pow ReduceMean Relu Reshape Shape Slice Softmax Sqrt Sub Tanh Transpose";
+    let old = "Add Concat Div Erf Expand Gather MatMul Mul Pow ReduceMean Relu Reshape Shape Slice Softmax Sqrt Sub Tanh Transpose";
     let outputs = regex::bytes::Regex::new(r"([A-Z][A-Za-z]+)_\d+_output").unwrap();
     let sandbox = sandbox();
     for name in ["gelu", "gelu_new", "relu"] {

@@ -4,7 +4,7 @@
 //! leaves it in fp32.
 //!
 //! It computes what the checkpoint does, in the form that TensorRT-RTX compiles to the fewest
-//! kernels, which is seven for a layer:
+//! kernels:
 //!
 //! - The tokens of a batch are the rows of one matrix. With a dynamic batch on an axis of its own,
 //!   the activation would not be fused into the product before it.
@@ -35,6 +35,16 @@ const MASKED: f32 = -10_000.0;
 /// those values precision in fp16, and a smaller one would cost the matrices theirs.
 const MEAN: f32 = 0.25;
 
+/// What a graph's inputs mean.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Inputs {
+    /// As in any export: a row holds one sequence, and `attention_mask` is zero for its padding.
+    Padded,
+    /// A row holds several sequences, and tokens attend to those with the same `attention_mask`.
+    /// One more input, `position_ids`, has each token's place in its own sequence.
+    Packed,
+}
+
 /// The serialised model. Its output is the start and end logits if it `answers`, and otherwise each
 /// token's vector.
 pub(super) fn write(
@@ -42,14 +52,14 @@ pub(super) fn write(
     family: &Family,
     weights: &Weights,
     answers: bool,
+    inputs: Inputs,
 ) -> Result<Vec<u8>> {
-    let mut writer = Writer { g: GraphBuilder::new("bert"), config, family, weights };
+    let mut writer = Writer { g: GraphBuilder::new("bert"), config, family, weights, inputs };
     let ids = writer.input("input_ids");
-    let mask = writer.input("attention_mask");
-    let ids = transpose(&mut writer.g, ids, [1, 0]);
+    declare(&mut writer.g, "attention_mask");
     let grid = writer.g.op("Shape", &[&ids]);
     let mut x = writer.embeddings(&ids, &grid)?;
-    let mask = writer.mask(mask);
+    let mask = writer.mask("attention_mask");
     for index in 0..config.num_hidden_layers {
         x = writer.layer(&format!("{}.{index}", family.layer), &x, &mask, &grid)?;
     }
@@ -72,6 +82,7 @@ struct Writer<'a> {
     config: &'a Config,
     family: &'a Family,
     weights: &'a Weights<'a>,
+    inputs: Inputs,
 }
 
 /// A layer normalisation whose scale and bias are still to be applied.
@@ -97,6 +108,11 @@ impl Normalised {
             row += shift;
         }
     }
+}
+
+/// Declares an input of batch x tokens.
+fn declare(g: &mut GraphBuilder, name: &str) {
+    g.input(name, DataType::I32, shape!["batch", "tokens"]);
 }
 
 /// Applies `operator` to `x` and a number.
@@ -143,10 +159,10 @@ fn multiply(g: &mut GraphBuilder, x: &str, matrix: &Array2<f32>) -> String {
 }
 
 impl Writer<'_> {
-    /// Declares an input that has an integer for each token.
-    fn input(&mut self, name: &'static str) -> &'static str {
-        self.g.input(name, DataType::I32, shape!["batch", "tokens"]);
-        name
+    /// Declares an input that has an integer for each token, and returns it as tokens x batch.
+    fn input(&mut self, name: &str) -> String {
+        declare(&mut self.g, name);
+        transpose(&mut self.g, name, [1, 0])
     }
 
     /// Copies one of the checkpoint's tensors into the graph.
@@ -162,35 +178,56 @@ impl Writer<'_> {
         )
     }
 
+    /// The embeddings in `table` of `indices`, which is tokens x batch, with a row for each token.
+    fn look_up(&mut self, table: &str, indices: &str) -> String {
+        let indices = reshape(&mut self.g, indices, &[-1]);
+        self.g.op("Gather", &[table, &indices])
+    }
+
     /// The normalised sum of each token's word, type and position embeddings. `grid` is the shape
     /// of `ids`, which is tokens x batch.
     fn embeddings(&mut self, ids: &str, grid: &str) -> Result<Normalised> {
         let words = self.table("word", self.config.vocab_size)?;
-        let mut x = self.g.op("Gather", &[&words, ids]);
+        let mut x = self.look_up(&words, ids);
         if self.family.has_token_types {
             let table = self.table("token_type", self.config.type_vocab_size.unwrap_or(2))?;
             let types = self.input("token_type_ids");
-            let types = transpose(&mut self.g, types, [1, 0]);
-            let types = self.g.op("Gather", &[&table, &types]);
+            let types = self.look_up(&table, &types);
             x = self.g.op("Add", &[&x, &types]);
         }
-        let table = self.table("position", self.config.max_position_embeddings)?;
-        let width = self.config.hidden_size as i64;
-        let g = &mut self.g;
-        let zero = g.constant(&[1], &[0_i64]);
-        let length = g.op("Gather", &[grid, &zero]);
-        let positions = g.op("Slice", &[&table, &zero, &length, &zero]);
-        let positions = reshape(g, &positions, &[-1, 1, width]);
+        let count = self.config.max_position_embeddings;
+        let table = self.table("position", count)?;
+        let positions = match self.inputs {
+            Inputs::Packed => self.input("position_ids"),
+            Inputs::Padded => {
+                let g = &mut self.g;
+                let all = g.constant(&[count, 1], &Vec::from_iter(0..count as i32));
+                let zero = g.constant(&[1], &[0_i64]);
+                let length = g.op("Gather", &[grid, &zero]);
+                let positions = g.op("Slice", &[&all, &zero, &length, &zero]);
+                g.op("Expand", &[&positions, grid])
+            }
+        };
+        let positions = self.look_up(&table, &positions);
         self.add_and_normalise("embeddings.LayerNorm", &x, &positions)
     }
 
-    /// What to add to the attention scores, as batch x 1 x 1 x tokens.
+    /// What to add to the attention scores, which are batch x heads x tokens x tokens.
+    ///
+    /// No integer is cast to a float, since `Builder::fp16` would then leave the scores in fp32.
     fn mask(&mut self, mask: &str) -> String {
         let g = &mut self.g;
-        let mask = reshape(g, mask, &[0, 1, 1, -1]);
-        // A Cast would make this arithmetic on integers, which `Builder::fp16` leaves in fp32.
-        let choices = g.constant(&[2], &[MASKED, 0.0]);
-        g.op("Gather", &[&choices, &mask])
+        let keys = reshape(g, mask, &[0, 1, 1, -1]);
+        if self.inputs == Inputs::Padded {
+            let choices = g.constant(&[2], &[MASKED, 0.0]);
+            return g.op("Gather", &[&choices, &keys]);
+        }
+        // TensorRT-RTX does all this inside its attention kernel, and never stores the result.
+        let queries = reshape(g, mask, &[0, 1, -1, 1]);
+        let is_own = g.op("Equal", &[&keys, &queries]);
+        let mask = g.op_with("Cast", &[&is_own], [("to", DataType::F32.into())]);
+        let mask = scalar(g, "Sub", &mask, 1.0);
+        scalar(g, "Mul", &mask, -MASKED)
     }
 
     /// One transformer layer: attention, and then a feed-forward block, each with a residual.
@@ -199,8 +236,8 @@ impl Writer<'_> {
         let part = |name| format!("{layer}.{name}");
         let Config { hidden_size: width, intermediate_size: inner, .. } = *self.config;
         let rows = scalar(&mut self.g, "Add", &x.values, MEAN);
-        // Only the embeddings need flattening. In every layer the Reshape also marks where
-        // `Builder::fp16` ends the normalisation, so that its result is stored once, in fp16.
+        // The shape is unchanged. A Reshape is where `Builder::fp16` ends the normalisation, so the
+        // result is stored once, in fp16, and not in fp32 as well for the residual.
         let rows = reshape(&mut self.g, &rows, &[-1, width as i64]);
         let y = self.attention(family.query_key_value.map(part), x, &rows, mask, grid)?;
         let y = self.dense(&part(family.attention_output), &y, [width, width])?;
@@ -208,8 +245,7 @@ impl Writer<'_> {
         let x = self.add_and_normalise(&part(family.attention_norm), &y, &x)?;
         let x = scale_and_shift(&mut self.g, &x.values, &x.scale, &x.bias);
 
-        let y = self.dense(&part(family.expand), &x, [width, inner])?;
-        let y = self.activation(&y);
+        let y = self.expand(&part(family.expand), &x)?;
         let y = self.dense(&part(family.contract), &y, [inner, width])?;
         self.add_and_normalise(&part(family.output_norm), &y, &x)
     }
@@ -258,6 +294,26 @@ impl Writer<'_> {
         let y = multiply(&mut self.g, x, &matrix);
         let bias = self.weight(&format!("{name}.bias"), &[to])?;
         Ok(self.g.op("Add", &[&y, &bias]))
+    }
+
+    /// The first dense layer of the feed-forward block, with its activation.
+    fn expand(&mut self, name: &str, x: &str) -> Result<String> {
+        let Config { hidden_size: width, intermediate_size: inner, .. } = *self.config;
+        if self.inputs == Inputs::Padded || !inner.is_multiple_of(2) {
+            let y = self.dense(name, x, [width, inner])?;
+            return Ok(self.activation(&y));
+        }
+        // Packed rows have a fixed shape, for which a bare product is so much faster on Hopper that
+        // the activation is better left out of it. Splitting the last axis keeps the two apart.
+        let matrix = self.matrix(name, [width, inner])?;
+        let bias = self.weights.get(&format!("{name}.bias"), &[inner])?;
+        let g = &mut self.g;
+        let y = multiply(g, x, &matrix);
+        let y = reshape(g, &y, &[-1, 2, inner as i64 / 2]);
+        let bias = g.constant(&[2, inner / 2], &bias);
+        let y = g.op("Add", &[&y, &bias]);
+        let y = self.activation(&y);
+        Ok(reshape(&mut self.g, &y, &[-1, inner as i64]))
     }
 
     fn activation(&mut self, x: &str) -> String {

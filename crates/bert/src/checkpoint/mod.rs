@@ -8,6 +8,7 @@ mod remedy;
 use std::path::PathBuf;
 
 use config::{Config, Family};
+pub use graph::Inputs;
 pub use outline::Outline;
 pub use remedy::may_have_weights;
 use safetensors::{Dtype, SafeTensors};
@@ -32,7 +33,7 @@ use crate::{
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn export_onnx(options: &ModelOptions) -> Result<Onnx> {
-    Checkpoint::read(&Origin::of_checkpoint(options, None)?)?.to_onnx(None)
+    Checkpoint::read(&Origin::of_checkpoint(options, None)?)?.to_onnx(None, Inputs::Padded)
 }
 
 /// A checkpoint of a known family, whose weights are on the disk.
@@ -55,7 +56,7 @@ impl<'a> Checkpoint<'a> {
     }
 
     /// The graph for `task`. With no task, it answers questions if the checkpoint can.
-    pub fn to_onnx(&self, task: Option<Task>) -> Result<Onnx> {
+    pub fn to_onnx(&self, task: Option<Task>, inputs: Inputs) -> Result<Onnx> {
         let source = &self.origin.encoder;
         let bytes = limits::WEIGHTS.read(&self.weights)?;
         let tensors = SafeTensors::deserialize(&bytes).map_err(|error| {
@@ -91,7 +92,7 @@ impl<'a> Checkpoint<'a> {
             return Err(outline::other_task(source, "classifier"));
         }
         let weights = Weights { tensors, prefix: self.family.prefix };
-        let graph = graph::write(&self.config, self.family, &weights, answers);
+        let graph = graph::write(&self.config, self.family, &weights, answers, inputs);
         Ok(Onnx::from_bytes(graph.map_err(|error| error.at(source))?)?)
     }
 }

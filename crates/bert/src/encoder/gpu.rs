@@ -1,40 +1,87 @@
 //! Running an engine on batches from several threads.
 
+use std::sync::{Mutex, PoisonError};
+
 use trt::{ContextOptions, Engine, Error, OwnedInput, Pool, Result, half::f16, ndarray::ArrayD};
 
-/// An engine, and the pool of contexts that run it.
+/// A batch's rows, and its length in tokens.
+type Shape = (usize, usize);
+
+/// An engine, and the contexts that run it.
 pub struct Gpu {
     pub engine: Engine,
-    /// The options of the pool's contexts, with which the benchmark makes one more.
-    pub options: ContextOptions,
-    pool: Pool,
+    /// The profile for every shape that has none of its own.
+    general: Profile,
+    fixed: Vec<(Shape, Profile)>,
 }
 
-impl Gpu {
-    /// Makes two contexts, so that one can copy while the other computes.
-    ///
-    /// Each uses this optimisation profile, and keeps a CUDA graph for each of `shapes` shapes.
-    pub fn new(engine: Engine, profile: usize, shapes: usize) -> Result<Self> {
-        let options = ContextOptions::new().profile(profile).graphs(shapes);
-        let first = engine.context_with(&options)?;
-        let pool = match engine.context_with(&options) {
+/// One of the engine's optimisation profiles.
+struct Profile {
+    options: ContextOptions,
+    /// Its contexts, once it has been used. Making the first may compile kernels for seconds.
+    pool: Mutex<Option<Pool>>,
+}
+
+impl Profile {
+    fn new(index: usize, shapes: usize) -> Self {
+        Self {
+            options: ContextOptions::new().profile(index).graphs(shapes),
+            pool: Mutex::default(),
+        }
+    }
+
+    /// Its two contexts, of which one can copy while the other computes.
+    fn pool(&self, engine: &Engine) -> Result<Pool> {
+        let mut pool = self.pool.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(pool) = &*pool {
+            return Ok(pool.clone());
+        }
+        let first = engine.context_with(&self.options)?;
+        let made = match engine.context_with(&self.options) {
             // TensorRT 8 allows only one context for a profile, and a small GPU may lack the room.
             Err(Error::Unsupported { .. } | Error::OutOfMemory { .. }) => {
                 Pool::from_contexts([first])
             }
             second => Pool::from_contexts([first, second?]),
         }?;
-        Ok(Self { engine, options, pool })
+        Ok(pool.insert(made).clone())
+    }
+}
+
+impl Gpu {
+    /// Runs batches with this optimisation `profile`, keeping a CUDA graph for each of `shapes`
+    /// shapes. The profiles that follow it are for the shapes in `fixed`, one each.
+    pub fn new(engine: Engine, profile: usize, shapes: usize, fixed: &[Shape]) -> Result<Self> {
+        let general = Profile::new(profile, shapes);
+        // An engine that cannot run fails here, and not in a caller's first batch.
+        general.pool(&engine)?;
+        let fixed = fixed.iter().copied().zip((profile + 1..).map(|index| Profile::new(index, 1)));
+        Ok(Self { engine, general, fixed: fixed.collect() })
     }
 
-    /// Captures each context's CUDA graph for the shape of these inputs.
-    pub fn warm_up(&self, inputs: &[(&str, OwnedInput)]) -> Result<()> {
-        self.pool.warm_up(inputs.iter().map(|(name, input)| (name, input.as_input())))
+    fn profile(&self, shape: Shape) -> &Profile {
+        self.fixed.iter().find(|(own, _)| *own == shape).map_or(&self.general, |(_, found)| found)
+    }
+
+    /// The options of the contexts that run this shape, with which the benchmark makes one more.
+    pub fn options(&self, shape: Shape) -> &ContextOptions {
+        &self.profile(shape).options
+    }
+
+    /// Captures each context's CUDA graph for these inputs, which have this shape.
+    pub fn warm_up(&self, shape: Shape, inputs: &[(&str, OwnedInput)]) -> Result<()> {
+        let pool = self.profile(shape).pool(&self.engine)?;
+        pool.warm_up(inputs.iter().map(|(name, input)| (name, input.as_input())))
     }
 
     /// Runs one batch on the next free context, and returns the outputs in `names` as `f32`.
-    pub fn run(&self, inputs: &[(&str, OwnedInput)], names: &[String]) -> Result<Vec<ArrayD<f32>>> {
-        let mut context = self.pool.get()?;
+    pub fn run(
+        &self,
+        shape: Shape,
+        inputs: &[(&str, OwnedInput)],
+        names: &[String],
+    ) -> Result<Vec<ArrayD<f32>>> {
+        let mut context = self.profile(shape).pool(&self.engine)?.get()?;
         let outputs = context.run(inputs.iter().map(|(name, input)| (name, input.as_input())))?;
         let read = |name: &String| match outputs.view(name) {
             Err(Error::WrongType { .. }) => Ok(outputs.view(name)?.mapv(f16::to_f32)),

@@ -11,7 +11,7 @@ use std::{
     thread,
 };
 
-use batch::{Batch, Buckets, Sequence};
+use batch::{Batch, Buckets, Member, Sequence};
 use crossbeam_channel::Receiver;
 pub use gpu::Gpu;
 pub use signature::Head;
@@ -44,6 +44,7 @@ pub struct Encoder {
     pub(crate) tokenizer: Tokenizer,
     pub(crate) buckets: Buckets,
     max_length: usize,
+    max_batch: usize,
     signature: Signature,
     runner: Runner,
 }
@@ -60,9 +61,10 @@ impl Encoder {
         self.max_length
     }
 
-    /// The most sequences that run as one batch.
+    /// How many sequences make a batch. Where they are [packed](crate::ModelOptions::batch), a
+    /// batch holds more that are short, and fewer that are long.
     pub fn max_batch(&self) -> usize {
-        self.buckets.most.0
+        self.max_batch
     }
 
     /// The TensorRT engine, or `None` if the model runs on the CPU.
@@ -78,7 +80,7 @@ impl Encoder {
         match self.gpu() {
             Some(gpu) => {
                 let mut shapes = self.buckets.all().into_iter();
-                Ok(shapes.try_for_each(|shape| gpu.warm_up(&self.inputs(&empty(shape))))?)
+                Ok(shapes.try_for_each(|shape| gpu.warm_up(shape, &self.inputs(&empty(shape))))?)
             }
             None => self.run_batch(&empty(self.buckets.fit(1, 8))).map(drop),
         }
@@ -101,7 +103,7 @@ impl Encoder {
     pub(crate) fn run_batch<K>(&self, batch: &Batch<K>) -> Result<Array3<f32>> {
         let names = &self.signature.outputs;
         let outputs = match &self.runner {
-            Runner::Gpu(gpu) => gpu.run(&self.inputs(batch), names)?,
+            Runner::Gpu(gpu) => gpu.run(batch.shape, &self.inputs(batch), names)?,
             Runner::Cpu(session) => {
                 let session = session.lock().unwrap_or_else(PoisonError::into_inner).share();
                 run_on_cpu(session, &self.signature.arrays(batch, self.tokenizer.padding), names)?
@@ -150,9 +152,10 @@ impl Encoder {
         let mut results = Vec::new();
         for batch in batches {
             let outputs = self.run_batch(&batch)?;
-            for (row, (key, sequence)) in outputs.outer_iter().zip(batch.members) {
-                let unpadded = row.slice(s![..sequence.ids.len().min(row.nrows()), ..]);
-                results.push(read(key, self.check_finite(unpadded)));
+            for Member { key, sequence, row, start } in batch.members {
+                // A pooled output has one token's values, however long the sequence is.
+                let end = outputs.dim().1.min(start + sequence.ids.len());
+                results.push(read(key, self.check_finite(outputs.slice(s![row, start..end, ..]))));
             }
         }
         Ok(results)

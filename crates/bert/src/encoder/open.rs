@@ -2,11 +2,19 @@
 
 use std::path::Path;
 
-use trt::{Backend, Engine, ModelFile, Onnx, Session, SessionOptions, ShapeRange};
+use trt::{
+    Backend, Builder, Device, Engine, Flavor, ModelFile, Onnx, Session, SessionOptions, ShapeRange,
+};
 
-use super::{Encoder, Gpu, Head, Runner, batch::Buckets, signature::Signature};
+use super::{
+    Encoder, Gpu, Head, Runner,
+    batch::{Arrangement, Buckets},
+    signature::Signature,
+};
 use crate::{
-    Error, ModelOptions, Result, Task, checkpoint::Checkpoint, files::Origin,
+    Error, ModelOptions, Result, Task,
+    checkpoint::{Checkpoint, Inputs},
+    files::Origin,
     tasks::embed::Settings,
 };
 
@@ -18,6 +26,8 @@ const BERT_LENGTH: usize = 512;
 const LONGEST: usize = 1 << 17;
 /// The most sequences in a batch on the CPU, where larger batches only take more memory.
 const CPU_BATCH: usize = 8;
+/// The longest row that is packed. Attention's cost grows with the row, however short its texts.
+const LONGEST_PACKED: usize = 512;
 
 impl Encoder {
     /// Opens a model, and returns it with its settings for sentence vectors.
@@ -25,18 +35,31 @@ impl Encoder {
     /// With no `task`, the model's outputs decide what it does. Everything that can be checked
     /// quickly is checked before the weights are downloaded, and before a plan is built.
     pub(crate) fn open(options: &ModelOptions, task: Option<Task>) -> Result<(Self, Settings)> {
+        Self::open_if(options, task, || runs_on_rtx(options.backend))
+    }
+
+    /// Opens a model, and packs a checkpoint's sequences if that is possible and `is_worth_packing`.
+    fn open_if(
+        options: &ModelOptions,
+        task: Option<Task>,
+        is_worth_packing: impl Fn() -> bool,
+    ) -> Result<(Self, Settings)> {
         if options.batch == 0 {
             return Err(Error::options("`ModelOptions::batch` is 0", "give 1 or more"));
         }
         let own = options.weights.as_deref().map(read_weights).transpose()?;
         let sessions = session_options(options, matches!(own, Some(ModelFile::Plan(_))))?;
         let origin = Origin::find(options, task)?;
+        let longest = options.max_length.or(origin.positions()).unwrap_or(LONGEST);
+        let packs = own.is_none() && longest <= LONGEST_PACKED && is_worth_packing();
+        let rows = if packs { options.batch.div_ceil(2) } else { options.batch };
         let (weights, mut tokenizer) = match own {
             Some(weights) => (weights, origin.tokenizer(options)?),
             None => {
                 let checkpoint = Checkpoint::read(&origin)?;
                 let tokenizer = origin.tokenizer(options)?;
-                (ModelFile::Onnx(checkpoint.to_onnx(task)?.into()), tokenizer)
+                let inputs = if packs { Inputs::Packed } else { Inputs::Padded };
+                (ModelFile::Onnx(checkpoint.to_onnx(task, inputs)?.into()), tokenizer)
             }
         };
         if let Some((asked, most)) = options.max_length.zip(origin.positions())
@@ -63,7 +86,9 @@ impl Encoder {
                     origin.outline.check_weights(path, held, &tokenizer)?;
                 }
                 let (length, settings) = length_and_settings(options, &origin, &signature)?;
-                (open_onnx(&sessions, onnx, options, length)?, length, settings)
+                let fixed = fixed_shapes(packs, rows, length);
+                let session = open_onnx(&sessions, onnx, options, (rows, length), &fixed)?;
+                (session, length, settings)
             }
         };
         if settings.lower_case {
@@ -74,18 +99,47 @@ impl Encoder {
         let signature = Signature::of(session.inputs(), session.outputs(), task)?;
         let (buckets, runner) = match session.engine() {
             Some(engine) => {
-                let (profile, buckets) = best_profile(engine, options.batch, length)?;
-                (buckets, Runner::Gpu(Gpu::new(engine.clone(), profile, buckets.all().len())?))
+                let (profile, mut buckets) = best_profile(engine, rows, length)?;
+                if packs {
+                    buckets.arrangement = Arrangement::Packed(options.batch);
+                }
+                let fixed = fixed_shapes(packs, rows, length);
+                let gpu = Gpu::new(engine.clone(), profile, buckets.all().len(), &fixed)?;
+                (buckets, Runner::Gpu(gpu))
             }
             None => {
                 let shapes = shapes_of(session.inputs(), options.batch, length);
-                let buckets = buckets(&shapes, options.batch.min(CPU_BATCH), length, false);
-                (buckets, Runner::Cpu(session.into()))
+                let rows = options.batch.min(CPU_BATCH);
+                (buckets(&shapes, rows, length, Arrangement::Tight), Runner::Cpu(session.into()))
             }
         };
         let max_length = length.min(buckets.most.1);
-        Ok((Self { tokenizer, buckets, max_length, signature, runner }, settings))
+        let max_batch = match buckets.arrangement {
+            Arrangement::Packed(_) => options.batch,
+            _ => buckets.most.0,
+        };
+        Ok((Self { tokenizer, buckets, max_length, max_batch, signature, runner }, settings))
     }
+}
+
+/// Whether the model is going to run on TensorRT-RTX.
+///
+/// That release compiles much faster kernels for a fixed shape, and builds a profile in a second
+/// with no second copy of the weights. Other releases time their kernels anew for each profile.
+fn runs_on_rtx(backend: Backend) -> bool {
+    let has_gpu = match backend {
+        Backend::Gpu(_) => true,
+        Backend::Auto => Device::new(0).is_ok(),
+        _ => false,
+    };
+    has_gpu && trt::release().is_ok_and(|release| release.flavor == Flavor::Rtx)
+}
+
+/// The shapes that get a profile of their own: one full row, and a full batch.
+fn fixed_shapes(packs: bool, rows: usize, length: usize) -> Vec<(usize, usize)> {
+    let mut shapes = if packs { vec![(1, length), (rows, length)] } else { Vec::new() };
+    shapes.dedup();
+    shapes
 }
 
 /// Reads the user's own ONNX model or plan.
@@ -136,18 +190,23 @@ fn length_and_settings(
     Ok((length, settings))
 }
 
-/// Opens an ONNX model. On a GPU, its plan takes batches of up to `length` tokens.
+/// Opens an ONNX model. On a GPU, its plan's first profile takes up to `rows` x `length` tokens,
+/// and one follows for each shape in `fixed`.
 fn open_onnx(
     sessions: &SessionOptions,
     onnx: &Onnx,
     options: &ModelOptions,
-    length: usize,
+    (rows, length): (usize, usize),
+    fixed: &[(usize, usize)],
 ) -> Result<Session> {
     sessions.open_onnx_with(onnx, |builder| {
-        let shapes = shapes_of(onnx.inputs(), options.batch, length);
-        let mut builder = builder.fp16(!options.fp32);
-        for input in onnx.inputs() {
-            builder = builder.shape(&input.name, shapes.clone());
+        let with_shapes = |builder: Builder, shapes: ShapeRange| {
+            onnx.inputs().iter().fold(builder, |it, input| it.shape(&input.name, shapes.clone()))
+        };
+        let general = shapes_of(onnx.inputs(), rows, length);
+        let mut builder = with_shapes(builder.fp16(!options.fp32), general);
+        for &(rows, length) in fixed {
+            builder = with_shapes(builder.next_profile(), ShapeRange::fixed(&[rows, length]));
         }
         Ok((builder, None))
     })
@@ -163,23 +222,63 @@ fn shapes_of(inputs: &[trt::TensorInfo], rows: usize, length: usize) -> ShapeRan
 }
 
 /// The batch shapes whose largest is as near to `rows` x `length` as `shapes` allow.
-fn buckets(shapes: &ShapeRange, rows: usize, length: usize, few: bool) -> Buckets {
+fn buckets(shapes: &ShapeRange, rows: usize, length: usize, arrangement: Arrangement) -> Buckets {
     let ShapeRange { min, max, .. } = shapes;
     let most = (rows.clamp(min[0], max[0]).max(1), length.clamp(min[1], max[1]).max(1));
-    Buckets { least: (min[0].max(1), min[1].max(1)), most, few }
+    Buckets { least: (min[0].max(1), min[1].max(1)), most, arrangement }
 }
 
 /// The optimisation profile that comes nearest to `length`, and then to `rows`, with its shapes.
 ///
-/// An engine from NVIDIA's BERT demo has a profile for each batch size and length.
+/// An engine from NVIDIA's BERT demo has a profile for each batch size and length. Of profiles that
+/// come equally near, it is the first.
 fn best_profile(engine: &Engine, rows: usize, length: usize) -> Result<(usize, Buckets)> {
     let with_buckets = |profile| {
         let shapes = engine.profile_range(profile, &engine.inputs()[0].name)?;
-        Ok((profile, buckets(shapes, rows, length, true)))
+        Ok((profile, buckets(shapes, rows, length, Arrangement::ByLength)))
     };
     let all = (0..engine.profile_count()).map(with_buckets).collect::<Result<Vec<_>>>()?;
     let distance = |(_, Buckets { most, .. }): &(_, Buckets)| {
         (most.1 < length, most.1.abs_diff(length), most.0.abs_diff(rows))
     };
     Ok(all.into_iter().min_by_key(distance).expect("an engine has a profile"))
+}
+
+#[cfg(test)]
+mod tests {
+    use trt::ndarray::ArrayView2;
+
+    use super::*;
+    use crate::encoder::batch::Sequence;
+
+    #[test]
+    fn a_packed_sequence_gives_what_it_gives_alone() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/bert/gelu");
+        let options = ModelOptions { backend: Backend::Cpu, ..ModelOptions::new(folder) };
+        let sequence = |length: u32| Sequence {
+            ids: (0..length).map(|at| (at * 7 + length) % 80).collect(),
+            types: (0..length).map(|at| u32::from(at > length / 3)).collect(),
+        };
+        let lengths = [5, 40, 1, 23, 17, 23, 2, 31, 9, 12, 3];
+        for task in [Task::Answer, Task::Embed] {
+            let outputs = |arrangement| {
+                let packs = arrangement != Arrangement::Tight;
+                let (mut encoder, _) = Encoder::open_if(&options, Some(task), || packs).unwrap();
+                let most = (if packs { 3 } else { 1 }, 40);
+                encoder.buckets = Buckets { least: (1, 1), most, arrangement };
+                let sequences = lengths.map(sequence).into_iter().enumerate();
+                let keep =
+                    |index, output: Result<ArrayView2<_>>| (index, output.unwrap().to_owned());
+                let mut found = encoder.run(sequences, lengths.len(), keep).unwrap();
+                found.sort_by_key(|(index, _)| *index);
+                found
+            };
+            let packed = outputs(Arrangement::Packed(4));
+            assert_eq!(packed.len(), lengths.len());
+            for ((_, packed), (_, alone)) in packed.into_iter().zip(outputs(Arrangement::Tight)) {
+                assert_eq!(packed.dim(), alone.dim());
+                assert!((packed - alone).iter().all(|difference| difference.abs() < 1e-4));
+            }
+        }
+    }
 }

@@ -2,10 +2,10 @@
 
 use trt::{
     DataType, OwnedInput, TensorInfo,
-    ndarray::{Array2, Array3, ArrayD, Axis, stack},
+    ndarray::{Array2, Array3, ArrayD, Axis, s, stack},
 };
 
-use super::batch::Batch;
+use super::batch::{Batch, Member};
 use crate::{Error, Result, Task};
 
 /// What an input holds for each token.
@@ -13,7 +13,8 @@ use crate::{Error, Result, Task};
 enum Role {
     /// Its index in the vocabulary.
     Ids,
-    /// One for a real token, and zero for padding.
+    /// Zero for padding, and one for a real token. In a packed row, each later sequence has another
+    /// number of its own.
     Mask,
     /// Which of the sequence's two texts it belongs to.
     Types,
@@ -90,12 +91,17 @@ impl Signature {
                 // nothing gives NaN.
                 Role::Mask => Array2::from_shape_fn(batch.shape, |(_, at)| i32::from(at == 0)),
                 Role::Types => Array2::zeros(batch.shape),
-                Role::Positions => return Array2::from_shape_fn(batch.shape, |(_, at)| at as i32),
+                Role::Positions => Array2::from_shape_fn(batch.shape, |(_, at)| at as i32),
             };
-            for (mut row, (_, sequence)) in array.rows_mut().into_iter().zip(&batch.members) {
+            for Member { sequence, row, start, .. } in &batch.members {
                 let values = if role == Role::Types { &sequence.types } else { &sequence.ids };
-                for (slot, value) in row.iter_mut().zip(values) {
-                    *slot = if role == Role::Mask { 1 } else { *value as i32 };
+                let slots = array.slice_mut(s![*row, *start..]);
+                for (at, (slot, value)) in slots.into_iter().zip(values).enumerate() {
+                    *slot = match role {
+                        Role::Ids | Role::Types => *value as i32,
+                        Role::Mask => *start as i32 + 1,
+                        Role::Positions => at as i32,
+                    };
                 }
             }
             array

@@ -233,7 +233,7 @@ pub struct ModelArgs {
     #[arg(long, conflicts_with = "fp16")]
     pub fp32: bool,
 
-    /// The most sequences to run at once
+    /// How many sequences to run at once
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = between(1, 1024))]
     pub batch: usize,
 
