@@ -151,7 +151,8 @@ def live(detect: list[object], work: Path) -> Figures:
             time.sleep(WATCHED)
             end, after = time.time(), [sum(it.cpu_times()[:2]) for it in family]
         finally:
-            process.send_signal(signal.SIGINT)
+            if process.poll() is None:
+                process.send_signal(signal.SIGINT)
             process.wait()
     frames = [json.loads(line) for line in output.read_text().splitlines()]
 

@@ -2,8 +2,11 @@
 
 use std::{
     io,
-    os::{fd::OwnedFd, unix::process::CommandExt},
-    process::Command,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::process::CommandExt,
+    },
+    process::{ChildStdin, Command},
 };
 
 use rustix::{
@@ -34,4 +37,13 @@ pub fn bind(command: &mut Command, inherited: Option<OwnedFd>) -> &mut Command {
     // calls prctl, getppid and fcntl, and builds its errors from numbers, so it takes no lock and
     // allocates nothing.
     unsafe { command.pre_exec(prepare) }
+}
+
+/// Lets a child's input hold a megabyte, if the system allows. Through the usual 64 KiB, the child
+/// would have to wait for its parent fifty times in each frame of 1080p.
+///
+/// All of a user's pipes share 64 MiB, so this is for only a few at a time.
+pub(crate) fn widen(input: &ChildStdin) {
+    // SAFETY: the descriptor is open while it is borrowed, and this command takes only a number.
+    unsafe { libc::fcntl(input.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };
 }

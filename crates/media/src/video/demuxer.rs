@@ -64,7 +64,11 @@ impl<'a> Demuxer<'a> {
     /// Waits for the first packet, and describes the stream. It is `None` if ffmpeg opens the source
     /// but cannot send it, as when it has no video.
     pub fn header(&mut self) -> Result<Option<(Header, Listing)>, ReadError> {
-        let header = Header::read(&mut self.stream)?;
+        let header = match Header::read(&mut self.stream).map_err(ReadError::from) {
+            // ffmpeg copies from the first key frame on, and a decoder may do without one.
+            Err(ReadError::Silent(_)) if self.listing.try_recv().is_ok() => return Ok(None),
+            header => header?,
+        };
         match (header, self.listing.recv_timeout(LAG)) {
             (header, Ok(listing)) => Ok(header.map(|header| (header, listing))),
             (None, Err(_)) => self.finish().map(|_| None),

@@ -44,6 +44,9 @@ impl Encoder {
         };
         command.stdin(Stdio::piped());
         let program = Running::start(command).map_err(|why| failure(path, why))?;
+        if !is_live {
+            program.widen_input();
+        }
         Ok(Self { program, path: path.into(), file, must_be_silent: is_ffmpeg })
     }
 

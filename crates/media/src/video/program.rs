@@ -73,6 +73,11 @@ impl Running {
         Ok(Self { child, name, complaints, is_interrupted_first: false })
     }
 
+    /// See [`child::widen`].
+    pub fn widen_input(&self) {
+        self.child.stdin.iter().for_each(child::widen);
+    }
+
     pub fn take_stdin(&mut self) -> Option<ChildStdin> {
         self.child.stdin.take()
     }
