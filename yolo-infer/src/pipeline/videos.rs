@@ -46,7 +46,14 @@ impl Plan {
         let side_by_side = 2 * nvdec.engines();
         // Frames that are drawn or saved go at the pace of the CPU, and share one window.
         let side_by_side = if run.pipeline.keep_pixels { 1 } else { side_by_side };
-        Self { side_by_side, batch, queued: QUEUED }
+        Self {
+            side_by_side,
+            batch,
+            queued: std::env::var("TRT_TUNE_QUEUED")
+                .ok()
+                .and_then(|it| it.parse().ok())
+                .unwrap_or(QUEUED),
+        }
     }
 }
 

@@ -121,8 +121,12 @@ impl<'a> Hardware<'a> {
         let is_live = source.kind == Kind::Live;
         let sampler = (!is_live).then(|| Piped::for_first_frame(source, reading)).transpose()?;
         let mut demuxer = Demuxer::start(source, reading)?;
+        let tune = std::time::Instant::now();
         let unsent = || Declined("ffmpeg cannot copy its packets".into());
         let (header, listing) = demuxer.header()?.ok_or_else(unsent)?;
+        if std::env::var_os("TRT_TUNE_LOG").is_some() {
+            tracing::info!("tune header {:.3}", tune.elapsed().as_secs_f64());
+        }
         let codec =
             header.codec().ok_or_else(|| Declined(format!("it is {}", header.codec_name)))?;
         if header.has_several_videos {
@@ -318,9 +322,13 @@ impl<'a> Expected<'a> {
     /// Checks that the picture with this time is the next, and tells whether it is a frame.
     fn is_frame(&mut self, time: i64, header: &Header) -> Result<bool, Declined> {
         if let Some(mut sampler) = self.sampler.take() {
+            let tune = std::time::Instant::now();
             let Ok(Some(first)) = sampler.next_frame() else {
                 return Declined::because("ffmpeg does not decode its first frame");
             };
+            if std::env::var_os("TRT_TUNE_LOG").is_some() {
+                tracing::info!("tune sample {:.3}", tune.elapsed().as_secs_f64());
+            }
             self.start = first.seconds;
             self.first = Some(first);
         }
