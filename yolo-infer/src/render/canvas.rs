@@ -5,7 +5,7 @@ use std::ops::{DerefMut, Range};
 use image::{ImageBuffer, Rgb};
 use trt_media::pixels::VideoFrame;
 
-use super::lettering::Lettering;
+use super::lettering::{Lettering, Spot};
 
 /// Red, green and blue.
 pub type Colour = [u8; 3];
@@ -23,6 +23,12 @@ pub trait Canvas {
     /// Mixes `ink` into one pixel, which is always within [`Self::size`]. A `share` of 0 leaves the
     /// pixel as it is, and 1 replaces it.
     fn blend(&mut self, x: u32, y: u32, ink: [u8; 3], share: f32);
+
+    /// Replaces the pixels of a rectangle, which is never empty and always within [`Self::size`]. By
+    /// default it blends each in turn, which is slow.
+    fn cover(&mut self, across: Range<u32>, down: Range<u32>, ink: [u8; 3]) {
+        down.for_each(|y| across.clone().for_each(|x| self.blend(x, y, ink, 1.0)));
+    }
 }
 
 fn mix(old: &mut u8, new: u8, share: f32) {
@@ -40,6 +46,14 @@ impl<Bytes: DerefMut<Target = [u8]>> Canvas for ImageBuffer<Rgb<u8>, Bytes> {
 
     fn blend(&mut self, x: u32, y: u32, ink: [u8; 3], share: f32) {
         self[(x, y)].0.iter_mut().zip(ink).for_each(|(old, new)| mix(old, new, share));
+    }
+
+    fn cover(&mut self, across: Range<u32>, down: Range<u32>, ink: [u8; 3]) {
+        let width = self.width() as usize;
+        let (pixels, _) = self.as_chunks_mut();
+        for y in down {
+            pixels[y as usize * width..][across.start as usize..across.end as usize].fill(ink);
+        }
     }
 }
 
@@ -60,6 +74,18 @@ impl Canvas for VideoFrame {
             mix(&mut self.bytes[offsets[plane] + y * strides[plane] + x], new, share);
         }
     }
+
+    fn cover(&mut self, across: Range<u32>, down: Range<u32>, ink: [u8; 3]) {
+        let (offsets, strides) = (self.format.offsets(), self.format.strides());
+        for (plane, new) in ink.into_iter().enumerate() {
+            let step = 1 << plane.min(1);
+            let [across, down] = [&across, &down]
+                .map(|range| range.start as usize / step..(range.end as usize).div_ceil(step));
+            for y in down {
+                self.bytes[offsets[plane] + y * strides[plane]..][across.clone()].fill(new);
+            }
+        }
+    }
 }
 
 /// Writes a line of text that is `size` pixels high, from its top left `corner`, clipped to the canvas.
@@ -72,12 +98,14 @@ pub(crate) fn text(
 ) {
     let (width, height) = canvas.size();
     let ink = canvas.ink(colour);
-    words.draw(size, |x, y, share| {
+    for &Spot { x, y, share } in words.spots(size).iter() {
         let within = |at: i64, side: u32| u32::try_from(at).ok().filter(|at| *at < side);
-        if let Some((x, y)) = within(corner.0 + x, width).zip(within(corner.1 + y, height)) {
-            canvas.blend(x, y, ink, share.min(1.0));
+        let place =
+            within(corner.0 + i64::from(x), width).zip(within(corner.1 + i64::from(y), height));
+        if let Some((x, y)) = place {
+            canvas.blend(x, y, ink, share);
         }
-    });
+    }
 }
 
 /// Fills a rectangle, clipped to the canvas.
@@ -86,10 +114,52 @@ pub(crate) fn fill(canvas: &mut impl Canvas, across: Range<i64>, down: Range<i64
         range.start.max(0) as u32..range.end.clamp(0, size.into()) as u32
     };
     let (width, height) = canvas.size();
-    let ink = canvas.ink(colour);
-    for y in clip(down, height) {
-        for x in clip(across.clone(), width) {
-            canvas.blend(x, y, ink, 1.0);
+    let (across, down) = (clip(across, width), clip(down, height));
+    if !across.is_empty() && !down.is_empty() {
+        canvas.cover(across, down, canvas.ink(colour));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng, rngs::SmallRng};
+    use trt_media::pixels::{self, VideoFormat};
+
+    use super::*;
+
+    /// A canvas with only the methods that a caller's own must have.
+    struct Plain<C>(C);
+
+    impl<C: Canvas> Canvas for Plain<C> {
+        fn size(&self) -> (u32, u32) {
+            self.0.size()
+        }
+
+        fn ink(&self, colour: Colour) -> [u8; 3] {
+            self.0.ink(colour)
+        }
+
+        fn blend(&mut self, x: u32, y: u32, ink: [u8; 3], share: f32) {
+            self.0.blend(x, y, ink, share);
+        }
+    }
+
+    #[test]
+    fn filling_rows_equals_blending_each_pixel() {
+        let mut rng = SmallRng::seed_from_u64(1);
+        let mut picture = pixels::picture((13, 9), vec![0; 3 * 13 * 9].into());
+        let format = VideoFormat::new((13, 9), (1, 1), (1, 1)).unwrap();
+        let mut frame = VideoFrame::showing(&picture, (1, 1), format);
+        let mut plain_picture = Plain(picture.clone());
+        let mut plain_frame = Plain(frame.clone());
+        for _ in 0..500 {
+            let [left, right, top, bottom] = [(); 4].map(|()| rng.random_range(-4..17));
+            let colour = rng.random();
+            fill(&mut picture, left..right, top..bottom, colour);
+            fill(&mut plain_picture, left..right, top..bottom, colour);
+            fill(&mut frame, left..right, top..bottom, colour);
+            fill(&mut plain_frame, left..right, top..bottom, colour);
+            assert!(*picture == *plain_picture.0 && *frame.bytes == *plain_frame.0.bytes);
         }
     }
 }

@@ -34,10 +34,20 @@ fn fonts(mut database: Database) -> Mutex<FontSystem> {
 }
 
 /// One line of text that has been laid out. All its lengths are multiples of the line's height.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Lettering {
     glyphs: Vec<Glyph>,
     width: f32,
+    /// The size at which it was last drawn, and its spots at that size.
+    last_drawn: Mutex<Option<(f32, Arc<[Spot]>)>>,
+}
+
+/// A pixel that some text touches, counted from the text's top left corner.
+pub(super) struct Spot {
+    pub x: i32,
+    pub y: i32,
+    /// How much of the pixel the text covers, up to 1.
+    pub share: f32,
 }
 
 /// One letter's shape, and its place in the line.
@@ -129,6 +139,7 @@ impl Lettering {
         let glyphs = Vec::from_iter(more.glyphs.iter().map(moved));
         self.glyphs.extend(glyphs);
         self.width += more.width;
+        self.last_drawn = Mutex::default();
     }
 
     /// Its width in pixels, for a line that is `size` pixels high.
@@ -136,9 +147,16 @@ impl Lettering {
         (self.width * size).ceil() as i64
     }
 
-    /// Calls `cover` with each pixel that the text touches, counted from its top left corner, and with
-    /// the share of that pixel that it covers.
-    pub fn draw(&self, size: f32, mut cover: impl FnMut(i64, i64, f32)) {
+    /// The pixels that it touches, for a line that is `size` pixels high. They are worked out again
+    /// only when the size changes.
+    pub(super) fn spots(&self, size: f32) -> Arc<[Spot]> {
+        let mut last = self.last_drawn.lock().unwrap_or_else(PoisonError::into_inner);
+        last.take_if(|(its, _)| *its != size);
+        last.get_or_insert_with(|| (size, self.rasterise(size).into())).1.clone()
+    }
+
+    fn rasterise(&self, size: f32) -> Vec<Spot> {
+        let mut spots = Vec::new();
         for Glyph { outline, unit, origin: (x, y) } in &self.glyphs {
             let glyph =
                 GlyphId(0).with_scale_and_position(size, point(x * size, (y * size).round()));
@@ -146,9 +164,11 @@ impl Lettering {
             let glyph = OutlinedGlyph::new(glyph, Outline::clone(outline), scale);
             let corner = glyph.px_bounds().min;
             glyph.draw(|dx, dy, share| {
-                cover(corner.x as i64 + i64::from(dx), corner.y as i64 + i64::from(dy), share);
+                let (x, y) = (corner.x as i32 + dx as i32, corner.y as i32 + dy as i32);
+                spots.extend((share > 1.0 / 512.0).then_some(Spot { x, y, share: share.min(1.0) }));
             });
         }
+        spots
     }
 }
 
@@ -157,9 +177,12 @@ mod tests {
     use super::*;
 
     fn ink(words: &str) -> Vec<(i64, i64)> {
-        let mut pixels = Vec::new();
         let line = Lettering::of(words).unwrap();
-        line.draw(40.0, |x, y, share| pixels.extend((share > 0.5).then_some((x, y))));
+        // What was drawn at another size must not be used again.
+        assert!(line.spots(11.0).len() < line.spots(40.0).len());
+        let spots = line.spots(40.0);
+        let inked = spots.iter().filter(|spot| spot.share > 0.5);
+        let mut pixels = Vec::from_iter(inked.map(|spot| (spot.x.into(), spot.y.into())));
         assert!(
             pixels
                 .iter()

@@ -55,7 +55,7 @@ impl Painter {
         Self {
             style,
             names: names.into_iter().map(|name| (name.into(), OnceLock::new())).collect(),
-            confidences: vec![OnceLock::new(); 101],
+            confidences: (0..=100).map(|_| OnceLock::new()).collect(),
             font_warning: Once::new(),
         }
     }
@@ -76,44 +76,47 @@ impl Painter {
                 fill(canvas, line(x), top..bottom, colour);
             }
             if self.style.with_label {
-                self.label(canvas, &self.caption(found), line(left).start, top, colour);
+                let numbered = OnceLock::new();
+                let mut words = vec![self.name(found.class, &numbered)];
+                words.extend(self.style.with_confidence.then(|| self.confidence(found)));
+                self.label(canvas, &words, line(left).start, top, colour);
             }
         }
     }
 
-    /// The text of a detection's label.
-    fn caption(&self, found: &Detection) -> Lettering {
-        let mut words = match self.names.get(found.class) {
+    /// The lettering of a class's name. That of a class with no name is kept in `numbered`.
+    fn name<'a>(&'a self, class: usize, numbered: &'a OnceLock<Lettering>) -> &'a Lettering {
+        match self.names.get(class) {
             Some((name, lettering)) => {
-                let make = || Lettering::of_class(found.class, name, &self.font_warning);
-                lettering.get_or_init(make).clone()
+                lettering.get_or_init(|| Lettering::of_class(class, name, &self.font_warning))
             }
-            None => Lettering::plain(&format!("class{}", found.class)),
-        };
-        if self.style.with_confidence {
-            let hundredths = (f64::from(found.confidence) * 100.0).round_ties_even() as usize;
-            let hundredths = hundredths.min(100);
-            let make = || Lettering::plain(&format!(" {:.2}", hundredths as f32 / 100.0));
-            words.push(self.confidences[hundredths].get_or_init(make));
+            None => numbered.get_or_init(|| Lettering::plain(&format!("class{class}"))),
         }
-        words
+    }
+
+    fn confidence(&self, found: &Detection) -> &Lettering {
+        let hundredths = (f64::from(found.confidence) * 100.0).round_ties_even() as usize;
+        let hundredths = hundredths.min(100);
+        let make = || Lettering::plain(&format!(" {:.2}", hundredths as f32 / 100.0));
+        self.confidences[hundredths].get_or_init(make)
     }
 
     /// Writes `words` on a coloured tab above a box's top left corner, or as near as the picture allows.
     fn label(
         &self,
         canvas: &mut impl Canvas,
-        words: &Lettering,
+        words: &[&Lettering],
         left: i64,
         top: i64,
         colour: Colour,
     ) {
         let (across, down) = canvas.size();
-        // Text grows with the lines, as in `detect.py`.
+        // Text grows with the lines, as in `detect.py`. Its size is in whole pixels, so that pictures
+        // of about one size share the text that has been drawn.
         let usual = (across.max(down) as f32 / 45.0).max(14.0);
-        let size = (usual * self.style.thickness as f32 / 3.0).clamp(11.0, 500.0);
+        let size = (usual * self.style.thickness as f32 / 3.0).clamp(11.0, 500.0).round();
         let margin = (size / 6.0).round() as i64;
-        let width = words.width(size) + 2 * margin;
+        let width = words.iter().map(|word| word.width(size)).sum::<i64>() + 2 * margin;
         let height = size.ceil() as i64 + 2;
         let x = left.min(i64::from(across) - width).max(0);
         let y = if top >= height { top - height } else { top };
@@ -121,7 +124,11 @@ impl Painter {
         // The text is black on a light colour, and white on a dark one.
         let [red, green, blue] = colour.map(u32::from);
         let ink = if 3 * red + 6 * green + blue > 1400 { 0 } else { 255 };
-        text(canvas, words, size, (x + margin, y + 1), [ink; 3]);
+        let mut start = x + margin;
+        for word in words {
+            text(canvas, word, size, (start, y + 1), [ink; 3]);
+            start += word.width(size);
+        }
     }
 }
 
