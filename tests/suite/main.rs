@@ -14,6 +14,7 @@ mod gate;
 mod gpu;
 mod injection;
 mod jetson;
+mod jpeg;
 mod layers;
 mod loading;
 mod promised;
@@ -46,6 +47,7 @@ fn main() -> std::process::ExitCode {
         jetson::interface::TESTS,
         jetson::memory::TESTS,
         jetson::service::TESTS,
+        jpeg::TESTS,
         layers::TESTS,
         loading::TESTS,
         promised::TESTS,

@@ -10,7 +10,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use image::{ImageBuffer, ImageFormat, Rgb, codecs::jpeg::JpegEncoder};
+use image::{ImageBuffer, ImageFormat, Rgb};
+use libjpeg_turbo_rs::{PixelFormat, Subsampling};
 use sha2::{Digest, Sha256};
 use trt_io::Replacement;
 
@@ -26,7 +27,13 @@ pub fn with_ending(stem: &OsStr, ending: &str) -> OsString {
 /// A short hash for use in a file's name: the first 16 hexadecimal digits of the SHA-256 of the
 /// parts, with a zero byte between each two.
 pub fn digest(parts: &[&[u8]]) -> String {
-    format!("{:.16x}", Sha256::digest(parts.join(&0)))
+    format!("{:016x}", digest_as_number(parts))
+}
+
+/// The number that a [`digest`] spells.
+pub fn digest_as_number(parts: &[&[u8]]) -> u64 {
+    let hash = Sha256::digest(parts.join(&0));
+    u64::from_be_bytes(*hash.first_chunk().expect("it has 32 bytes"))
 }
 
 /// The hidden name that a file has while it is written.
@@ -45,11 +52,16 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.commit_unsynced().map(drop)
 }
 
-/// Encodes a picture as a JPEG file of quality 95.
+/// Encodes a picture as a JPEG file of quality 95, with its colours at full resolution.
 pub fn jpeg(picture: &ImageBuffer<Rgb<u8>, impl Deref<Target = [u8]>>) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let encoded = picture.write_with_encoder(JpegEncoder::new_with_quality(&mut bytes, 95));
-    encoded.map(|()| bytes).map_err(io::Error::other)
+    let (width, height) = (picture.width() as usize, picture.height() as usize);
+    let sampling = if std::env::var_os("TRT_TUNE_420").is_some() {
+        Subsampling::S420
+    } else {
+        Subsampling::S444
+    };
+    libjpeg_turbo_rs::compress(picture, width, height, PixelFormat::Rgb, 95, sampling)
+        .map_err(io::Error::other)
 }
 
 /// Saves a picture in the format of the path's extension, or as JPEG if that is not one that can be

@@ -1,13 +1,18 @@
 //! Detection on the GPU: its results.
 
-use std::time::Instant;
+use std::{
+    fs, thread,
+    time::{Duration, Instant},
+};
 
 use trt::cuda::{Device, DeviceBuffer, DeviceSlice, Stream};
 use yolo_infer::{Backend, Detection, Detector, Frame, PixelFormat, YuvMatrix, YuvRange};
 
 use crate::{
     support::{
-        Outcome, Sandbox, assert_says, labels, need,
+        Outcome, Sandbox, assert_says,
+        background::peak_memory,
+        labels, need,
         onnx::{F32, I64, Model},
         tests,
     },
@@ -32,6 +37,7 @@ tests! {
     a_plan_from_trt_build_keeps_what_its_graph_showed,
     int8_is_calibrated_on_pictures,
     alone_memory_is_flat_from_1000_to_20_000_images,
+    alone_only_the_list_of_files_grows_from_20_000_to_200_000,
 }
 
 fn the_demo_model_finds_every_shape_and_is_built_once() -> Outcome {
@@ -334,7 +340,7 @@ fn alone_memory_is_flat_from_1000_to_20_000_images() -> Outcome {
     // Building takes more memory than running.
     sandbox.run(command).exits(0);
     let photos = need::data("coco/images")?;
-    // From 1,000 files on, batches overlap and nvJPEG is loaded. A shorter job has fewer buffers.
+    // From 1,000 files on, batches overlap and the GPU decodes. A shorter job has fewer buffers.
     for decoder in ["cpu", "auto"] {
         shards::check_memory(
             &sandbox,
@@ -343,5 +349,39 @@ fn alone_memory_is_flat_from_1000_to_20_000_images() -> Outcome {
             1000,
         );
     }
+    Ok(())
+}
+
+fn alone_only_the_list_of_files_grows_from_20_000_to_200_000() -> Outcome {
+    let device = need::engine()?;
+    need::rtx()?;
+    let sandbox = Sandbox::new();
+    sandbox.link("n.onnx", need::data("models/yolov5n.onnx")?);
+    let command = "yolo-infer detect --device 0 --weights n.onnx --batch 32 --nosave";
+    // Building takes more memory than running.
+    sandbox.run(command).exits(0);
+    let photos = fs::read_dir(need::data("coco/images")?).unwrap().map(|it| it.unwrap().path());
+    let photos = Vec::from_iter(photos);
+    let free = || device.free_memory().unwrap() as f64 / 1e6;
+    let idle = free();
+    let [short, long] = [20_000, 200_000].map(|count| {
+        fs::create_dir(sandbox.path(count.to_string())).unwrap();
+        for (number, photo) in photos.iter().cycle().take(count).enumerate() {
+            sandbox.link(&format!("{count}/{number:06}.jpg"), photo);
+        }
+        let mut run = sandbox.command(&format!("{command} --save-txt --save-csv --source {count}"));
+        let running = thread::spawn(move || peak_memory(&mut run));
+        let mut least_free = idle;
+        while !running.is_finished() {
+            least_free = least_free.min(free());
+            thread::sleep(Duration::from_millis(50));
+        }
+        let (host, gpu) = (running.join().unwrap(), idle - least_free);
+        println!("{count} files take {host:.0} MB on the host and {gpu:.0} MB on the GPU");
+        (host, gpu)
+    });
+    // A source takes 112 bytes, a reference to it 8, and its path and its name 32 each.
+    assert!(long.0 - short.0 < 180_000.0 * 184.0 / 1e6 + 0.02 * short.0);
+    assert!(long.1 - short.1 < 0.01 * short.1);
     Ok(())
 }

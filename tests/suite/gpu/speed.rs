@@ -7,14 +7,16 @@ use trt::cuda::{DeviceBuffer, PinnedBuffer};
 use yolo_infer::{Backend, Detector, Frame, PixelFormat::Rgb};
 
 use crate::{
+    jpeg,
     support::{
-        Outcome, Sandbox, Skip, allocations, assert_says, demo_model, labels, need, repository,
-        tests,
+        Outcome, Sandbox, allocations, assert_says, demo_model, labels, need, repository, tests,
     },
     yolo::{boxes, val},
 };
 
 tests! {
+    the_jpeg_kernels_give_libjpeg_turbos_pixels,
+    the_jpeg_kernels_refuse_damage_and_show_no_other_picture,
     the_fastest_path_keeps_the_boxes_and_the_score,
     odd_and_damaged_jpegs_fare_alike_with_either_decoder,
     clones_overlapped_batches_and_frames_on_the_gpu_change_no_box,
@@ -22,18 +24,18 @@ tests! {
     alone_the_pipeline_is_near_the_bare_engine,
 }
 
-/// Skips unless the GPU has JPEG decoders, and nvJPEG is there.
-fn need_nvjpeg(sandbox: &Sandbox) -> Result<(), Skip> {
-    need::engine().and_then(|_| need::rtx())?;
-    let run = sandbox.run("yolo-infer detect --device 0 --jpeg-decoder gpu --nosave");
-    need::when(run.code != Some(4), "nvjpeg", "nvJPEG, and a GPU with JPEG decoders")?;
-    assert_says!(run.exits(0).stderr, "Decoding JPEG files on the GPU");
-    Ok(())
+fn the_jpeg_kernels_give_libjpeg_turbos_pixels() -> Outcome {
+    need::gpu()?;
+    jpeg::check_pixels().and_then(|()| jpeg::check_photos(200))
+}
+
+fn the_jpeg_kernels_refuse_damage_and_show_no_other_picture() -> Outcome {
+    need::gpu().and_then(|_| jpeg::check_damage())
 }
 
 fn the_fastest_path_keeps_the_boxes_and_the_score() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
     let sandbox = Sandbox::new();
-    need_nvjpeg(&sandbox)?;
     sandbox.link("n.onnx", need::data("models/yolov5n.onnx")?);
     let fastest = "--weights n.onnx --batch 32 --jpeg-decoder gpu";
     assert!(labels::agreement_on_photos(&sandbox, fastest)? >= 0.97);
@@ -60,8 +62,8 @@ fn the_fastest_path_keeps_the_boxes_and_the_score() -> Outcome {
 }
 
 fn odd_and_damaged_jpegs_fare_alike_with_either_decoder() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
     let sandbox = Sandbox::new();
-    need_nvjpeg(&sandbox)?;
     for folder in ["odd/jpeg", "odd/exif"] {
         for entry in fs::read_dir(need::data(folder)?).unwrap().map(Result::unwrap) {
             let name = entry.file_name().into_string().unwrap();

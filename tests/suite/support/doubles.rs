@@ -128,6 +128,20 @@ pub fn with_driver() -> Sandbox {
     sandbox
 }
 
+/// A sandbox in which the driver is a double that runs the JPEG decoder's kernels.
+pub fn with_jpeg_kernels() -> Sandbox {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    let folder = FOLDER.get_or_init(|| {
+        let folder = folder("jpeg");
+        let mut command = compiler(&folder.join("libcuda.so.1"));
+        Run::of(command.arg(repository("tests/doubles/jpeg.cpp"))).exits(0);
+        folder
+    });
+    let mut sandbox = Sandbox::new();
+    sandbox.set("LD_LIBRARY_PATH", folder);
+    sandbox
+}
+
 impl Double {
     /// A plugin library for the real TensorRT of this release.
     pub fn compile_listed_plugin(&self, output: &Path) {

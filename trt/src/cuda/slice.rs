@@ -7,7 +7,7 @@ use super::{
     driver::cu,
     lease::{Access, Lease},
 };
-use crate::Result;
+use crate::{Error, Result};
 
 /// Read-only bytes in a GPU's memory: a part of a [`DeviceBuffer`], or memory that another library
 /// owns, such as a video decoder's surface.
@@ -93,25 +93,30 @@ impl<'a> DeviceSlice<'a> {
     /// Copies the bytes to the host.
     pub fn to_vec(&self) -> Result<Vec<u8>> {
         let mut bytes = vec![0_u8; self.len];
-        let host = bytes.as_mut_ptr().cast();
         if !self.is_empty() {
-            Stream::new(self.device)?.scope(|queue| {
-                queue.will_read_slice(*self)?;
-                // SAFETY: both constructors guarantee `len` readable bytes at `address`, `bytes` has
-                // room for them, and the scope waits for the copy before either borrow ends.
-                unsafe {
-                    cu!(
-                        self.device,
-                        cuMemcpyDtoHAsync_v2(host, self.address, self.len, queue.raw())
-                    )
-                }
-            })?;
+            Stream::new(self.device)?.scope(|queue| queue.download_slice(*self, &mut bytes))?;
         }
         Ok(bytes)
     }
 }
 
 impl<'env> Queue<'env> {
+    /// The same as [`Self::download`], from a slice.
+    pub fn download_slice(&self, from: DeviceSlice<'env>, to: &'env mut [u8]) -> Result<()> {
+        let (host, len) = (to.as_mut_ptr().cast(), to.len());
+        if len > from.len {
+            return Err(Error::BufferTooSmall { needed: len, len: from.len });
+        }
+        self.will_read_slice(from)?;
+        let _current = from.device.enter()?;
+        if len == 0 {
+            return Ok(());
+        }
+        // SAFETY: both constructors of `from` guarantee that its bytes are readable, it has at least
+        // `len` of them, and both it and `to` stay borrowed until the stream is idle.
+        unsafe { cu!(from.device, cuMemcpyDtoHAsync_v2(host, from.address, len, self.raw())) }
+    }
+
     /// The same as [`Self::will_read`], for a slice. It fails if the slice is on another GPU.
     pub fn will_read_slice(&self, slice: DeviceSlice<'env>) -> Result<()> {
         match slice.lease {

@@ -121,7 +121,7 @@ impl Crops<'_> {
         }
         loop {
             count += 1;
-            let gap = "_".repeat(self.names.crop_gap);
+            let gap = "_".repeat(self.names.crop_gap as usize);
             let ending = if count == 1 { ".jpg".into() } else { format!("{gap}{count}.jpg") };
             let name = files::with_ending(self.names.crop_stem(), &ending);
             let was_there =

@@ -80,8 +80,7 @@ pub enum Error {
     /// [`JpegDecoder::Gpu`](super::JpegDecoder::Gpu) cannot be honoured.
     #[error(
         "JPEG files cannot be decoded on the GPU: {reason}\n\
-         help: leave out --jpeg-decoder (`ModelSettings::jpeg_decoder`), or on a GPU with JPEG \
-         decoders, such as an A100 or H100, put nvJPEG's folder on LD_LIBRARY_PATH"
+         help: leave out --jpeg-decoder (`ModelSettings::jpeg_decoder`)"
     )]
     JpegDecoder { reason: String },
 

@@ -33,18 +33,27 @@ impl<'a> Stages<'a> {
         live_frames: Receiver<()>,
         save: &'scope Save,
     ) -> Self {
+        crate::pipeline::mark("started");
         let Run { pipeline, sources, .. } = run;
         let gpu_decodes = workers.iter().all(|worker| worker.jpeg.is_some());
         let has_pictures = sources.iter().any(|source| source.kind == Kind::Picture);
         let decoders = if has_pictures { pipeline.threads.clamp(1, sources.len()) } else { 0 };
-        let savers = if pipeline.keep_pixels { decoders } else { decoders.min(LABEL_WRITERS) };
+        let savers = if pipeline.keep_pixels {
+            decoders
+        } else {
+            decoders.min(super::tune("WRITERS", LABEL_WRITERS))
+        };
         let capacities = workers.iter().map(|worker| worker.capacity(run));
         let batches = workers.iter().map(|worker| worker.detector.batch());
 
-        let in_flight = 2 * capacities.clone().sum::<usize>() + 2 * decoders;
+        let in_flight = super::tune("FLIGHT", 2) * capacities.clone().sum::<usize>() + 2 * decoders;
         let (to_decode, decoding) = unbounded();
         let (to_detect, detecting) = bounded(capacities.max().unwrap_or(1));
-        let (to_save, saving) = if pipeline.keep_pixels { bounded(decoders) } else { unbounded() };
+        let (to_save, saving) = if pipeline.keep_pixels {
+            bounded(super::tune("SAVEQ", 1) * decoders)
+        } else {
+            unbounded()
+        };
         // This channel is a semaphore. Sending takes a permit, and receiving returns it.
         let (hold_picture, pictures) = bounded(batches.max().unwrap_or(1));
         let inbox = Inbox { work: detecting, pictures, live_frames };
@@ -69,6 +78,10 @@ impl<'a> Stages<'a> {
 }
 
 impl<'a> Run<'_, 'a> {
+    pub(super) fn has_only_pictures(&self) -> bool {
+        self.sources.iter().all(|source| source.kind == Kind::Picture)
+    }
+
     /// The body of a decoding thread. If `gpu_decodes`, a JPEG file that suits the GPU is only read.
     fn decode_each(
         &self,

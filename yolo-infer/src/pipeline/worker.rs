@@ -1,7 +1,10 @@
 //! An inference worker: a thread that gathers a batch, has the GPU decode its JPEG files, and runs
 //! the model on it.
 
-use std::{mem, time::Instant};
+use std::{
+    mem,
+    time::{Duration, Instant},
+};
 
 use crossbeam_channel::{Receiver, Sender};
 use trt_media::{
@@ -19,6 +22,11 @@ use crate::{Detector, Frame, PixelFormat, Result};
 
 /// A batch ends early once its pictures take this many bytes.
 const MOST_BYTES: usize = 1 << 28;
+/// Pictures are copied out of the GPU's decoder in groups of about this many bytes. Each group is one
+/// wait, which is slow while the saving threads keep every core busy.
+const DOWNLOAD_BYTES: usize = 1 << 23;
+/// How long a worker waits for one more file for its batch.
+const PATIENCE: Duration = Duration::from_millis(1);
 
 /// What one inference worker owns. Several on one GPU overlap their decoding, uploading and running.
 pub(crate) struct Worker {
@@ -52,11 +60,11 @@ type Slots = Vec<Option<usize>>;
 impl Worker {
     /// How many images it takes at once. The GPU's decoder wants more than the model's batch.
     pub(super) fn capacity(&self, run: &Run) -> usize {
-        let least = match self.jpeg {
-            None => 1,
-            Some(_) if run.sources.iter().all(|source| source.kind == Kind::Picture) => jpeg::BATCH,
+        let least = match &self.jpeg {
+            Some(decoder) if run.has_only_pictures() => decoder.batch(),
             // Twice this many video frames may be in flight, each with all its pixels.
-            Some(_) => jpeg::BATCH / 8,
+            Some(decoder) => decoder.batch() / 8,
+            None => 1,
         };
         least.next_multiple_of(self.detector.batch())
     }
@@ -64,31 +72,33 @@ impl Worker {
     /// The body of its thread.
     pub(super) fn serve<'a>(&mut self, run: &Run, inbox: &Inbox<'a>, next: &Sender<Work<'a>>) {
         let capacity = self.capacity(run);
+        // A full batch takes no longer than any other. Files are read so fast that it is worth a short
+        // wait, but a frame must not be delayed.
+        let reads_fast = self.jpeg.is_some() && run.has_only_pictures();
+        let reads_fast = reads_fast && super::tune("WAIT", 1) == 1;
+        let one_more = || match reads_fast {
+            true => inbox.work.recv_timeout(PATIENCE).ok(),
+            false => inbox.work.try_recv().ok(),
+        };
         let arrivals = || inbox.work.iter().map(|work| inbox.taken(work));
         for first in arrivals().take_while(|_| !run.is_stopped()) {
-            // It takes what is there and waits for no more, since a full batch takes no longer.
             let mut bytes = pixels::rgb_len(first.found.pixels.size());
             let mut batch = vec![first];
             while batch.len() < capacity
                 && bytes < MOST_BYTES
-                && let Ok(more) = inbox.work.try_recv()
+                && let Some(more) = one_more()
             {
                 bytes += pixels::rgb_len(more.found.pixels.size());
                 batch.push(inbox.taken(more));
             }
             let slots = self.decode(run, &mut batch);
-            match slots.and_then(|slots| self.detect(&mut batch, &slots).map(|()| slots)) {
-                Ok(slots) => {
-                    for (work, slot) in batch.into_iter().zip(slots) {
-                        if work.ticket.source.kind == Kind::Live {
-                            _ = inbox.live_frames.try_recv();
-                        }
-                        self.pass_on(run, work, slot, next);
-                    }
-                }
-                Err(error) => run.fail(error),
-            }
+            let outcome = slots.and_then(|slots| {
+                self.detect(&mut batch, &slots)?;
+                self.pass_on(run, inbox, batch, &slots, next)
+            });
+            outcome.unwrap_or_else(|error| run.fail(error));
         }
+        crate::pipeline::mark("served");
         // After a stop it discards what still comes, so that no earlier stage blocks.
         arrivals().for_each(|_| _ = inbox.live_frames.try_recv());
     }
@@ -143,27 +153,53 @@ impl Worker {
         Ok(())
     }
 
-    /// Sends a picture to the saving threads, with its pixels only if they are wanted. A frame goes
-    /// straight to the caller, since a video must be saved in order.
+    /// Sends the pictures to the saving threads, with their pixels only if those are wanted. A frame
+    /// goes straight to the caller, since a video must be saved in order.
     fn pass_on<'a>(
         &mut self,
         run: &Run,
-        Work { ticket, mut found }: Work<'a>,
-        slot: Option<usize>,
+        inbox: &Inbox,
+        batch: Vec<Work<'a>>,
+        slots: &[Option<usize>],
         next: &Sender<Work<'a>>,
-    ) {
-        let size = found.pixels.size();
-        match (&found.pixels, self.jpeg.as_mut().zip(slot)) {
-            _ if found.moment.is_some() => return run.answer_frame(Work { ticket, found }),
-            _ if !run.pipeline.keep_pixels => found.pixels = Pixels::Gone(size),
-            (_, Some((decoder, slot))) => match decoder.download(slot, size, &run.picture_memory) {
-                Ok(picture) => found.pixels = Pixels::Picture(picture),
-                Err(error) => return run.fail(error),
-            },
-            _ => {}
+    ) -> Result<()> {
+        let mut downloaded = Vec::new().into_iter();
+        for (index, Work { ticket, mut found }) in batch.into_iter().enumerate() {
+            if ticket.source.kind == Kind::Live {
+                _ = inbox.live_frames.try_recv();
+            }
+            match (&found.pixels, &mut self.jpeg) {
+                _ if found.moment.is_some() => {
+                    run.answer_frame(Work { ticket, found });
+                    continue;
+                }
+                (pixels, _) if !run.pipeline.keep_pixels => {
+                    found.pixels = Pixels::Gone(pixels.size())
+                }
+                (Pixels::Jpeg(_), Some(decoder)) => {
+                    if downloaded.len() == 0 {
+                        let group = first_group(decoder, &slots[index..]);
+                        downloaded = decoder.download(&group, &run.picture_memory)?.into_iter();
+                    }
+                    found.pixels = Pixels::Picture(downloaded.next().expect("it has a slot"));
+                }
+                _ => {}
+            }
+            _ = next.send(Work { ticket, found });
         }
-        _ = next.send(Work { ticket, found });
+        Ok(())
     }
+}
+
+/// The first of these slots, and as many more as make up [`DOWNLOAD_BYTES`].
+fn first_group(decoder: &jpeg::Decoder, slots: &[Option<usize>]) -> Vec<usize> {
+    let mut bytes = 0;
+    let has_room = |slot: &usize| {
+        let before = bytes;
+        bytes += decoder.pixels(*slot).len();
+        before < super::tune("DOWNLOAD", DOWNLOAD_BYTES)
+    };
+    slots.iter().flatten().copied().take_while(has_room).collect()
 }
 
 /// An image as the detector takes it: from a slot of the GPU's decoder, or else from its own pixels.
@@ -173,5 +209,6 @@ fn frame_in<'a>(
 ) -> Result<Frame<'a>> {
     let Some((decoder, slot)) = on_gpu else { return frame_of(pixels) };
     let (width, height) = pixels.size();
-    Frame::on_device(decoder.pixels(slot), width, height, 3 * width as usize, PixelFormat::Rgb)
+    let plane = (decoder.pixels(slot), 3 * width as usize);
+    Frame::from_device_planes(&[plane], width, height, PixelFormat::Rgb)
 }

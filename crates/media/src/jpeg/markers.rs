@@ -1,11 +1,12 @@
 //! What a JPEG file's markers tell about it, without decoding it.
 
-use std::iter;
+use std::{iter, ops::Range};
 
+use bytemuck::{Pod, Zeroable};
 use image::metadata::Orientation;
 use memchr::memmem::find;
 
-use super::scan::{Scan, Table};
+use super::{scan, table::Table};
 
 const BASELINE_FRAME: u8 = 0xc0;
 const HUFFMAN_TABLES: u8 = 0xc4;
@@ -19,6 +20,8 @@ const COMMENT: u8 = 0xfe;
 
 /// A picture with more pixels is left to the CPU, since it would take too much of the GPU's memory.
 const MOST_PIXELS: u32 = 1 << 25;
+/// So is one with more bytes of codes. That also keeps a count of their bits within 32 bits.
+const MOST_CODES: usize = 1 << 26;
 
 /// The file's segments, each as its marker, its contents and the rest of the file. The last item is
 /// the end marker, if the segments lead to one.
@@ -65,20 +68,53 @@ pub fn is_motion_jpeg(jpeg: &[u8]) -> bool {
     next.is_some_and(|next| !has_exif(jpeg) || has_exif(next))
 }
 
-/// The width and height of a plain picture, and where in the file it ends. `None` for any other.
+/// All that the kernels need to know of a picture. It mirrors `Header` in `jpeg.cu`.
 ///
-/// A plain picture is whole, upright, baseline, in grey or YCbCr, and has one scan. Only those go
-/// to the hardware, because it does not notice damage, ignores the orientation, and takes RGB for
-/// YCbCr.
-pub(super) fn measure_if_plain(jpeg: &[u8]) -> Option<((u32, u32), usize)> {
+/// A "unit" is JPEG's minimum coded unit: the blocks of all components that cover one patch of the
+/// picture.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Header {
+    pub width: u32,
+    pub height: u32,
+    /// How many luma blocks a unit has, across and down. Each is 1 or 2.
+    sampling: [u32; 2],
+    /// How many blocks a unit has. After its luma blocks come two of chroma, unless it is grey.
+    unit_blocks: u32,
+    /// After how many blocks the choice of tables repeats.
+    period: u32,
+    /// How many units the picture has, across and down.
+    units: [u32; 2],
+    /// How many units lie between two restart markers.
+    interval: u32,
+    /// How many such intervals there are.
+    pub intervals: u32,
+    /// Each component's quantisation table, in zigzag order.
+    quantisers: [[u8; 64]; 3],
+    /// The DC and the AC table of luma, and then those of chroma.
+    tables: [[Table; 2]; 2],
+}
+
+impl Header {
+    /// How many blocks the picture has.
+    pub fn blocks(&self) -> usize {
+        (self.units[0] * self.units[1] * self.unit_blocks) as usize
+    }
+}
+
+/// The header of a plain picture, and where its scan's data is in the file. `None` for any other.
+///
+/// A plain picture is upright, baseline, in grey or YCbCr, and has one scan with all its markers.
+/// The kernels decode only those.
+pub(super) fn read_if_plain(jpeg: &[u8]) -> Option<(Box<Header>, Range<usize>)> {
     let mut frame = None;
     let mut tables = Tables::default();
+    let mut quantisers = Quantisers::default();
     let mut interval = 0;
-    let mut is_quantised = [false; 4];
     // The bytes that follow the last segment, or at first the start marker.
     let mut left = jpeg.len().checked_sub(2)?;
-    for (marker, segment, mut rest) in segments(jpeg) {
-        // No bytes may lie between the segments, so that nvJPEG finds the same ones as this does.
+    for (marker, segment, rest) in segments(jpeg) {
+        // Stray bytes between the segments may be damage, which the CPU's decoder judges.
         (left == 4 + segment.len() + rest.len()).then(|| left = rest.len())?;
         let is_plain = match marker {
             BASELINE_FRAME => frame.replace(Frame::read(segment)?).is_none(),
@@ -88,16 +124,14 @@ pub(super) fn measure_if_plain(jpeg: &[u8]) -> Option<((u32, u32), usize)> {
                 true
             }
             SCAN => {
-                let frame = frame?;
-                let has_table =
-                    |[_, _, it]: &[u8; 3]| is_quantised.get(*it as usize) == Some(&true);
-                let is_plain = frame.components.iter().all(has_table)
-                    && frame.scan(segment, &tables, interval)?.is_whole(&mut rest);
-                return is_plain.then_some((frame.size, jpeg.len() - rest.len()));
+                let header = frame?.header(segment, &tables, &quantisers, interval)?;
+                let len = scan::measure(rest, header.intervals).filter(|len| *len <= MOST_CODES)?;
+                let start = jpeg.len() - rest.len();
+                return Some((header, start..start + len));
             }
             QUANTISATION_TABLES => segment.chunks(65).all(|table| {
-                is_quantised.get_mut(table[0] as usize).map(|it| *it = true).is_some()
-                    && table.len() == 65
+                let place = quantisers.get_mut(usize::from(table[0]));
+                place.zip(table[1..].try_into().ok()).map(|(at, it)| *at = Some(it)).is_some()
             }),
             EXIF => (segment.strip_prefix(b"Exif\0\0").and_then(Orientation::from_exif_chunk))
                 .is_none_or(|orientation| orientation == Orientation::NoTransforms),
@@ -112,6 +146,8 @@ pub(super) fn measure_if_plain(jpeg: &[u8]) -> Option<((u32, u32), usize)> {
 
 /// The Huffman tables that a baseline file may have: two for DC coefficients, and two for AC.
 type Tables = [[Option<Table>; 2]; 2];
+/// The quantisation tables that it may have.
+type Quantisers<'a> = [Option<&'a [u8; 64]>; 4];
 
 /// Reads the Huffman tables in a segment. `None` if one is malformed or is defined twice.
 fn add_tables(mut segment: &[u8], tables: &mut Tables) -> Option<()> {
@@ -134,7 +170,7 @@ struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// Reads the header of an 8-bit picture in grey, or in YCbCr with the usual subsamplings, of a
-    /// size that suits the hardware.
+    /// size that suits the GPU.
     fn read(header: &'a [u8]) -> Option<Self> {
         let [8, h0, h1, w0, w1, ref components @ ..] = *header else { return None };
         let is_plain = matches!(
@@ -146,24 +182,48 @@ impl<'a> Frame<'a> {
             .then(|| Self { size: (width, height), components: components[1..].as_chunks().0 })
     }
 
-    /// Reads a scan's header, if that covers every component in order and every coefficient.
-    fn scan<'t>(&self, header: &[u8], tables: &'t Tables, interval: u16) -> Option<Scan<'t>> {
-        let [count, ref named @ .., 0, 63, 0] = *header else { return None };
-        let len = self.components.len();
-        (usize::from(count) == len && named.len() == 2 * len).then_some(())?;
+    /// Reads a scan's header, if that covers every component in order and every coefficient, and
+    /// gives both chroma components the same Huffman tables.
+    fn header(
+        &self,
+        scan: &[u8],
+        tables: &Tables,
+        quantisers: &Quantisers,
+        interval: u16,
+    ) -> Option<Box<Header>> {
+        let [count, ref named @ .., 0, 63, 0] = *scan else { return None };
+        let (luma, chroma) = match (count, named, self.components) {
+            (1, &[its, grey], &[[name, ..]]) if its == name => (grey, grey),
+            (3, &[1, luma, 2, blue, 3, red], [_, _, _]) if blue == red => (luma, blue),
+            _ => return None,
+        };
         let halves = |byte: u8| [byte >> 4, byte & 15];
-        let mut blocks = Vec::new();
-        for (&[name, sampling, _], &[its, choice]) in
-            self.components.iter().zip(named.as_chunks().0)
-        {
-            (its == name).then_some(())?;
-            let table = |kind: usize| tables[kind].get(usize::from(halves(choice)[kind]))?.as_ref();
-            let [across, down] = halves(sampling);
-            blocks.extend(iter::repeat_n([table(0)?, table(1)?], (across * down).into()));
+        let chosen = |choice| {
+            let table = |kind: usize| *tables[kind].get(usize::from(halves(choice)[kind]))?;
+            Some([table(0)?, table(1)?])
+        };
+        let tables = [chosen(luma)?, chosen(chroma)?];
+        let (width, height) = self.size;
+        let sampling @ [across, down] = halves(self.components[0][1]).map(u32::from);
+        let unit_blocks = across * down + u32::from(count) - 1;
+        let units = [width.div_ceil(8 * across), height.div_ceil(8 * down)];
+        let interval = if interval == 0 { units[0] * units[1] } else { interval.into() };
+        let mut header = Box::new(Header {
+            width,
+            height,
+            sampling,
+            unit_blocks,
+            period: if tables[0] == tables[1] { 1 } else { unit_blocks },
+            units,
+            interval,
+            intervals: (units[0] * units[1]).div_ceil(interval),
+            quantisers: [[0; 64]; 3],
+            tables,
+        });
+        for (ours, [.., table]) in header.quantisers.iter_mut().zip(self.components) {
+            *ours = *(*quantisers.get(usize::from(*table))?)?;
         }
-        let [across, down] = halves(self.components[0][1]).map(|blocks| 8 * u32::from(blocks));
-        let units = self.size.0.div_ceil(across) * self.size.1.div_ceil(down);
-        Some(Scan { blocks, units, interval: interval.into() })
+        Some(header)
     }
 }
 
@@ -176,7 +236,7 @@ mod tests {
     use crate::PICTURE;
 
     fn size_if_plain(jpeg: &[u8]) -> Option<(u32, u32)> {
-        measure_if_plain(jpeg).map(|(size, _)| size)
+        read_if_plain(jpeg).map(|(header, _)| (header.width, header.height))
     }
 
     fn with_segment(marker: u8, body: &[u8]) -> Vec<u8> {
@@ -185,7 +245,7 @@ mod tests {
     }
 
     #[test]
-    fn only_what_the_hardware_shows_rightly_is_plain() {
+    fn only_what_the_kernels_show_rightly_is_plain() {
         let picture = image::load_from_memory(PICTURE).unwrap();
         let size = Some((picture.width(), picture.height()));
         let exif = |turn| {
@@ -194,7 +254,7 @@ mod tests {
         };
         let adobe = |colours| with_segment(ADOBE, &[&b"Adobe\0d\0\0\0\0"[..], &[colours]].concat());
         let trailed = [PICTURE, b"\xff\xda a trailer"].concat();
-        assert_eq!(measure_if_plain(&trailed).unwrap().1, PICTURE.len());
+        assert_eq!(read_if_plain(&trailed).unwrap().1.end, PICTURE.len());
         for plain in [
             PICTURE.into(),
             exif(1),
@@ -235,7 +295,7 @@ mod tests {
     }
 
     #[test]
-    fn a_scan_that_lacks_codes_is_not_plain() {
+    fn no_damage_to_the_headers_causes_a_panic() {
         let mut rng = SmallRng::seed_from_u64(1);
         for (width, height, quality) in [(32, 32, 1), (33, 47, 50), (200, 99, 95), (64, 64, 100)] {
             for colours in [ExtendedColorType::L8, ExtendedColorType::Rgb8] {
@@ -245,11 +305,6 @@ mod tests {
                 let mut encoder = JpegEncoder::new_with_quality(&mut jpeg, quality);
                 encoder.encode(&noise, width, height, colours).unwrap();
                 assert_eq!(size_if_plain(&jpeg), Some((width, height)));
-                let (data, end) = jpeg.split_at(jpeg.len() - 2);
-                for lost in (1..40).chain([data.len() / 2]) {
-                    assert_eq!(size_if_plain(&[&data[..data.len() - lost], end].concat()), None);
-                }
-                // No damage makes it panic.
                 for _ in 0..200 {
                     let mut damaged = jpeg.clone();
                     let at = rng.random_range(..jpeg.len().min(700));
@@ -258,7 +313,5 @@ mod tests {
                 }
             }
         }
-        let half = PICTURE.len() / 2;
-        assert_eq!(size_if_plain(&[&PICTURE[..half], &PICTURE[half + 5000..]].concat()), None);
     }
 }

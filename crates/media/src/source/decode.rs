@@ -23,12 +23,12 @@ use crate::{
     pixels::{self, MAX_PIXELS, Picture, Pixels, checked},
 };
 
-/// Decodes a file of any format, and turns it upright. With `has_hardware`, a JPEG file that the
+/// Decodes a file of any format, and turns it upright. With `gpu_decodes`, a JPEG file that the
 /// GPU can decode is only read.
 pub fn from(
     mut file: impl BufRead + Seek,
     memory: &FrameMemory,
-    has_hardware: bool,
+    gpu_decodes: bool,
 ) -> Result<Pixels, ReadError> {
     let head = file.fill_buf()?;
     let is_heif = sniff::is_heif(head);
@@ -53,7 +53,7 @@ pub fn from(
             "it is a video in Motion JPEG; give it as a file named .mjpeg".into(),
         ));
     }
-    let plain = if has_hardware { Jpeg::new(bytes) } else { Err(bytes) };
+    let plain = if gpu_decodes { Jpeg::new(bytes) } else { Err(bytes) };
     plain.map(Pixels::Jpeg).or_else(|bytes| jpeg(&bytes, memory).map(Pixels::Picture))
 }
 

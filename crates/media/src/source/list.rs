@@ -267,7 +267,7 @@ impl<'a> Lister<'a> {
                     "give its file's name, or set TMPDIR to a folder with room",
                 )
             })?;
-        let bytes = Mutex::new(copy.is_none().then(|| Box::new(whole) as _));
+        let bytes = Box::new(Mutex::new(copy.is_none().then(|| Box::new(whole) as _)));
         self.found.push((Origin::Pipe { name, copy, bytes }, kind));
         Ok(())
     }

@@ -42,6 +42,8 @@ pub use naming::Names;
 pub use origin::Origin;
 pub use shard::{InvalidShard, Shard};
 
+use crate::files;
+
 /// The most bytes that are read into memory for one picture.
 const MAX_BYTES: u64 = 1 << 30;
 /// The most bytes in a URL.
@@ -61,12 +63,11 @@ pub struct Source {
     /// The number to give a stream's first frame. It is 0 unless the caller sets it, to count on
     /// from an earlier run.
     pub first_frame: u64,
-    stamp: OnceLock<Option<Stamp>>,
+    stamp: OnceLock<u64>,
 }
 
-/// What tells whether a file has changed: its size, and the low 64 bits of its modification time in
-/// [`nanoseconds`].
-pub type Stamp = (u64, i64);
+// A job keeps one for each of its files, of which it may have millions.
+const _: () = assert!(size_of::<Source>() <= 112);
 
 impl Source {
     /// A source that stands alone. For several, [`named`] gives each names of its own.
@@ -74,13 +75,18 @@ impl Source {
         named(vec![(origin, kind)]).remove(0)
     }
 
-    /// The stamp that its file had when this was first called. `None` if it is not a file.
+    /// A digest of the size and the modification time that its file had when this was first called.
+    /// All sources that are not files have the same.
     ///
     /// Call it before the file is read, so that a change during the reading is noticed later.
-    pub fn stamp(&self) -> Option<Stamp> {
+    pub fn stamp(&self) -> u64 {
         *self.stamp.get_or_init(|| {
-            let file = fs::metadata(self.origin.path()?).ok()?;
-            Some((file.len(), nanoseconds(file.mtime(), file.mtime_nsec()) as i64))
+            let file = self.origin.path().and_then(|path| fs::metadata(path).ok());
+            // Journals store the digest, so this text may not change.
+            let text = file.map_or(String::new(), |file| {
+                format!("{}.{}", file.len(), nanoseconds(file.mtime(), file.mtime_nsec()) as i64)
+            });
+            files::digest_as_number(&[text.as_bytes()])
         })
     }
 }

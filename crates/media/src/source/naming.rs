@@ -33,13 +33,13 @@ const LONGEST: usize = 180;
 #[derive(Debug, Clone, Default)]
 pub struct Names {
     /// The source's file name, with its extension. No other source has it.
-    pub file: OsString,
+    pub file: Box<OsStr>,
     /// The [`stem`](Self::stem) and the [`crop_stem`](Self::crop_stem), unless both are `file`
     /// without its extension. They nearly always are, and a job may have millions of sources.
     unusual_stems: Option<Box<[OsString; 2]>>,
     /// How many `_` to put between `crop_stem` and a part's number, so that part 2 of `1.jpg` is
     /// not named like `12.jpg`.
-    pub crop_gap: usize,
+    pub crop_gap: u32,
     /// For a picture in a format that cannot be written, how many `~` stand before the `.jpg` that
     /// is added to its name.
     converted: Option<u8>,
@@ -189,8 +189,8 @@ pub fn assign(all: &mut [Source], pins: &Pins) {
         let file = &files[place][..];
         let stem = stems[place];
         let own = wanted[place];
-        let is_free = |gap: &usize| {
-            let start = [stem, &b"_".repeat(*gap)].concat();
+        let is_free = |gap: &u32| {
+            let start = [stem, &b"_".repeat(*gap as usize)].concat();
             !has_numbered(&taken, &start) && (*gap == 0 || !taken.contains(&start[..]))
         };
         let crop_gap = (0..).find(is_free).unwrap_or_default();
@@ -203,7 +203,7 @@ pub fn assign(all: &mut [Source], pins: &Pins) {
         let is_free =
             |gap: &u8| !jpegs.contains(&[file, &b"~".repeat((*gap).into())[..]].concat()[..]);
         let converted = is_unwritten.then(|| (0..=u8::MAX).find(is_free)).flatten();
-        source.names = Names { file: file_name, unusual_stems, crop_gap, converted };
+        source.names = Names { file: file_name.into(), unusual_stems, crop_gap, converted };
     }
 }
 
@@ -304,7 +304,7 @@ mod tests {
 
     fn named(paths: &str) -> String {
         let show = |Source { names, .. }: &Source| {
-            let gap = "_".repeat(names.crop_gap);
+            let gap = "_".repeat(names.crop_gap as usize);
             format!("{}:{}{gap}", names.drawn().display(), names.stem().display())
         };
         sources(paths.split(' ')).iter().map(show).collect::<Vec<_>>().join(" ")
@@ -340,8 +340,9 @@ mod tests {
             let mut path = || String::from_iter(parts.map(|part| *part.choose(&mut rng).unwrap()));
             let paths = BTreeSet::from_iter((0..count).map(|_| path()));
             let before = sources(paths.iter().step_by(2).map(String::as_str));
-            let pair =
-                |source: &Source| [source.names.file.clone(), source.names.stem().to_owned()];
+            let pair = |source: &Source| {
+                [source.names.file.to_os_string(), source.names.stem().to_owned()]
+            };
             let pins = Pins::from_iter(before.iter().map(|it| (2 * it.place, pair(it))));
             let mut after = sources(paths.iter().map(String::as_str));
             assign(&mut after, &pins);

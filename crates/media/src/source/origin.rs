@@ -44,7 +44,7 @@ pub enum Origin {
         /// A temporary copy of it, for a video that cannot be decoded without seeking.
         copy: Option<File>,
         /// The pipe itself, until it is read. It is `None` if there is a copy.
-        bytes: Mutex<Option<Box<dyn Read + Send>>>,
+        bytes: Box<Mutex<Option<Box<dyn Read + Send>>>>,
     },
 }
 
@@ -148,26 +148,26 @@ impl Origin {
     pub fn decode(&self, client: &Client) -> Result<Picture, ReadError> {
         match self.read(client, &FrameMemory::default(), false, &CancellationToken::new())? {
             Pixels::Picture(picture) => Ok(picture),
-            _ => unreachable!("with no hardware, every file is decoded"),
+            _ => unreachable!("with no GPU, every file is decoded"),
         }
     }
 
     /// Like [`decode`](Self::decode), for a program that reads many pictures.
     ///
     /// The pixels go into `memory`, and `cancel` ends a wait for a URL or a pipe. With
-    /// `has_hardware`, a file that a [`jpeg::Decoder`](crate::jpeg::Decoder) can take is only
+    /// `gpu_decodes`, a file that a [`jpeg::Decoder`](crate::jpeg::Decoder) can take is only
     /// checked, and is returned as [`Pixels::Jpeg`]. Any other is a [`Pixels::Picture`].
     pub fn read(
         &self,
         client: &Client,
         memory: &FrameMemory,
-        has_hardware: bool,
+        gpu_decodes: bool,
         cancel: &CancellationToken,
     ) -> Result<Pixels, ReadError> {
         decode::guarded(|| match self {
-            Self::Embedded { bytes, .. } => decode::from(Cursor::new(*bytes), memory, has_hardware),
+            Self::Embedded { bytes, .. } => decode::from(Cursor::new(*bytes), memory, gpu_decodes),
             // Opening a named pipe that a list names could block for ever.
-            Self::File(path) if path.exists() && !path.is_file() => {
+            Self::File(path) if path.metadata().is_ok_and(|file| !file.is_file()) => {
                 Err(ReadError::Unsupported("it is not a file".into()))
             }
             Self::File(path) => {
@@ -178,20 +178,20 @@ impl Origin {
                     }
                     _ => error,
                 })?;
-                decode::from(BufReader::new(file), memory, has_hardware)
+                decode::from(BufReader::new(file), memory, gpu_decodes)
             }
             Self::Url(address) => {
                 let client = client.clone();
                 let address = address.clone();
                 let open = move || Ok(client.get(&address)?);
-                decode::from(all_of(open, cancel)?, memory, has_hardware)
+                decode::from(all_of(open, cancel)?, memory, gpu_decodes)
             }
             _ => {
                 let pipe =
                     self.take_pipe().ok_or_else(|| io::Error::other("it was read already"))?;
                 let bytes = all_of(|| Ok(pipe), cancel)?;
                 pages::check_pipe(bytes.get_ref())?;
-                decode::from(bytes, memory, has_hardware)
+                decode::from(bytes, memory, gpu_decodes)
             }
         })
     }

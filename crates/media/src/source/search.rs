@@ -42,7 +42,8 @@ pub fn folder(folder: &Path, depth: usize) -> io::Result<Found> {
     let walk = WalkDir::new(folder).min_depth(1).max_depth(depth).follow_links(true);
     for entry in walk.into_iter().filter_entry(is_shown) {
         match entry {
-            Ok(entry) if entry.file_type().is_file() => found.files.push(entry.into_path()),
+            // The entry's own path has room to spare, which a copy does not.
+            Ok(entry) if entry.file_type().is_file() => found.files.push(entry.path().into()),
             Ok(entry) => {
                 found.folders += usize::from(entry.depth() == depth && entry.path().is_dir())
             }

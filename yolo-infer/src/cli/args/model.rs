@@ -35,7 +35,7 @@ pub struct ModelArgs {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8))]
     workers: Option<u8>,
 
-    /// Where JPEG files are decoded; auto takes a GPU that has hardware for it, from 1,000 files on
+    /// Where JPEG files are decoded; auto takes the GPU from 1,000 files on, unless it is a Jetson's
     #[arg(long, value_name = "WHERE", default_value = "auto", value_parser = values::named(&DECODERS))]
     jpeg_decoder: JpegDecoder,
 
@@ -117,7 +117,6 @@ impl ModelArgs {
             devices: self.device.0.clone(),
             jpeg_decoder: self.jpeg_decoder,
             load: load_options(&self.plans),
-            leak_jpeg_decoders: true,
             ..input_settings(&self.size, &self.layout)?
         })
     }

@@ -224,7 +224,7 @@ fn find_pins(all: &[Source], origins: &[Key], logs: &[Log]) -> Pins {
 
     let mut pins = Pins::new();
     for (source, origin) in all.iter().zip(origins).filter(|(_, key)| latest.contains_key(key)) {
-        let names = [source.names.file.clone(), source.names.stem().to_owned()];
+        let names = [source.names.file.to_os_string(), source.names.stem().to_owned()];
         pins.extend(take(origin, &names).then_some((source.place, names)));
     }
     let is_sought =

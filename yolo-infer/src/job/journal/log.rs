@@ -21,7 +21,7 @@ use std::{
     collections::HashMap,
     fmt,
     fs::{self, File},
-    io::{self, Write},
+    io::{self, BufRead, Write},
     ops::Range,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -29,7 +29,7 @@ use std::{
 };
 
 use serde_json::Value;
-use trt_media::{files::digest, source::nanoseconds};
+use trt_media::{files::digest_as_number, source::nanoseconds};
 
 /// The format that is written. Earlier ones are read too.
 pub const FORMAT: u64 = 2;
@@ -43,11 +43,11 @@ pub static BOOT: LazyLock<String> = LazyLock::new(|| {
 
 /// A digest. It is kept as a number, since a log may have millions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key(u64);
+pub struct Key(pub(super) u64);
 
 impl Key {
     pub fn of(parts: &[&[u8]]) -> Self {
-        Self::parse(&digest(parts)).expect("a digest has 16 hexadecimal digits")
+        Self(digest_as_number(parts))
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -128,6 +128,24 @@ impl Entry {
         };
         Some((Key::parse(name)?, entry))
     }
+}
+
+/// Where a log's rows end, if one run wrote it and finished its sources in their order. Its rows are
+/// then the whole table as they stand. Unlike [`Log::read`], this takes no memory for each source.
+pub fn end_of_ordered_rows(log: impl BufRead) -> Option<u64> {
+    let mut last: Option<Entry> = None;
+    for (number, line) in log.lines().enumerate().skip(1) {
+        let line = line.ok()?;
+        let words = Vec::from_iter(line.split(' '));
+        if matches!((number, words[0]), (1, "boot") | (_, "synced")) {
+            continue;
+        }
+        let start = last.as_ref().map_or(0, |last| last.rows.end);
+        let (_, entry) = Entry::parse(&words, start..u64::MAX)?;
+        last.is_none_or(|last| last.place < entry.place).then_some(())?;
+        last = Some(entry);
+    }
+    last.map(|last| last.rows.end)
 }
 
 impl Log {
@@ -254,6 +272,16 @@ mod tests {
     fn after_a_power_cut_only_what_was_synced_is_done() {
         assert_eq!(done(&Log::parse(TEXT, 9, 0, "then")), "a b c");
         assert_eq!(done(&Log::parse(TEXT, 9, 0, "now")), "a");
+    }
+
+    #[test]
+    fn only_one_orderly_runs_rows_need_no_sorting() {
+        let start = &TEXT[..TEXT.find("gone").unwrap()];
+        let end = |more| end_of_ordered_rows(format!("{start}{more}").as_bytes());
+        assert_eq!([end(""), end("part 7 e-1 6 0 0\n")], [Some(4), Some(6)]);
+        for more in ["gone d\n", "boot then\n", "done 3 e-1 6 0 0\n", "done 4 e-1 3 0 0\n", "!\n"] {
+            assert_eq!(end(more), None, "{more}");
+        }
     }
 
     #[test]

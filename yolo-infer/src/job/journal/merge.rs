@@ -4,11 +4,15 @@ use std::{
     cmp::Reverse,
     collections::HashSet,
     fs::File,
-    io::{self, BufWriter, Read, Seek, Write},
+    io::{self, BufReader, BufWriter, Read, Seek, Write},
     path::Path,
 };
 
-use super::{FOLDER, log::Entry, logs_in};
+use super::{
+    FOLDER,
+    log::{Entry, end_of_ordered_rows},
+    log_paths, logs_in,
+};
 use crate::{job::Identity, output::csv};
 
 /// Writes the CSV file with every shard's rows so far, in the order that a single run would give.
@@ -18,6 +22,20 @@ pub fn merge(results: &Path, job: &Identity, mut replaced: HashSet<Vec<u8>>) -> 
     // A file system without locks still gets a whole file.
     let lock = File::create(results.join(FOLDER).join("merge.lock"))?;
     _ = lock.lock();
+    let path = results.join(csv::FILE);
+    let mut file = trt_io::Replacement::new(&path)?;
+    file.write_all(csv::HEADER)?;
+
+    // Most runs are alone in a new folder, and have nothing to merge.
+    let own = job.log_in(results);
+    if !path.exists()
+        && log_paths(results)? == [own.as_path()]
+        && let Some(end) = end_of_ordered_rows(BufReader::new(File::open(&own)?))
+    {
+        io::copy(&mut File::open(own.with_extension("csv"))?.take(end), &mut file)?;
+        return file.commit().map(drop);
+    }
+
     let mut logs = logs_in(results, |path| job.is_of_family(path))?;
     logs.sort_by_key(|log| Reverse(log.time));
     // Where two logs have the same source, the later log counts.
@@ -35,9 +53,6 @@ pub fn merge(results: &Path, job: &Identity, mut replaced: HashSet<Vec<u8>>) -> 
         io::Result::Ok(file.take(rows.end - rows.start))
     };
 
-    let path = results.join(csv::FILE);
-    let mut file = trt_io::Replacement::new(&path)?;
-    file.write_all(csv::HEADER)?;
     if let Ok(old) = File::open(&path) {
         for span in &spans {
             let mut rows = ::csv::Reader::from_reader(rows_of(span)?);

@@ -35,17 +35,22 @@ pub fn is_older(file: &Path, time: i128) -> bool {
     file.metadata().is_ok_and(|file| nanoseconds(file.ctime(), file.ctime_nsec()) <= time)
 }
 
+/// The path of each log in a folder of results.
+fn log_paths(results: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(results.join(FOLDER)).into_iter().flatten();
+    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension() == Some("log".as_ref()));
+    Ok(paths)
+}
+
 /// The logs in a folder of results whose paths are `wanted`.
 pub fn logs_in(results: &Path, wanted: impl Fn(&Path) -> bool) -> io::Result<Vec<Log>> {
     let mut logs = Vec::new();
-    for entry in fs::read_dir(results.join(FOLDER)).into_iter().flatten() {
-        let path = entry?.path();
-        if path.extension() == Some("log".as_ref()) && wanted(&path) {
-            match Log::read(&path) {
-                // Its run has just ended, and has removed it.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                log => logs.push(log?),
-            }
+    for path in log_paths(results)?.iter().filter(|path| wanted(path)) {
+        match Log::read(path) {
+            // Its run has just ended, and has removed it.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            log => logs.push(log?),
         }
     }
     Ok(logs)
@@ -72,10 +77,9 @@ pub fn is_of(entry: &Entry, source: &Source, origin: Key) -> bool {
 
 /// A digest that changes when the source does.
 fn stamp_of(source: &Source) -> Key {
-    match (&source.origin, source.stamp()) {
-        (url @ Origin::Url(_), _) => Key::of(&[url.identity().as_bytes()]),
-        (_, Some((size, time))) => Key::of(&[format!("{size}.{time}").as_bytes()]),
-        _ => Key::of(&[]),
+    match &source.origin {
+        url @ Origin::Url(_) => Key::of(&[url.identity().as_bytes()]),
+        _ => Key(source.stamp()),
     }
 }
 

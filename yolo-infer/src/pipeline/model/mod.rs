@@ -5,7 +5,7 @@ mod workers;
 mod workload;
 
 use std::{
-    fmt, mem,
+    fmt,
     path::{Path, PathBuf},
 };
 
@@ -17,7 +17,7 @@ pub use workload::Workload;
 use super::{DownloadProgress, Error, Result, demo, weights, worker::Worker};
 use crate::{Backend, Detector, DetectorBuilder};
 
-/// What is logged if nvJPEG is in use. A benchmark looks for it in its child's messages.
+/// What is logged if the GPU decodes JPEG files. A benchmark looks for it in its child's messages.
 pub(crate) const DECODING_ON_GPU: &str = "Decoding JPEG files on the GPU";
 
 /// A model that is ready for a [`Pipeline`](super::Pipeline): one or more detectors on each device,
@@ -30,7 +30,6 @@ pub struct Model {
     pub(super) workers: Vec<Worker>,
     /// The file that was opened. The demo model has none.
     pub(crate) file: Option<PathBuf>,
-    leak_jpeg_decoders: bool,
 }
 
 impl Model {
@@ -60,6 +59,7 @@ impl Model {
             ));
         }
         let gpus = settings.gpus();
+        crate::pipeline::mark("gpus");
         let batch = workload.batch(&gpus, settings.input_area());
         let open_on = |&backend| open_on(backend, settings, batch, file.as_deref());
         let open_all = || settings.backends().iter().map(open_on).collect();
@@ -67,7 +67,7 @@ impl Model {
         if workers[0].jpeg.is_some() {
             tracing::info!("{DECODING_ON_GPU}");
         }
-        let mut model = Self { workers, file, leak_jpeg_decoders: settings.leak_jpeg_decoders };
+        let mut model = Self { workers, file };
         model.keep_classes(&settings.classes)?;
         Ok(model)
     }
@@ -115,25 +115,13 @@ impl Model {
 
 impl From<Detector> for Model {
     fn from(detector: Detector) -> Self {
-        Self {
-            workers: vec![Worker { detector, jpeg: None }],
-            file: None,
-            leak_jpeg_decoders: false,
-        }
+        Self { workers: vec![Worker { detector, jpeg: None }], file: None }
     }
 }
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Model").field("detector", self.detector()).finish_non_exhaustive()
-    }
-}
-
-impl Drop for Model {
-    fn drop(&mut self) {
-        if self.leak_jpeg_decoders {
-            self.workers.iter_mut().for_each(|worker| mem::forget(worker.jpeg.take()));
-        }
     }
 }
 

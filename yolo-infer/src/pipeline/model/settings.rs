@@ -1,6 +1,6 @@
 //! Which model to open, where, and which boxes it keeps.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, thread};
 
 use trt::{Device, LoadOptions};
 
@@ -49,20 +49,17 @@ pub struct ModelSettings {
     pub jpeg_decoder: JpegDecoder,
     /// Which plans may be loaded.
     pub load: LoadOptions,
-    /// Never free the GPU's JPEG decoders. This is for a process that exits after one run, because
-    /// its exit frees their hundreds of buffers much faster.
-    pub leak_jpeg_decoders: bool,
 }
 
 /// Where JPEG files are decoded. The two decoders round differently, so confidences can differ a little.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum JpegDecoder {
-    /// On a GPU that has hardware for it, from 1,000 files on. Otherwise on the CPU.
+    /// On a GPU with memory of its own, from 1,000 files on. Otherwise on the CPU.
     #[default]
     Auto,
     /// On the CPU.
     Cpu,
-    /// On the GPU, or else the model does not open. The CPU still takes the files that the hardware
+    /// On the GPU, or else the model does not open. The CPU still takes the files that the GPU
     /// cannot decode, such as progressive ones.
     Gpu,
 }
@@ -95,7 +92,17 @@ impl ModelSettings {
             Backend::Auto => Device::new(0).ok(),
             _ => None,
         };
-        self.backends().iter().map(open).collect::<Option<_>>().unwrap_or_default()
+        thread::scope(|scope| {
+            // Opening a GPU takes about as long as loading TensorRT, whose failure is reported later.
+            if !self.backends().contains(&Backend::Cpu)
+                && Device::list().is_ok()
+                && crate::pipeline::tune("PRELOAD", 1) == 1
+            {
+                crate::pipeline::mark("init");
+                scope.spawn(trt::release);
+            }
+            self.backends().iter().map(open).collect::<Option<_>>().unwrap_or_default()
+        })
     }
 
     /// How many pixels the input has, as far as can be told before the model is opened.

@@ -19,21 +19,30 @@ pub(super) fn start(
     workload: Workload,
     choice: JpegDecoder,
 ) -> Result<Vec<Worker>> {
-    let wants_nvjpeg = match choice {
-        JpegDecoder::Auto => workload.repays_nvjpeg() && !gpus.iter().any(Device::is_integrated),
+    let gpu_decodes = match choice {
+        JpegDecoder::Auto => workload.repays_gpu_jpeg() && !gpus.iter().any(Device::is_integrated),
         choice => choice == JpegDecoder::Gpu,
     };
-    let start_nvjpeg = || gpus.iter().map(jpeg::Decoder::new).collect::<Result<Vec<_>, _>>();
-    let multiply = |detector| with_clones(detector, workload, wants_nvjpeg);
-    // nvJPEG takes longer to start than the engine does to load, so they start together.
+    let decoders_for = |gpu| {
+        let mut all = vec![jpeg::Decoder::new(gpu)?];
+        while all.len() < super::super::tune("WORKERS", workload.workers(gpu, true)) {
+            all.push(all[0].try_clone()?);
+        }
+        crate::pipeline::mark("decoders");
+        Ok(all)
+    };
+    let start_decoders = || gpus.iter().map(decoders_for).collect::<trt::Result<Vec<_>>>();
+    let multiply = |detector| with_clones(detector, workload, gpu_decodes);
+    // The decoders compile their kernels and take their memory while the engine loads.
     let (groups, decoders) = thread::scope(|scope| {
-        let starting = wants_nvjpeg.then(|| scope.spawn(start_nvjpeg));
+        let starting = gpu_decodes.then(|| scope.spawn(start_decoders));
         let groups = open().and_then(|all| all.into_iter().map(multiply).collect());
         (groups, starting.map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))))
     });
+    crate::pipeline::mark("joined");
     let groups: Vec<Vec<_>> = groups?;
     let is_on_gpus = groups.iter().all(|group| group[0].engine().is_some());
-    let decoders = match decoders {
+    let mut decoders = match decoders {
         Some(Ok(decoders)) if is_on_gpus => decoders,
         Some(unusable) if choice == JpegDecoder::Gpu => {
             let reason =
@@ -50,7 +59,7 @@ pub(super) fn start(
     let mut workers = Vec::new();
     for (device, group) in groups.into_iter().enumerate() {
         for detector in group {
-            let jpeg = decoders.get(device).map(jpeg::Decoder::try_clone).transpose()?;
+            let jpeg = decoders.get_mut(device).and_then(Vec::pop);
             workers.push(Worker { detector, jpeg });
         }
     }
@@ -59,7 +68,10 @@ pub(super) fn start(
 
 /// `first`, and as many clones of it as the work can use and the GPU has room for.
 fn with_clones(first: Detector, workload: Workload, gpu_decodes: bool) -> Result<Vec<Detector>> {
-    let count = first.engine().map_or(1, |engine| workload.workers(engine.device(), gpu_decodes));
+    let count = first.engine().map_or(1, |engine| {
+        super::super::tune("WORKERS", workload.workers(engine.device(), gpu_decodes))
+    });
+    crate::pipeline::mark("first");
     let mut all = vec![first];
     while all.len() < count {
         match all[0].try_clone() {

@@ -5,7 +5,7 @@ use std::path::Path;
 use trt::Device;
 use trt_media::source::{Kind, Source, has_extension};
 
-/// Fewer pictures than this do not repay building a second plan, or starting nvJPEG and more workers.
+/// Fewer pictures than this do not repay building a second plan, or starting more workers.
 const MANY: usize = 1000;
 const LARGE_BATCH: usize = 32;
 /// On one GPU, a worker decodes while another runs the model, and a third covers their CPU work.
@@ -36,7 +36,7 @@ impl Workload {
         Self {
             has_video: of_kind(Kind::Video).next().is_some(),
             streams: of_kind(Kind::Live).count(),
-            ..Self::of_pictures(of_kind(Kind::Picture).map(|source| source.names.file.as_ref()))
+            ..Self::of_pictures(of_kind(Kind::Picture).map(|source| Path::new(&source.names.file)))
         }
     }
 
@@ -62,7 +62,7 @@ impl Workload {
         }
     }
 
-    pub(super) fn repays_nvjpeg(&self) -> bool {
+    pub(super) fn repays_gpu_jpeg(&self) -> bool {
         self.streams == 0 && self.jpegs >= MANY
     }
 
