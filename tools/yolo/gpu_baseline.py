@@ -1,6 +1,7 @@
 """YOLOv5 on a TensorRT plan from Python, in two ways, to compare `yolo-infer` with.
 
-Needs TensorRT's bindings, torch, torchvision and OpenCV. The plan has a fixed shape. Prints JSON.
+Needs TensorRT's bindings, torch, torchvision and OpenCV, and for a folder nvImageCodec. The plan has
+a fixed shape. Prints JSON, on its last line.
 """
 
 import argparse
@@ -21,8 +22,8 @@ import torch
 import torchvision
 
 CONFIDENCE, IOU, PADDING = 0.25, 0.45, 114
-# nvJPEG's hardware does the most with this many files in a call.
-DECODED_AT_ONCE = 128
+# A multiple both of the batch and of an H100's seven JPEG engines.
+DECODED_AT_ONCE = 7 * 32
 
 
 class Engine:
@@ -115,20 +116,24 @@ def ahead(work: Callable[[Any], Any], items: Iterable[Any], threads: int) -> Ite
 
 
 def time_folder(args: argparse.Namespace) -> dict[str, float]:
-    """Reading, batched nvJPEG, the GPU's work and writing, each on a thread of its own."""
+    """Reading, nvImageCodec, the GPU's work and writing, each on a thread of its own."""
+    from nvidia import nvimgcodec
+
     engine = Engine(args.plan)
     graph, decoding = engine.graph(), torch.cuda.Stream()
+    kinds = nvimgcodec.BackendKind.HW_GPU_ONLY, nvimgcodec.BackendKind.HYBRID_CPU_GPU
+    decoder = nvimgcodec.Decoder(backends=[nvimgcodec.Backend(kind) for kind in kinds])
 
     def read(files: list[Path]) -> tuple[list[Path], list[Any]]:
-        return files, [torchvision.io.read_file(file) for file in files]
+        return files, [nvimgcodec.CodeStream(file.read_bytes()) for file in files]
 
     def decode(read: tuple[list[Path], list[Any]]) -> list[tuple[Path, Any]]:
-        with torch.cuda.stream(decoding):
-            pictures = torchvision.io.decode_jpeg(read[1], torchvision.io.ImageReadMode.RGB, "cuda")
+        pictures = decoder.decode(read[1], cuda_stream=decoding.cuda_stream)
         decoding.synchronize()
         return list(zip(read[0], pictures))
 
-    def detect(pictures: list[Any]) -> Any:
+    def detect(decoded: list[Any]) -> Any:
+        pictures = [torch.from_dlpack(each.to_dlpack()).permute(2, 0, 1) for each in decoded]
         engine.input.fill_(PADDING)
         for planes, picture in zip(engine.input, pictures):
             left, top, width, height = engine.place(picture.shape[2], picture.shape[1])
@@ -169,7 +174,24 @@ def time_folder(args: argparse.Namespace) -> dict[str, float]:
     run(files[:DECODED_AT_ONCE])
     started = time.perf_counter()
     run(files)
-    return {"count": len(files), "warm_seconds": time.perf_counter() - started}
+    return {"warm_seconds": time.perf_counter() - started, **time_replays(engine, graph)}
+
+
+def time_bare(args: argparse.Namespace) -> dict[str, float]:
+    """The engine alone, as a CUDA graph."""
+    engine = Engine(args.plan)
+    return time_replays(engine, engine.graph())
+
+
+def time_replays(engine: Engine, graph: Any) -> dict[str, float]:
+    """The images a second, by the median time to replay the graph and wait for it."""
+    times = []
+    for _ in range(200):
+        started = time.perf_counter()
+        graph.replay()
+        torch.cuda.current_stream().synchronize()
+        times.append(time.perf_counter() - started)
+    return {"bare_per_second": len(engine.input) / statistics.median(times)}
 
 
 def main() -> None:
@@ -185,6 +207,9 @@ def main() -> None:
     folder.add_argument("photos", type=Path, help="a folder of .jpg files")
     folder.add_argument("labels", type=Path, help="the folder to write")
     folder.set_defaults(work=time_folder)
+    bare = ways.add_parser("bare", help=time_bare.__doc__)
+    bare.add_argument("plan", type=Path)
+    bare.set_defaults(work=time_bare)
     args = parser.parse_args()
     with torch.inference_mode(), torch.cuda.stream(torch.cuda.Stream()):
         print(json.dumps({**args.work(args), "torch": torch.__version__}))
