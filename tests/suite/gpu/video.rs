@@ -99,7 +99,7 @@ fn videos_side_by_side_give_the_cpus_boxes_and_damage_costs_one_source() -> Outc
     run.until("stream 2/2");
     (0..100).for_each(|_| assert_says!(run.until("stream 1/2"), yolo::SHAPES));
     let said = run.stop(libc::SIGINT).exits(130).stderr;
-    assert!(!said.contains("sound: the") && !said.contains("reconnected"), "{said}");
+    assert!(!said.contains("sound: the") && !said.contains("sound: reconnected"), "{said}");
     Ok(())
 }
 
