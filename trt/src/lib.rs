@@ -71,7 +71,7 @@ pub use tensor::{
     DataType, DeviceTensor, Element, Input, Output, OwnedInput, RawTensor, ShapeRange, TensorInfo,
 };
 pub use tensorrt::release;
-pub use trt_onnx::Outline;
+pub use trt_onnx::{Outline, RawHead};
 pub use trt_sys::{Flavor, LibraryError, Release};
 pub use {bytemuck, cudarc, half, ndarray};
 

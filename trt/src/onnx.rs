@@ -11,7 +11,7 @@ use std::{
 use sha2::{Digest, Sha256};
 use trt_onnx::{Model, ValueInfo};
 
-use crate::{DataType, Error, FileKind, Outline, Result, TensorInfo, files};
+use crate::{DataType, Error, FileKind, Outline, RawHead, Result, TensorInfo, files};
 
 /// What [`Error::Io`] says was being done, for a file of external weights.
 const READ_WEIGHTS: &str = "read the model's weights in";
@@ -145,6 +145,15 @@ impl Onnx {
     /// ```
     pub fn with_size(&self, width: usize, height: usize) -> Result<Onnx> {
         self.model.with_size(width, height).map(Self::wrap).map_err(error)
+    }
+
+    /// A copy of a YOLOv5 detector that ends in its last convolutions, and how to decode each of them.
+    /// TensorRT-RTX runs it faster than the whole model.
+    ///
+    /// It is `None` unless every shape is fixed, and the graph after those convolutions is exactly
+    /// that of YOLOv5 v7.0.
+    pub fn without_head(&self) -> Option<(Onnx, Vec<RawHead>)> {
+        self.model.without_head().map(|(model, heads)| (Self::wrap(model), heads))
     }
 
     /// See [`Model::for_old_parsers`].

@@ -3,8 +3,8 @@
 use std::{path::Path, sync::Arc};
 
 use trt::{
-    Backend, Builder, Cache, DataType, Device, Engine, LoadOptions, ModelFile, Onnx, Plan,
-    SessionOptions, ShapeRange,
+    Backend, Builder, Cache, DataType, Device, Engine, Flavor, LoadOptions, ModelFile, Onnx, Plan,
+    RawHead, SessionOptions, ShapeRange,
 };
 
 use crate::{
@@ -35,6 +35,8 @@ pub struct DetectorBuilder {
     pub(crate) cache: Cache,
     pub(crate) fp16: Option<bool>,
     pub(crate) hints: Hints,
+    /// Whether the engine must have the model's own outputs, as a benchmark's baseline does.
+    pub(crate) is_stock: bool,
 }
 
 impl DetectorBuilder {
@@ -126,19 +128,31 @@ impl DetectorBuilder {
     /// Opens a plan. A plan runs only on a GPU, so [`Backend::Cpu`] gives [`Error::PlanOnCpu`].
     pub fn open_plan(&self, plan: &Plan) -> Result<Detector> {
         let session = self.session_options().open_plan(plan)?;
-        self.on_gpu(session.engine().expect("a plan runs on a GPU"), Clues::of(&plan.outline()))
+        self.on_gpu(
+            session.engine().expect("a plan runs on a GPU"),
+            Clues::of(&plan.outline()),
+            &[],
+        )
     }
 
     /// Opens an ONNX model. For a GPU its plan is built once, and afterwards comes from the cache.
+    ///
+    /// On TensorRT-RTX, a YOLOv5 is built [without its head](Onnx::without_head), which the detector's
+    /// kernels replace. So [`Detector::engine`] may have other outputs than the model.
     pub fn open_onnx(&self, onnx: &Onnx) -> Result<Detector> {
         let resized = self.resized(onnx)?;
         let onnx = resized.as_ref().unwrap_or(onnx);
         let clues = Clues::of(&onnx.outline());
+        let mut cut_heads = Vec::new();
         let opened = self.session_options().open_onnx_with(onnx, |builder| {
             let widened = self.widened(onnx);
-            let model = model_of(widened.as_ref().unwrap_or(onnx), clues, &self.hints)?;
+            let stock = widened.as_ref().unwrap_or(onnx);
+            let model = model_of(stock, clues, &self.hints)?;
             model.check()?;
-            Ok((self.configure(builder, &model), widened))
+            let builder = self.configure(builder, &model);
+            let Some((cut, heads)) = self.cut(stock) else { return Ok((builder, widened)) };
+            cut_heads = heads;
+            Ok((builder, Some(cut)))
         });
         let hints = self.hints_for_cpu();
         if let Err(Error::Cpu { .. }) = opened {
@@ -147,7 +161,7 @@ impl DetectorBuilder {
         }
         let mut session = opened?;
         if let Some(engine) = session.engine() {
-            return self.on_gpu(engine, clues);
+            return self.on_gpu(engine, clues, &cut_heads);
         }
         let fallback_reason = session.take_fallback_reason().map(Arc::new);
         let cpu =
@@ -184,7 +198,8 @@ impl DetectorBuilder {
         Ok(Letterbox::new(input_format))
     }
 
-    /// Builds the plan that [`Self::open_onnx`] would use, with whatever else `builder` asks for.
+    /// Builds a plan with these options' size, batch and precision, and whatever else `builder` asks
+    /// for. It has the model's own outputs, so other programs can run it too.
     ///
     /// ```no_run
     /// use yolo_infer::{Detector, trt::{Builder, Device, Onnx}};
@@ -246,6 +261,13 @@ impl DetectorBuilder {
         onnx.with_batch(batch).inspect_err(|why| tracing::debug!("{why}")).ok()
     }
 
+    /// A copy of the model without its head, where that is known to be faster.
+    fn cut(&self, onnx: &Onnx) -> Option<(Onnx, Vec<RawHead>)> {
+        let is_rtx = trt::release().is_ok_and(|release| release.flavor == Flavor::Rtx);
+        let may_be_yolov5 = self.hints.layout.is_none_or(|layout| layout == Layout::Yolov5);
+        (is_rtx && may_be_yolov5 && !self.is_stock).then(|| onnx.without_head())?
+    }
+
     /// Gives a build the model's input shape and its precision.
     fn configure(&self, builder: Builder, model: &Model) -> Builder {
         let builder = builder.shape(&model.input().name, ShapeRange::fixed(&model.tensor_shape()));
@@ -257,12 +279,13 @@ impl DetectorBuilder {
         if fp16 && is_fp32 { builder.fp16(true) } else { builder }
     }
 
-    fn on_gpu(&self, engine: &Engine, clues: Clues) -> Result<Detector> {
+    fn on_gpu(&self, engine: &Engine, clues: Clues, cut_heads: &[RawHead]) -> Result<Detector> {
         let inputs = engine.inputs();
         let signature =
             Signature { inputs, outputs: engine.outputs(), metadata: engine.metadata() };
         let range = inputs.first().map(|input| engine.input_range(&input.name)).transpose()?;
-        let gpu = Gpu::new(engine.clone(), &Model::new(signature, range, clues, &self.hints)?)?;
+        let model = Model { cut_heads, ..Model::new(signature, range, clues, &self.hints)? };
+        let gpu = Gpu::new(engine.clone(), &model)?;
         Ok(Detector::new(Runner::Gpu(Box::new(gpu)), None))
     }
 }
@@ -273,4 +296,38 @@ fn model_of<'a>(onnx: &'a Onnx, clues: Clues, hints: &'a Hints) -> Result<Model<
 
 fn signature_of(onnx: &Onnx) -> Signature<'_> {
     Signature { inputs: onnx.inputs(), outputs: onnx.outputs(), metadata: onnx.metadata() }
+}
+
+#[cfg(all(test, feature = "pipeline"))]
+mod tests {
+    use super::*;
+    use crate::{Frame, PixelFormat};
+
+    /// The CPU's decoder is the kernels' reference, so this checks how the cut heads are described.
+    #[test]
+    fn a_model_without_its_head_gives_the_same_boxes_and_rows() {
+        let demo = Onnx::from_bytes(include_bytes!("../demo/shapes.onnx")).unwrap();
+        let stock = demo.with_size(352, 288).unwrap().with_batch(2).unwrap();
+        let (cut, heads) = stock.without_head().unwrap();
+        let hints = Hints::default();
+        let model =
+            Model { cut_heads: &heads, ..model_of(&cut, Clues::default(), &hints).unwrap() };
+        let session = SessionOptions::new().backend(Backend::Cpu).open_onnx(&cut).unwrap();
+        let cut = Detector::new(Runner::Cpu(Cpu::new(session, &model, 2).unwrap().into()), None);
+        let stock = Detector::builder().backend(Backend::Cpu).open_onnx(&stock).unwrap();
+
+        let photo = image::load_from_memory(include_bytes!("../demo/shapes.jpg")).unwrap();
+        let photos = [photo.to_rgb8(), photo.fliph().to_rgb8()];
+        let frame = |it| Frame::new(it, photo.width(), photo.height(), PixelFormat::Rgb).unwrap();
+        let frames = photos.each_ref().map(|it| frame(it));
+        let [cut, stock] = [cut, stock].map(|mut it| it.detect_batch(&frames).unwrap().concat());
+        assert!(cut.len() == stock.len() && cut.len() > 10, "{cut:?} {stock:?}");
+        for (a, b) in cut.iter().zip(&stock) {
+            let gaps = [a.left - b.left, a.top - b.top, a.right - b.right, a.bottom - b.bottom];
+            assert!(gaps.iter().all(|gap| gap.abs() < 0.01), "{a:?} {b:?}");
+            assert!(
+                (a.row, a.class) == (b.row, b.class) && (a.confidence - b.confidence).abs() < 1e-4
+            );
+        }
+    }
 }

@@ -201,7 +201,8 @@ impl Detector {
         self.letterboxes.len()
     }
 
-    /// The engine that it runs, or `None` on the CPU.
+    /// The engine that it runs, or `None` on the CPU. One that was built from an ONNX model
+    /// [may have other outputs](DetectorBuilder::open_onnx) than the model.
     pub fn engine(&self) -> Option<&Engine> {
         match &self.runner {
             Runner::Gpu(gpu) => Some(&gpu.engine),

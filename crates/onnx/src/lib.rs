@@ -49,6 +49,7 @@ mod wire;
 pub use build::{Attribute, Dim, GraphBuilder, Node};
 pub use data_type::{DataType, Element};
 pub use error::{Error, Result};
+pub use fold::RawHead;
 pub use lookup::table_rows;
 pub use lower::lower;
 pub use model::{Model, ValueInfo};

@@ -125,6 +125,22 @@ fn read(path: &Path, offset: u64, length: u64) -> io::Result<Vec<u8>> {
     Ok(data)
 }
 
+/// A `TensorProto` without a name that holds these values, or `None` unless the type is fp32 or fp16.
+pub(crate) fn encode(
+    data_type: u64,
+    shape: &[usize],
+    values: impl IntoIterator<Item = f32>,
+) -> Option<Writer> {
+    let values = values.into_iter();
+    let bytes: Vec<_> = match data_type {
+        F16 => values.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect(),
+        F32 => values.flat_map(f32::to_le_bytes).collect(),
+        _ => return None,
+    };
+    let header = Writer::default().numbers(tensor::DIMENSIONS, shape.iter().map(|&n| n as u64));
+    Some(header.number(tensor::DATA_TYPE, data_type).bytes(tensor::RAW, bytes))
+}
+
 /// Decodes little-endian fp32 values.
 pub(crate) fn floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
     bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))

@@ -1,8 +1,13 @@
 //! Models that were exported at one size and for one image, at other sizes and in batches on the GPU.
 
+use std::thread;
+
+use trt::{Builder, Cache};
+use yolo_infer::{Backend, Detector, Frame, PixelFormat};
+
 use crate::{
     support::{Outcome, Sandbox, assert_says, labels, need, tests},
-    yolo::sizes::{REFERENCES, check_demo, check_score},
+    yolo::sizes::{REFERENCES, check_demo, check_score, real},
 };
 
 tests! {
@@ -13,6 +18,7 @@ tests! {
     yolo11_scores_as_its_dynamic_export_does,
     yolo26_scores_as_its_dynamic_export_does,
     the_official_yolov5_gives_the_dynamic_exports_boxes,
+    yolov5_without_its_head_gives_the_stock_plans_boxes,
     a_batch_of_yolo11_gives_the_boxes_of_single_images,
     a_batch_of_yolo26_gives_the_boxes_of_single_images,
     a_batch_of_yolo26_in_fp16_gives_the_boxes_of_single_images,
@@ -79,6 +85,34 @@ fn agrees_with_the_cpu(on_gpu: &str, on_cpu: &str, flags: &str) -> Outcome {
 
 fn the_official_yolov5_gives_the_dynamic_exports_boxes() -> Outcome {
     agrees_with_the_cpu("yolov5n", "yolov5n-dynamic", "--img 256 416")
+}
+
+fn yolov5_without_its_head_gives_the_stock_plans_boxes() -> Outcome {
+    rtx()?;
+    let options = Detector::builder().backend(Backend::Gpu(0)).input_size(320, 416);
+    let options = options.cache(Cache::off());
+    let onnx = real("yolov5n")?;
+    let plan = options.build_plan(Builder::new(&need::gpu()?), &onnx).unwrap();
+    let photo = image::open(need::data("images/bus.jpg")?).unwrap().into_rgb8();
+    let frame = Frame::new(&photo, photo.width(), photo.height(), PixelFormat::Rgb).unwrap();
+    let detect = |mut detector: Detector, outputs| {
+        assert_eq!(detector.engine().unwrap().outputs().len(), outputs);
+        detector.detect(frame).unwrap()
+    };
+    let (stock, cut) = thread::scope(|scope| {
+        let stock = scope.spawn(|| detect(options.open_plan(&plan).unwrap(), 1));
+        let cut = detect(options.open_onnx(&onnx).unwrap(), 3);
+        (stock.join().unwrap(), cut)
+    });
+    assert!(cut.len() == stock.len() && cut.len() >= 4, "{cut:?} {stock:?}");
+    for a in &cut {
+        let b = stock.iter().find(|b| (a.row, a.class) == (b.row, b.class));
+        let b = b.unwrap_or_else(|| panic!("{cut:?} {stock:?}"));
+        let gaps = [a.left - b.left, a.top - b.top, a.right - b.right, a.bottom - b.bottom];
+        let is_near = gaps.iter().all(|gap| gap.abs() < 3.0);
+        assert!(is_near && (a.confidence - b.confidence).abs() < 0.01, "{a:?} {b:?}");
+    }
+    Ok(())
 }
 
 fn a_batch_of_yolo11_gives_the_boxes_of_single_images() -> Outcome {

@@ -21,6 +21,7 @@ tests! {
     each_task_is_resized_and_batched,
     each_size_and_batch_has_its_own_plan_with_stock_outputs,
     yolo11_and_yolo26_build_at_another_size_in_a_batch,
+    only_yolov5s_own_head_is_cut_off,
 }
 
 /// A model, a height and a width, and the mAP on the COCO photos that tools/yolo/size_reference.py
@@ -208,5 +209,21 @@ fn yolo11_and_yolo26_build_at_another_size_in_a_batch() -> Outcome {
             sandbox.run(&format!("yolo-infer build --portable {flags} --img 416 --batch 4"));
         assert_says!(built.exits(0).stderr, "4 at a time at 416x416");
     }
+    Ok(())
+}
+
+fn only_yolov5s_own_head_is_cut_off() -> Outcome {
+    for other in ["yolov5n-dynamic", "yolov5n-seg", "yolov8n-dequantised", "yolo26n-dequantised"] {
+        assert!(real(other)?.without_head().is_none(), "{other}");
+    }
+    assert!(real("yolov5n-fp32")?.without_head().is_some());
+    let (cut, heads) = real("yolov5n")?.with_batch(2).unwrap().without_head().unwrap();
+    assert_eq!(Vec::from_iter(heads.iter().map(|head| head.stride)), [8.0, 16.0, 32.0]);
+    assert_eq!(heads[2].anchors, [[116.0, 90.0], [156.0, 198.0], [373.0, 326.0]]);
+    assert_eq!(cut.outputs()[0].fixed_shape().unwrap(), [2, 80, 80, 256]);
+    need::rtx()?;
+    Builder::portable().build(&cut).unwrap();
+    let (cut, _) = real("yolov5n-fp32")?.without_head().unwrap();
+    Builder::portable().fp16(true).build(&cut).unwrap();
     Ok(())
 }

@@ -123,12 +123,14 @@ impl Bench {
     /// Times the detector on frames that are already decoded, one at a time and then in batches.
     pub fn time_frames(&self) -> Result<FrameFigures> {
         let Self { settings, gpu, samples, .. } = self;
-        let open = |batch| {
-            let builder = settings.model.builder(1).backend(Backend::Gpu(gpu.index()));
-            model::open_file(&builder.batch(batch), self.weights.as_deref())
-        };
+        let builder = settings.model.builder(1).backend(Backend::Gpu(gpu.index()));
+        let open = |batch| model::open_file(&builder.clone().batch(batch), self.weights.as_deref());
+        // The baseline is the model as it was exported, even where a detector runs less of it.
+        let stock = crate::DetectorBuilder { is_stock: true, ..builder.clone() };
+        let open_stock =
+            |batch| model::open_file(&stock.clone().batch(batch), self.weights.as_deref());
 
-        let mut bare = BareEngine::of(open(1)?)?;
+        let mut bare = BareEngine::of(open_stock(1)?)?;
         let mut detector = open(1)?;
         tracing::info!("Timing single frames");
         let latency = frames::latency(&mut detector, &mut bare, &self.image, settings)?;
@@ -139,7 +141,7 @@ impl Bench {
         let many = Workload { pictures: usize::MAX, ..Workload::default() };
         let usual = many.batch(slice::from_ref(gpu), settings.model.input_area());
         let batch = settings.model.batch.unwrap_or(usual);
-        let mut bare = BareEngine::of(open(batch)?)?;
+        let mut bare = BareEngine::of(open_stock(batch)?)?;
         let mut detector = open(batch)?;
         tracing::info!("Timing batches");
         let batches = frames::batches(&mut detector, &mut bare, samples, settings)?;

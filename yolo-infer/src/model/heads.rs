@@ -28,7 +28,9 @@ struct Head {
     /// How many elements it has for each image.
     len: usize,
     /// The side of its cells, in pixels.
-    stride: usize,
+    stride: f32,
+    /// How many cells it has, across and down.
+    cells: [usize; 2],
     /// How many numbers each box has: four, the objectness and the class scores.
     columns: usize,
     /// The distance in elements from one anchor, one cell and one column to the next.
@@ -62,11 +64,18 @@ pub(super) fn recognise(model: &Model, outputs: &[&Output], values: &[Vec<f32>])
             _ => return None,
         };
         let len = output.shape.iter().product();
-        let head = Head { tensor: output.index, len, stride, columns, steps };
+        let head = Head {
+            tensor: output.index,
+            len,
+            stride: stride as f32,
+            cells: model.cells(stride),
+            columns,
+            steps,
+        };
         (is_float(output.info) && columns > 5).then_some(head)
     };
     let mut heads: Vec<_> = outputs.iter().map(head).collect::<Option<_>>().unwrap_or_default();
-    heads.sort_by_key(|head| head.stride);
+    heads.sort_by(|a, b| a.stride.total_cmp(&b.stride));
     let agree = heads.is_sorted_by(|a, b| a.stride < b.stride && a.columns == b.columns);
     if heads.is_empty() || !agree || heads.iter().map(|head| head.len).sum::<usize>() >= 1 << 32 {
         return model.signature.refuse("its outputs are not YOLOv5's raw heads");
@@ -75,7 +84,7 @@ pub(super) fn recognise(model: &Model, outputs: &[&Output], values: &[Vec<f32>])
     let classes = heads[0].columns - 5;
     let needed = each * heads.len();
     let stock =
-        STOCK.iter().find(|stock| stock.len() == needed && each == 3 && heads[0].stride == 8);
+        STOCK.iter().find(|stock| stock.len() == needed && each == 3 && heads[0].stride == 8.0);
     let is_size = |size: &f32| size.is_finite() && *size > 0.0;
     // The stock anchors are right only for YOLOv5's COCO models. Training fits anchors to its data, and
     // YOLOv7's heads look the same but have other anchors.
@@ -96,21 +105,42 @@ pub(super) fn recognise(model: &Model, outputs: &[&Output], values: &[Vec<f32>])
     // Some exporters end the heads with the sigmoid and some do not. Logits are mostly far below zero.
     let seen = values.get(heads[0].tensor).into_iter().flatten().copied();
     let has_logits = !ValueRange::of(seen).can_be_probabilities();
+    let each_head = heads.iter().zip(anchors.chunks(each));
+    let maps = each_head.flat_map(|(head, anchors)| head.maps(anchors, has_logits));
+    Ok(Grid::new(maps.collect(), classes))
+}
+
+/// Describes the outputs of a model whose head we have cut off, which leaves nothing to recognise.
+pub(super) fn of_cut(model: &Model, outputs: &[Output]) -> Result<Grid> {
     let mut maps = Vec::new();
-    for (head, anchors) in heads.iter().zip(anchors.chunks(each)) {
-        let [across, down] = model.cells(head.stride);
-        let [anchor_step, steps @ ..] = head.steps;
-        for (index, &anchor) in anchors.iter().enumerate() {
-            maps.push(Map {
-                offset: (index * anchor_step) as u32,
-                cells_across: across as u32,
-                stride: head.stride as f32,
-                unit: anchor,
-                form: Map::ANCHORED,
-                has_logits: has_logits.into(),
-                ..Map::new(head.tensor, head.len, across * down, steps, true)
-            });
-        }
+    let columns = model.cut_heads[0].numbers;
+    for cut in model.cut_heads {
+        let output = outputs.iter().find(|output| output.info.name == cut.output);
+        let Some(&Output { index, shape: &[down, across, channels], .. }) = output else {
+            return model.signature.refuse("its outputs are not the heads that were built");
+        };
+        let len = down * across * channels;
+        let steps = [columns, channels, 1];
+        let head =
+            Head { tensor: index, len, stride: cut.stride, cells: [across, down], columns, steps };
+        maps.extend(head.maps(&cut.anchors, true));
     }
-    Ok(Grid::new(maps, classes))
+    Ok(Grid::new(maps, columns - 5))
+}
+
+impl Head {
+    /// A map for each of its anchors.
+    fn maps(&self, anchors: &[[f32; 2]], has_logits: bool) -> impl Iterator<Item = Map> {
+        let [across, down] = self.cells;
+        let [anchor_step, steps @ ..] = self.steps;
+        anchors.iter().enumerate().map(move |(index, &anchor)| Map {
+            offset: (index * anchor_step) as u32,
+            cells_across: across as u32,
+            stride: self.stride,
+            unit: anchor,
+            form: Map::ANCHORED,
+            has_logits: has_logits.into(),
+            ..Map::new(self.tensor, self.len, across * down, steps, true)
+        })
+    }
 }

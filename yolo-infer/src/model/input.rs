@@ -84,7 +84,7 @@ impl<'a> Model<'a> {
             is_channels_last,
             ..InputFormat::usual(size.0, size.1)
         };
-        let mut model = Self { signature, clues, hints, batch, input_format };
+        let mut model = Self { signature, clues, hints, batch, input_format, cut_heads: &[] };
         model.input_format.is_to_255 = model.seems_to_take_255();
         Ok(model)
     }

@@ -83,6 +83,9 @@ pub(super) fn recognise(
     let tables = of_rank(&[2]);
     let maps = of_rank(&[3, 4]);
     match (outputs, &tables[..]) {
+        _ if !model.cut_heads.is_empty() => {
+            Ok(Interpretation::new(Layout::Yolov5, Decoder::Grid(heads::of_cut(model, outputs)?)))
+        }
         ([_, _, ..], _) if outputs.iter().any(is_masks) => {
             model.signature.refuse("it is a segmentation model")
         }

@@ -32,7 +32,7 @@ use layout::Interpretation;
 pub use layout::Layout;
 pub use pixels::InputPixels;
 pub(crate) use survey::PROBABILITY;
-use trt::{DataType, TensorInfo};
+use trt::{DataType, RawHead, TensorInfo};
 
 use crate::{
     Error, Result,
@@ -73,6 +73,8 @@ pub(crate) struct Model<'a> {
     pub batch: usize,
     /// The input's format as far as it is known before the layout, which may change all but its shape.
     pub input_format: InputFormat,
+    /// How to read the outputs, if we have cut the model's head off ourselves. Otherwise it is empty.
+    pub cut_heads: &'a [RawHead],
 }
 
 /// The outputs that a model gave for [`Model::trial_image`].

@@ -78,6 +78,15 @@ impl<'a> Draft<'a> {
     /// Encodes the graph, without the nodes and weights that its outputs do not need. It is `None`
     /// if the nodes are exactly those of `old`.
     pub(super) fn finish(&self, old: &Graph) -> Option<Writer> {
+        self.finish_at(old, old.values(graph::OUTPUT))
+    }
+
+    /// Like [`Self::finish`], but keeps what `outputs` need. The caller declares them.
+    pub(super) fn finish_at<'n>(
+        &self,
+        old: &Graph,
+        outputs: impl Iterator<Item = Name<'n>>,
+    ) -> Option<Writer> {
         let nodes: Vec<_> = self.nodes.iter().map(|raw| Node::of(raw)).collect();
         let mut producers = HashMap::new();
         for (index, node) in nodes.iter().enumerate() {
@@ -85,7 +94,7 @@ impl<'a> Draft<'a> {
         }
         let mut used = HashSet::new();
         let mut needed = vec![false; nodes.len()];
-        let mut pending: Vec<_> = old.values(graph::OUTPUT).collect();
+        let mut pending: Vec<_> = outputs.map(|name| name as Name).collect();
         while let Some(name) = pending.pop() {
             used.insert(name);
             if let Some(&index) = producers.get(name)

@@ -3,17 +3,11 @@
 
 use std::collections::HashMap;
 
-use half::f16;
-
 use super::extent::{Extent, Place, Size};
-use crate::{
-    schema::tensor,
-    types::{F16, F32},
-    wire::Writer,
-};
+use crate::{tensor, wire::Writer};
 
 /// The most elements that a constant may get. YOLOv5's finest grid has as many at 13,000 x 13,000.
-const LARGEST: i64 = 1 << 24;
+pub(super) const LARGEST: i64 = 1 << 24;
 
 /// A lane's value in each cell: `start`, plus a step for each row and a step for each column.
 #[derive(Clone, Copy)]
@@ -71,13 +65,8 @@ impl Grid {
         let whole = Extent::Product(self.axes.clone());
         whole.at(new).filter(|&count| count <= LARGEST)?;
         let values = whole.places(new)?.into_iter().map(|place| self.lanes[&place.lane].at(&place));
-        let bytes: Vec<_> = match data_type {
-            F16 => values.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect(),
-            F32 => values.flat_map(f32::to_le_bytes).collect(),
-            _ => return None,
-        };
-        let lengths = self.axes.iter().filter_map(|axis| axis.at(new)).map(i64::cast_unsigned);
-        let header = Writer::default().numbers(tensor::DIMENSIONS, lengths);
-        Some(header.number(tensor::DATA_TYPE, data_type).bytes(tensor::RAW, bytes))
+        let shape =
+            Vec::from_iter(self.axes.iter().filter_map(|axis| Some(axis.at(new)? as usize)));
+        tensor::encode(data_type, &shape, values)
     }
 }

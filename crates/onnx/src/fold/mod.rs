@@ -10,7 +10,7 @@
 //! outputs and subgraphs need no special care.
 //!
 //! The rewrites for another [`batch`], another [`size`] and [`old`] parsers start from a folded
-//! model, and use the same parts.
+//! model, and use the same parts, as does cutting off a detector's [`head`].
 
 mod arithmetic;
 mod axes;
@@ -21,6 +21,7 @@ mod evaluate;
 mod extent;
 mod follow;
 mod grid;
+mod head;
 mod integers;
 mod known;
 mod old;
@@ -32,6 +33,7 @@ mod value;
 
 use std::collections::HashMap;
 
+pub use self::head::RawHead;
 use self::{draft::Draft, integers::Integers, known::Known};
 use crate::{
     Model, Result, edit,

@@ -1,6 +1,7 @@
 //! Graphs with their constants and attributes written in place, and rten to run them.
 
 mod batch;
+mod head;
 mod resizing;
 mod sizes;
 mod structure;
