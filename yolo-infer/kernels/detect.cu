@@ -10,6 +10,9 @@ using Key = u64;
 // What may change between two replays of the graph.
 struct Settings {
   Key* keys;
+  struct Shape* kept;        // scratch memory
+  struct Candidate* results; // on the host
+  u64 results_per_image;     // the room in those two
   u32 keys_per_image;
   u32 images; // how many of the batch are in use
   float confidence;
@@ -356,13 +359,14 @@ DEVICE bool settle(Shape const* shapes, u32 size, Rule rule, u32* winners) {
   }
 }
 
-// `kept` is scratch memory, and `results` and `result_counts` are on the host. The first two have
-// room for `most` an image. Resets `counts`.
-KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 rows, u32 classes, u32 most, Box const* boxes,
-                                        u32* counts, Shape* kept, Candidate* results, u32* result_counts) {
+// `result_counts` is on the host. Resets `counts`.
+KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 rows, u32 classes, Box const* boxes, u32* counts,
+                                        u32* result_counts) {
   u64 const image = block_x();
   Key const* const keys = settings->keys + image * settings->keys_per_image;
-  boxes += image * rows, kept += image * most, results += image * most;
+  Shape* const kept = settings->kept + image * settings->results_per_image;
+  Candidate* const results = settings->results + image * settings->results_per_image;
+  boxes += image * rows;
   SHARED Key batch[BATCH], survivors[BATCH];
   SHARED Shape shapes[BATCH];
   SHARED u32 ranks[BATCH], batch_size, survivor_count, winners[WARPS];

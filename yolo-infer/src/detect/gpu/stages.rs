@@ -42,6 +42,10 @@ const LARGE_BATCH: usize = 8;
 struct Settings {
     /// The device address of [`Selection::keys`].
     keys: u64,
+    /// The addresses at which the GPU sees [`Selection::kept`] and [`Selection::results`].
+    kept: u64,
+    results: u64,
+    results_per_image: u64,
     keys_per_image: u32,
     /// How many images of the batch are in use.
     images: u32,
@@ -132,6 +136,8 @@ struct Selection {
     keys: DeviceBuffer<u64>,
     /// How many candidates each image has. The last kernel sets them back to zero.
     counts: Mirrored<u32>,
+    /// The last kernel's own list of the boxes that it has kept. It is as long as `results`.
+    kept: DeviceBuffer<Candidate>,
     /// The kept boxes, which the last kernel writes straight to the host.
     results: PinnedBuffer<Candidate>,
     result_counts: PinnedBuffer<u32>,
@@ -196,13 +202,14 @@ impl Stages {
         let device = self.stream.device();
         let batch = self.batch as usize;
         let (rows, classes) = (grid.rows as u32, grid.classes as u32);
-        let most = rows.checked_mul(classes).expect("it fits").min(MAX_CANDIDATES as u32);
+        assert!(rows.checked_mul(classes).is_some());
         let selection = Selection {
             grid: grid.clone(),
             wanted: Mirrored::zeros(device, grid.classes)?,
             keys: DeviceBuffer::zeros(device, 0)?,
             counts: Mirrored::zeros(device, batch)?,
-            results: PinnedBuffer::zeros(device, batch * most as usize)?,
+            kept: DeviceBuffer::zeros(device, 0)?,
+            results: PinnedBuffer::zeros(device, 0)?,
             result_counts: PinnedBuffer::zeros(device, batch)?,
         };
         let boxes = DeviceBuffer::<[f32; 4]>::zeros(device, batch * grid.rows)?;
@@ -238,16 +245,14 @@ impl Stages {
             .buffer(&self.settings.device)
             .value(rows)
             .value(classes)
-            .value(most)
             .buffer(&boxes)
             .buffer(&selection.counts.device)
-            .buffer(&DeviceBuffer::<Candidate>::zeros(device, selection.results.len())?)
-            .pinned(&selection.results)
             .pinned(&selection.result_counts);
         self.selection = Some(selection);
-        // SAFETY: the arguments match the kernel's parameters. The results have room for `most` boxes
-        // an image, and an image keeps no more than it has keys, nor more than `MAX_CANDIDATES`. The
-        // host reads the pinned results only through `kept`, whose borrow cannot overlap a `run`.
+        // SAFETY: the arguments match the kernel's parameters. An image keeps no more boxes than it
+        // has keys, nor more than `max_detections`, and `configure` makes room for that many. Until
+        // then no image has a key. The host reads the pinned results only through `kept`, whose
+        // borrow cannot overlap a `run`.
         Ok(unsafe { graph.kernel(suppress) })
     }
 
@@ -343,30 +348,39 @@ impl Stages {
         Ok(())
     }
 
-    /// Records the filter for the next upload, and makes room for as many keys as it can let through.
+    /// Records the filter for the next upload, and makes room for as many boxes as it can let through.
     fn configure(&mut self, images: usize, filter: &Filter) -> Result<()> {
         let grid = self.selection.as_ref().map(|it| &it.grid);
         let wanted = &filter.wanted;
         let thresholds =
             grid.map_or(filter.thresholds.clone(), |grid| filter.for_nms(grid.needs_nms));
         let mut settings = Settings {
-            keys: 0,
-            keys_per_image: 0,
             images: images as u32,
             confidence: thresholds.confidence,
             iou: thresholds.iou,
             max_detections: thresholds.max_detections.min(MAX_CANDIDATES) as u32,
             agnostic: thresholds.agnostic.into(),
             multi_label: thresholds.multi_label.into(),
+            ..Settings::zeroed()
         };
         if let Some(selection) = &mut self.selection {
             assert!(wanted.len() == selection.wanted.host.len());
             selection.wanted.set(0, wanted);
             let each = selection.grid.rows * if thresholds.multi_label { wanted.len() } else { 1 };
-            if selection.keys.len() < each * self.fitted.len() {
-                selection.keys =
-                    DeviceBuffer::zeros(self.stream.device(), each * self.fitted.len())?;
+            let device = self.stream.device();
+            let batch = self.fitted.len();
+            if selection.keys.len() < each * batch {
+                selection.keys = DeviceBuffer::zeros(device, each * batch)?;
             }
+            let most = each.min(settings.max_detections as usize).max(1);
+            if selection.results.len() < most * batch {
+                let kept = DeviceBuffer::zeros(device, most * batch)?;
+                selection.results = PinnedBuffer::zeros(device, most * batch)?;
+                selection.kept = kept;
+            }
+            settings.kept = selection.kept.address();
+            settings.results = device.mapped_address(&selection.results).expect("it is pinned");
+            settings.results_per_image = (selection.results.len() / batch) as u64;
             settings.keys = selection.keys.address();
             settings.keys_per_image = each as u32;
         }
