@@ -115,7 +115,7 @@ def compare(
         work = Path(folder)
         try:
             model = model if isinstance(model, Path) else model(work)
-            bench = [program, "bench", model, "--json", "--layers", "0", "--iterations"]
+            bench = [str(program), "bench", str(model), "--json", "--layers", "0", "--iterations"]
             with subprocess.Popen([*bench, "1"], stdout=subprocess.DEVNULL):
                 session = provider(model)
                 inputs = {it.name: np.ones(it.shape, TYPES[it.type]) for it in session.get_inputs()}

@@ -157,7 +157,7 @@ fn alone_a_steady_frame_allocates_nothing() -> Outcome {
     Ok(())
 }
 
-/// The bounds catch a path that has been lost, on any GPU. tools/yolo/speed.py judges the targets.
+/// The bounds catch a path that has been lost, on any GPU. The speed table judges the targets.
 fn alone_the_pipeline_is_near_the_bare_engine() -> Outcome {
     need::engine().and_then(|_| need::rtx())?;
     let sandbox = Sandbox::new();
