@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use libjpeg_turbo_rs::{Encoder, PixelFormat, Subsampling, decompress_to};
+use libjpeg_turbo_rs::{Encoder, HuffmanTableDef, PixelFormat, Subsampling, decompress_to};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use trt::Device;
 use yolo_infer::media::{
@@ -90,10 +90,28 @@ fn random_file(rng: &mut SmallRng, kind: usize, most_side: usize) -> Vec<u8> {
     encoder.optimize_huffman(kind / 15 % 2 == 1).encode().unwrap()
 }
 
+/// A file whose components all have the same tables, so that a walk cannot tell their blocks apart.
+/// Every AC code has 12 bits, which is too long for one look-up and slow to fall into step.
+fn file_with_one_table(rng: &mut SmallRng) -> Vec<u8> {
+    let table = |len: usize, values: Vec<u8>| {
+        let mut bits = [0; 17];
+        bits[len] = values.len() as u8;
+        HuffmanTableDef { bits, values }
+    };
+    let is_ac = |symbol: &u8| matches!(symbol, 0 | 0xf0) || (1..=10).contains(&(symbol & 15));
+    let pixels = Vec::from_iter((0..3 * 99 * 77).map(|_| rng.random_range(100..140)));
+    let mut encoder = Encoder::new(&pixels, 99, 77, PixelFormat::Rgb);
+    for index in 0..2 {
+        encoder = encoder.huffman_dc_table(index, table(4, (0..12).collect()));
+        encoder = encoder.huffman_ac_table(index, table(12, (0..=255).filter(is_ac).collect()));
+    }
+    encoder.encode().unwrap()
+}
+
 pub fn check_pixels() -> Outcome {
     let mut rng = SmallRng::seed_from_u64(1);
     let mut files = Vec::from_iter((0..30).map(|kind| random_file(&mut rng, kind, 260)));
-    files.push(demo_jpeg());
+    files.extend([file_with_one_table(&mut rng), demo_jpeg()]);
     assert_exact(&files);
     Ok(())
 }

@@ -94,3 +94,32 @@ pub fn save_picture(
     let path = path.with_added_extension("png");
     replace(&path, &encode(&path)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use image::RgbImage;
+    use rand::{Rng, SeedableRng, rngs::SmallRng};
+
+    use super::*;
+
+    #[test]
+    fn a_jpeg_of_any_size_keeps_the_colour_of_each_pixel() {
+        let mut rng = SmallRng::seed_from_u64(1);
+        for _ in 0..200 {
+            let [width, height] = [(); 2].map(|()| rng.random_range(1..50));
+            // Subsampled chroma would turn these stripes into one colour.
+            let stripes = [[200, 60, 60], [60, 60, 200]].map(Rgb);
+            let picture = RgbImage::from_fn(width, height, |x, _| stripes[x as usize % 2]);
+            let back = image::load_from_memory(&jpeg(&picture).unwrap()).unwrap().into_rgb8();
+            assert_eq!(back.dimensions(), (width, height));
+            assert!(back.iter().zip(picture.iter()).all(|(a, b)| a.abs_diff(*b) < 16));
+        }
+    }
+
+    #[test]
+    fn a_picture_too_wide_for_jpeg_is_saved_as_png() {
+        let folder = tempfile::tempdir().unwrap();
+        save_picture(&folder.path().join("a.jpg"), &RgbImage::new(65_536, 1)).unwrap();
+        assert_eq!(image::open(folder.path().join("a.jpg.png")).unwrap().width(), 65_536);
+    }
+}
