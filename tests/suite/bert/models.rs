@@ -14,6 +14,7 @@ use crate::support::{
 
 tests! {
     the_graph_has_only_old_operators_and_builds_in_fp16,
+    a_text_that_gives_nan_fails_alone,
     a_broken_checkpoint_is_named,
     own_models_are_matched_by_name,
     a_model_that_is_not_berts_is_refused,
@@ -54,6 +55,36 @@ fn the_graph_has_only_old_operators_and_builds_in_fp16() -> Outcome {
             .fold(Builder::portable(), |builder, input| builder.shape(&input.name, shapes.clone()));
         builder.fp16(true).build(&model).unwrap();
     }
+    Ok(())
+}
+
+/// Gives "river" an embedding of NaN, and checks that only the question with that word fails.
+pub fn check_nan(flags: &str) {
+    let sandbox = sandbox();
+    let read = |file| fs::read(sandbox.path("gelu").join(file)).unwrap();
+    let mut weights = read("model.safetensors");
+    let start = 8 + u64::from_le_bytes(*weights.first_chunk().unwrap()) as usize;
+    let header: serde_json::Value = serde_json::from_slice(&weights[8..start]).unwrap();
+    let table = header["bert.embeddings.word_embeddings.weight"]["data_offsets"][0].as_u64();
+    // It is word 15, and each has 16 values.
+    weights[start + table.unwrap() as usize + 15 * 16 * 4..][..4].fill(0xff);
+    sandbox.write("own/model.safetensors", weights);
+    for file in ["config.json", "vocab.txt"] {
+        sandbox.write(format!("own/{file}"), read(file));
+    }
+    let ask = |word| format!("{{\"question\": \"who?\", \"context\": \"the {word} sat\"}}\n");
+    sandbox.write("in.jsonl", ["cat", "river", "mat"].map(ask).concat());
+    let run = sandbox.run(&format!("bert answer --model own --input in.jsonl {flags}")).exits(1);
+    let lines = run.json_lines();
+    assert_eq!(
+        Vec::from_iter(lines.iter().map(|it| it["answer"].is_string())),
+        [true, false, true]
+    );
+    assert_says!(lines[1]["error"].to_string(), "NaN or infinity");
+}
+
+fn a_text_that_gives_nan_fails_alone() -> Outcome {
+    check_nan("--device cpu");
     Ok(())
 }
 

@@ -11,6 +11,7 @@ use crate::{
 
 tests! {
     a_tiny_checkpoint_gives_the_pipelines_answers,
+    a_text_that_gives_nan_fails_alone_in_its_row,
     a_models_settings_are_followed,
     own_models_and_plans_are_matched_by_name,
     a_plan_like_nvidias_runs_with_its_plugin_and_a_fault_ends_the_server,
@@ -41,6 +42,12 @@ fn reference(file: &str) -> Result<PathBuf, Skip> {
 fn a_tiny_checkpoint_gives_the_pipelines_answers() -> Outcome {
     need::engine().and_then(|_| need::rtx())?;
     answers::check_tiny("--device 0 --fp32", "gelu", 0.01);
+    Ok(())
+}
+
+fn a_text_that_gives_nan_fails_alone_in_its_row() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
+    models::check_nan("--device 0 --fp32");
     Ok(())
 }
 

@@ -147,15 +147,23 @@ impl Encoder {
     fn run_batches<K, T>(
         &self,
         batches: impl IntoIterator<Item = Batch<K>>,
-        read: impl Fn(K, Result<ArrayView2<f32>>) -> T,
+        read: &impl Fn(K, Result<ArrayView2<f32>>) -> T,
     ) -> Result<Vec<T>> {
         let mut results = Vec::new();
         for batch in batches {
             let outputs = self.run_batch(&batch)?;
+            let shares_rows = batch.members.iter().any(|member| member.start > 0);
             for Member { key, sequence, row, start } in batch.members {
                 // A pooled output has one token's values, however long the sequence is.
                 let end = outputs.dim().1.min(start + sequence.ids.len());
-                results.push(read(key, self.check_finite(outputs.slice(s![row, start..end, ..]))));
+                match self.check_finite(outputs.slice(s![row, start..end, ..])) {
+                    // A NaN passes through the mask, so this one may be a neighbour's.
+                    Err(_) if shares_rows => {
+                        let alone = Vec::from_iter(self.buckets.group(iter::once((key, sequence))));
+                        results.extend(self.run_batches(alone, read)?);
+                    }
+                    output => results.push(read(key, output)),
+                }
             }
         }
         Ok(results)
