@@ -75,6 +75,7 @@ impl Model {
             sizes: [old, new],
             axes: HashMap::from([(name, axes)]),
             positions: HashSet::new(),
+            shares: HashSet::new(),
             obstacle,
         };
         graph.nodes.iter().try_for_each(|node| resizing.rewrite(node))?;
@@ -120,6 +121,8 @@ struct Resizing<'a> {
     axes: HashMap<Name<'a>, Vec<Extent>>,
     /// The tensors that may hold positions in the picture, or the numbers of cells.
     positions: HashSet<Name<'a>>,
+    /// The results of a Softmax, also if they have been cast or transposed since.
+    shares: HashSet<Name<'a>>,
     obstacle: &'a mut String,
 }
 
@@ -159,6 +162,7 @@ impl<'a> Resizing<'a> {
             self.positions.extend(node.results());
         }
         self.rank(node)?;
+        self.check_sum(node)?;
         self.draft.copy(node, &Vec::from_iter(inputs.iter().map(Vec::as_slice)));
         Some(())
     }
@@ -216,6 +220,21 @@ impl<'a> Resizing<'a> {
             |n: f32| node.operator == "Mul" && sides.iter().any(|it| it.stride as f32 == n);
         let is_harmless = |&n: &f32| [0.0, 0.5, 1.0, 2.0].contains(&n.abs()) || is_stride(n);
         (!meets_positions || numbers.iter().all(is_harmless)).then_some(holds_positions)
+    }
+
+    /// Checks that a product of matrices sums over cells only by a Softmax's shares, as attention does.
+    /// Any other such sum grows with their number, and may be divided by a constant.
+    fn check_sum(&mut self, node: &Node<'a>) -> Option<()> {
+        let reads_shares = node.arguments().any(|name| self.shares.contains(name));
+        match node.operator {
+            "Softmax" => self.shares.extend(node.results()),
+            "Cast" | "Identity" | "Transpose" if reads_shares => self.shares.extend(node.results()),
+            "MatMul" if !reads_shares && self.axes.get(node.input(0))?.last()?.varies() => {
+                return None;
+            }
+            _ => {}
+        }
+        Some(())
     }
 
     /// For a node that picks the best elements along an axis, checks that there are still enough,

@@ -55,7 +55,7 @@ fn exports(size @ [height, width]: [u64; 2]) -> Vec<Vec<String>> {
         ),
         format!(
             "c = Reshape b [1,1,2,{coarse}]; q k = Split c [1,1] axis=2; t = Transpose q perm=[0,1,3,2]; \
-             s = MatMul t k; v = MatMul c s; y = Reshape v [1,2,{down},{across}]"
+             r = MatMul t k; s = Softmax r axis=3; v = MatMul c s; y = Reshape v [1,2,{down},{across}]"
         ),
         format!("c = Resize b _ _ [1,2,{height},{width}] mode=nearest; y = Add c x"),
         "c = Resize b _ [1.0,1.0,2.0,2.0] mode=nearest; y = Concat c a axis=1".into(),
@@ -105,6 +105,7 @@ fn a_model_that_does_not_show_what_it_becomes_is_refused() {
             "b = Reshape a [1,2,4]; c d = TopK b [1]; y = Gather [1.0,2.0,3.0,4.0] d".into(),
             "the Gather",
         ),
+        ("b = Transpose a perm=[0,1,3,2]; c = MatMul a b; y = Div c 2.0".into(), "the MatMul"),
         ("y = ReduceSum a [2,3]".into(), "the ReduceSum"),
         ("y = Reshape x [1,2,4,2,2]".into(), "the Reshape"),
         ("b = Transpose a perm=[0,2,3,1]; y = Reshape b [2,2,2]".into(), "the Reshape"),
