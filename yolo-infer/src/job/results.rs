@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashSet, btree_map::Entry},
     fs::File,
-    io::{self, BufRead, BufReader, Seek, Write},
+    io::{self, Seek, Write},
     mem,
     path::Path,
     time::Instant,
@@ -156,7 +156,7 @@ impl<'a> Results<'a> {
         }
         let written = match (&mut self.journal, self.open.get_mut(&source.place), &mut self.csv) {
             (Some(_), Some(video), _) => video.rows.write_all(&rows),
-            (Some(journal), None, _) => return journal.add_rows(&rows),
+            (Some(journal), None, _) => return journal.add_rows(&rows[..]),
             (None, _, Some(file)) => file.write_all(&rows),
             _ => Ok(()),
         };
@@ -168,9 +168,10 @@ impl<'a> Results<'a> {
         let mut frames = 0;
         if let Some(video) = self.open.remove(&source.place) {
             frames = video.frames as u64;
-            let rows = video.finish()?;
+            let mut rows = video.finish()?;
             if let Some(journal) = &mut self.journal {
-                move_rows(rows, journal, &self.saver.folder.path)?;
+                rows.rewind().map_err(Error::writing(&self.saver.folder.path))?;
+                journal.add_rows(rows)?;
             }
         }
         let frames = self.saver.end_video(source, frames, is_done)?;
@@ -194,18 +195,6 @@ impl<'a> Results<'a> {
         }
         outcomes.into_iter().collect()
     }
-}
-
-/// Gives the journal a video's rows, which have waited in `folder`.
-fn move_rows(mut rows: SpooledTempFile, journal: &mut Journal, folder: &Path) -> Result<()> {
-    rows.rewind().map_err(Error::writing(folder))?;
-    let mut rows = BufReader::new(rows);
-    while let part @ [_, ..] = rows.fill_buf().map_err(Error::writing(folder))? {
-        journal.add_rows(part)?;
-        let len = part.len();
-        rows.consume(len);
-    }
-    Ok(())
 }
 
 /// Opens the CSV file for appending. The lock keeps two processes from both writing its header.

@@ -11,7 +11,7 @@ use std::{
     collections::{HashMap, HashSet},
     ffi::OsStr,
     fs::{self, File, TryLockError},
-    io::{self, Write},
+    io::{self, Read, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -162,10 +162,14 @@ impl Journal {
         entry.is_done && is_same && entry.origin == origin_key(origin)
     }
 
-    /// Appends CSV rows, which belong to the next source that is closed.
-    pub fn add_rows(&mut self, rows: &[u8]) -> Result<()> {
-        self.rows.write_all(rows).map_err(Error::writing(&self.path))?;
-        self.span.end += rows.len() as u64;
+    /// Appends the CSV rows of the next source that is closed. If that fails, none of them is kept,
+    /// since another source may be closed next.
+    pub fn add_rows(&mut self, mut rows: impl Read) -> Result<()> {
+        let failed = Error::writing(&self.path);
+        match io::copy(&mut rows, &mut self.rows) {
+            Ok(len) => self.span.end += len,
+            Err(error) => return self.rows.set_len(self.span.end).and(Err(error)).map_err(failed),
+        }
         Ok(())
     }
 
