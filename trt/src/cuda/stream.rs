@@ -148,12 +148,15 @@ impl<'env> Queue<'env> {
         if !staging::is_worth_sharing(len) {
             return self.upload(from, to);
         }
+        staging.take_if(|buffer| buffer.len() < len);
+        let buffer = match staging {
+            Some(buffer) => buffer,
+            None => match PinnedBuffer::zeros(self.device, to.len().clamp(len, len + len / 2)) {
+                Err(Error::OutOfMemory { .. }) => return self.upload(from, to),
+                buffer => staging.insert(buffer?),
+            },
+        };
         self.copy(len, to, Access::Write, || {
-            staging.take_if(|buffer| buffer.len() < len);
-            let buffer = match staging {
-                Some(buffer) => buffer,
-                None => staging.insert(PinnedBuffer::zeros(self.device, to.len())?),
-            };
             let mut outcome = Ok(());
             staging::copy(from, &mut buffer[..len], |offset, piece| {
                 if outcome.is_ok() {
