@@ -1,7 +1,7 @@
 // The steps around the engine. Each gives, bit for bit, what its twin in src/detect/ gives.
 // The structs mirror those in src/detect/. After a change, run ./compile.
 
-#include "prelude.cuh"
+#include "../../crates/media/kernels/prelude.cuh"
 
 // A candidate is one number, and a larger one ranks first: the score's bits above the complement of
 // row x classes + class. No two are equal, so the result does not depend on the threads' timing.

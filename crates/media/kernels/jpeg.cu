@@ -13,14 +13,11 @@
 // yolo-infer/kernels/compile makes jpeg.ptx of this file. tests/doubles/jpeg.cpp runs it on the CPU.
 
 #ifdef __CUDA__
-#include "../../../yolo-infer/kernels/prelude.cuh"
+#include "prelude.cuh"
 #endif
 
-#ifndef WT
-#define WT 512
-#endif
 // The block sizes of the three kernels. They must equal the constants in kernels.rs.
-constexpr u32 WALKERS = WT;
+constexpr u32 WALKERS = 512;
 constexpr u32 DECODERS = 128;
 constexpr u32 CONVERTERS = 256;
 
@@ -141,10 +138,6 @@ DEVICE u32 sum_before(u32 (&sums)[WALKERS], u32 value, u32 first) {
 KERNEL void MAX_THREADS(WALKERS) find_blocks(u8* memory, u32* verdicts) {
   SHARED Table tables[4];
   SHARED u16 joined[4][1 << WINDOW];
-#ifdef PAD
-  SHARED u32 pad[PAD];
-  if (!verdicts) *(volatile u32*)(pad + thread_index()) = 1;
-#endif
   SHARED Place ends[WALKERS];
   SHARED u32 sums[WALKERS];
   File& file = reinterpret_cast<File*>(memory)[block_x()];
@@ -196,7 +189,7 @@ KERNEL void MAX_THREADS(WALKERS) find_blocks(u8* memory, u32* verdicts) {
     Place from = {least(begin + part * length, end), 0, 0};
     u32 blocks_begun = 0;
     for (bool is_stale = has_work; any_in_block(is_stale);) {
-      if (is_stale && !is_last) {
+      if (is_stale && !is_last && length <= MOST_BITS_IN_TURN) {
         Place place = from;
         blocks_begun = 0;
         walk(codes, place.at, stop, [&](u32 bits) INLINE {

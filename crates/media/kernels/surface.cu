@@ -18,7 +18,7 @@ struct Walk {
   int across, down;
 };
 
-// As `Copy` in src/nvdec/surface.rs.
+// As `Copying` in src/nvdec/surface.rs.
 struct Copy {
   Walk luma, chroma;
   // The size of the frame. Both sides are even.

@@ -118,10 +118,13 @@ impl Room {
         Self::new(device, count * (5 << 19), count * (200 << 10), count)
     }
 
-    /// Room for a batch, with enough to spare that a folder seldom needs another.
+    /// Room for a batch. If the memory allows, it has enough to spare that a folder seldom needs another.
     pub fn for_batch(device: &Device, layout: &Layout) -> trt::Result<Self> {
-        let roomy = |len: usize| len + len / 2;
-        Self::new(device, roomy(layout.len), roomy(layout.uploaded), layout.files.len())
+        let Layout { len, uploaded, files, .. } = *layout;
+        match Self::new(device, len + len / 2, uploaded + uploaded / 2, files.len()) {
+            Err(trt::Error::OutOfMemory { .. }) => Self::new(device, len, uploaded, files.len()),
+            room => room,
+        }
     }
 
     fn new(device: &Device, len: usize, uploaded: usize, files: usize) -> trt::Result<Self> {
@@ -213,7 +216,8 @@ impl Kernels {
             queue.upload(&room.staged[..layout.uploaded], &room.memory)?;
             // SAFETY: the arguments match the kernels' parameters, and `layout` has given each part
             // the room that its file's header asks for, within the memory as asserted above. Only
-            // `markers` makes headers, and the bounds lie within the codes. `find_blocks` writes no
+            // `markers` makes headers, and the bounds lie within the codes. Each entry of a table takes
+            // 1 to 27 bits, so every walk ends, and within `READ_AHEAD` of them. `find_blocks` writes no
             // start beyond a file's blocks, whatever its codes are, and the other kernels follow only
             // codes that it has checked. The verdicts are not read until the scope has ended.
             launches.iter().try_for_each(|launch| unsafe { queue.launch(launch) })

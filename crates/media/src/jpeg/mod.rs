@@ -1,8 +1,9 @@
 //! Decoding JPEG files on a GPU, with kernels of our own that need nothing but the driver.
 //!
-//! The pixels are those that libjpeg-turbo gives, and so OpenCV. The kernels take only plain files,
-//! and the CPU decodes the rest. That choice depends on the file alone and never on which decoder is
-//! free, because the two round differently and a program should give the same results each time.
+//! For an undamaged file the pixels are those that libjpeg-turbo gives, and so OpenCV. The kernels take
+//! only plain files, and the CPU decodes the rest. That choice never depends on which decoder is free,
+//! because the two round differently and a program should give the same results each time. The one
+//! exception is a GPU with no memory left, which is logged as a warning.
 //!
 //! ```no_run
 //! use trt_media::{jpeg::{Decoder, Jpeg}, memory::FrameMemory};
