@@ -2,10 +2,7 @@
 
 use std::{
     io,
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::process::CommandExt,
-    },
+    os::{fd::OwnedFd, unix::process::CommandExt},
     process::{ChildStdin, Command},
 };
 
@@ -44,6 +41,5 @@ pub fn bind(command: &mut Command, inherited: Option<OwnedFd>) -> &mut Command {
 ///
 /// All of a user's pipes share 64 MiB, so this is for only a few at a time.
 pub(crate) fn widen(input: &ChildStdin) {
-    // SAFETY: the descriptor is open while it is borrowed, and this command takes only a number.
-    unsafe { libc::fcntl(input.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };
+    _ = rustix::pipe::fcntl_setpipe_size(input, 1 << 20);
 }

@@ -203,6 +203,11 @@ pub fn check_files(sandbox: &Sandbox, has_av1: bool) -> Outcome {
         format!("{AV1} {deep} -colorspace bt709 in/{av1}-av1-deep.mp4"),
         format!("{H264} -bf 0 -flags +ildct in/none-interlaced.mp4"),
         format!("{H264} -pix_fmt yuv422p in/none-422.mp4"),
+        format!(
+            "{HEVC} {deep} -vf fade=in:0:5,scale=out_range=pc -color_range pc in/none-deep-full.mp4"
+        ),
+        format!("{H264} -x264-params open-gop=1:cabac=0 -crf 20 fine.mp4"),
+        format!("{H264} -x264-params open-gop=1:cabac=0 -crf 26 coarse.mp4"),
         format!("{H264} -s 16x16 in/none-tiny.mp4"),
         format!("{H264} in/none-timeless.h264"),
         format!("{H264} -vf fade=in:0:5 faded.mp4"),
@@ -211,6 +216,9 @@ pub fn check_files(sandbox: &Sandbox, has_av1: bool) -> Outcome {
     ];
     encode(sandbox, &kinds.map(|flags| format!("{PATTERN} {flags}")))?;
     ffmpeg(sandbox, "-ss 0.1 -i in/all-h264.mp4 -c copy in/all-edited.mp4")?;
+    // The second half has other parameters, which its later key frames do not repeat.
+    sandbox.write("both.txt", "file fine.mp4\nfile coarse.mp4\n");
+    ffmpeg(sandbox, "-f concat -i both.txt -c copy in/some-rejoined.ts")?;
     turn(sandbox, "in/all-h264.mp4", "in/all-left.mp4", [0, -1, 1, 0]);
     turn(sandbox, "in/all-h264.mp4", "in/all-over.mp4", [-1, 0, 0, -1]);
     turn(sandbox, "in/all-h264.mp4", "in/all-mirrored.mp4", [-1, 0, 0, 1]);

@@ -15,7 +15,7 @@ use trt_media::{
 use super::{
     Found, Moment, Step,
     run::{Answer, Run, Ticket, Work},
-    videos::Plan,
+    videos::Turns,
 };
 
 /// Each of its functions returns `None` once the run has stopped.
@@ -27,7 +27,7 @@ pub(super) struct Feeder<'p, 'a> {
     pub to_detect: Sender<Work<'a>>,
     /// Takes a permit for a stream's frame, which the inference worker returns.
     pub hold_live_frame: Sender<()>,
-    pub plan: Plan,
+    pub turns: Turns,
 }
 
 impl<'a> Feeder<'_, 'a> {

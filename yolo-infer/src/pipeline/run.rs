@@ -26,7 +26,7 @@ use trt_media::{
 };
 
 use super::{
-    Error, Found, Model, Pipeline, Result, Step, feed::Feeder, pictures::Stages, videos::Plan,
+    Error, Found, Model, Pipeline, Result, Step, feed::Feeder, stages::Stages, videos::Turns,
 };
 
 /// Saves the results of one picture, on one of many threads. An inner error skips that picture and
@@ -83,7 +83,7 @@ impl Pipeline {
         // This channel is a semaphore. Sending takes a permit, and receiving returns it.
         let batches = workers.iter().map(|worker| worker.detector.batch());
         let (hold_live_frame, live_frames) = bounded(batches.clone().sum());
-        let plan = Plan::new(run, batches.min().unwrap_or(1));
+        let turns = Turns::new(run, batches.min().unwrap_or(1));
         // Many streams bring their frames together, and must not lose them to a slow step of the caller.
         let spare = 4 * sources.iter().filter(|source| source.kind == Kind::Live).skip(1).count();
         let spare = if run.reading.stays_on_gpu { spare } else { 0 };
@@ -92,7 +92,7 @@ impl Pipeline {
             let Stages { to_decode, to_detect, in_flight } =
                 Stages::start(scope, run, workers, live_frames, save);
             let (to_caller, in_order) = bounded(in_flight + spare);
-            let feeder = Feeder { run, to_caller, to_decode, to_detect, hold_live_frame, plan };
+            let feeder = Feeder { run, to_caller, to_decode, to_detect, hold_live_frame, turns };
             scope.spawn(move || feeder.feed());
 
             let _stop_the_threads = CancelOnDrop(&run.reading.cancel);
@@ -118,6 +118,7 @@ impl<'p, 'a> Run<'p, 'a> {
             nvdec,
             patience: pipeline.timeout,
             camera: pipeline.camera,
+            threads: None,
             memory: model.frame_memory(pipeline.keep_pixels),
             cancel: pipeline.cancel.child(),
         };

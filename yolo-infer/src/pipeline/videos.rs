@@ -11,7 +11,11 @@ use std::{
 };
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
-use trt_media::{ReadError, source::Source, video::Reader};
+use trt_media::{
+    ReadError,
+    source::Source,
+    video::{Reader, Reading},
+};
 
 use super::{
     Found, Moment, Step,
@@ -27,7 +31,7 @@ const QUEUED: usize = 4;
 
 /// How a run reads its videos.
 #[derive(Clone, Copy)]
-pub(super) struct Plan {
+pub(super) struct Turns {
     /// How many files take turns.
     side_by_side: usize,
     /// How many frames go to the model together. A batch takes as long however few it has, and
@@ -37,13 +41,14 @@ pub(super) struct Plan {
     queued: usize,
 }
 
-impl Plan {
+impl Turns {
     pub fn new(run: &Run, batch: usize) -> Self {
         let Some(nvdec) = &run.reading.nvdec else {
             return Self { side_by_side: 1, batch: 1, queued: 0 };
         };
         // Two for each engine leave it work while a thread copies a frame.
-        let side_by_side = 2 * nvdec.engines();
+        // A file that NVDEC declines needs a core, and memory for that core's frames.
+        let side_by_side = (2 * nvdec.engines()).min(run.pipeline.threads.max(2));
         // Frames that are drawn or saved go at the pace of the CPU, and share one window.
         let side_by_side = if run.pipeline.keep_pixels { 1 } else { side_by_side };
         Self {
@@ -63,9 +68,12 @@ type Open<'a> = (&'a Source, Receiver<Step>);
 impl<'a> Feeder<'_, 'a> {
     /// Feeds the frames of these videos, and the end of each.
     pub(super) fn videos(&self, videos: &[&'a Source]) -> Option<()> {
-        let Plan { side_by_side, batch, .. } = self.plan;
+        let Turns { side_by_side, batch, .. } = self.turns;
+        let together = side_by_side.min(videos.len());
+        let threads = (together > 1).then(|| self.run.pipeline.threads.div_ceil(together).max(1));
+        let reading = &Reading { threads, ..self.run.reading.clone() };
         thread::scope(|scope| {
-            let mut unopened = videos.iter().map(|video| self.open(scope, video));
+            let mut unopened = videos.iter().map(|video| self.open(scope, video, reading));
             let mut turns = VecDeque::from_iter(unopened.by_ref().take(side_by_side));
             // Some more are opened early, since all would wait while one starts.
             let mut next = VecDeque::from_iter(unopened.by_ref().take(side_by_side / 2));
@@ -98,9 +106,14 @@ impl<'a> Feeder<'_, 'a> {
     }
 
     /// Starts the thread that reads a video.
-    fn open<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, video: &'a Source) -> Open<'a> {
-        let (to_feeder, steps) = bounded(self.plan.queued);
-        scope.spawn(move || self.run.read_video(video, &to_feeder));
+    fn open<'scope>(
+        &'scope self,
+        scope: &'scope Scope<'scope, '_>,
+        video: &'a Source,
+        reading: &'scope Reading,
+    ) -> Open<'a> {
+        let (to_feeder, steps) = bounded(self.turns.queued);
+        scope.spawn(move || self.run.read_video(video, reading, &to_feeder));
         (video, steps)
     }
 
@@ -122,11 +135,11 @@ impl<'a> Feeder<'_, 'a> {
 
 impl Run<'_, '_> {
     /// Sends a video's steps.
-    fn read_video(&self, video: &Source, to_feeder: &Sender<Step>) {
+    fn read_video(&self, video: &Source, reading: &Reading, to_feeder: &Sender<Step>) {
         video.stamp();
         // The reader is dropped last, since NVDEC takes as long to stop as to decode 25 frames.
         let mut reader = None;
-        let opened = Reader::open(video, &self.reading);
+        let opened = Reader::open(video, reading);
         let end = opened.and_then(|it| self.read_frames(reader.insert(it), to_feeder));
         _ = to_feeder.send(end.map_or_else(|why| Step::Failed(why.to_string()), |()| Step::Ended));
     }

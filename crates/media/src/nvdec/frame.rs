@@ -50,9 +50,12 @@ impl Pool {
         if let Some(at) = spare.iter().rposition(|buffer| buffer.len() == len) {
             return Some(spare.remove(at));
         }
+        let mut unfit = Vec::new();
         while spare.iter().map(DeviceBuffer::len).sum::<usize>() > MOST_UNFIT {
-            spare.remove(0);
+            unfit.push(spare.remove(0));
         }
+        // The lock goes before they are freed, since that waits for the GPU.
+        drop(spare);
         None
     }
 

@@ -64,6 +64,11 @@ impl Sequence {
         }
         // The first byte has the video format in three bits, and then the flag for the full range.
         let [flags, _primaries, _transfer, matrix] = format.video_signal_description;
+        let range = if flags & 8 == 0 { YuvRange::Limited } else { YuvRange::Full };
+        if depth == 2 && range == YuvRange::Full {
+            // ffmpeg rounds those in a way of its own.
+            return Declined::because("it has 10 bits in the full range");
+        }
         Ok(Self {
             coded,
             corner: (left, top),
@@ -71,7 +76,7 @@ impl Sequence {
             is_deep: depth == 2,
             shape: format.display_aspect_ratio.map(c_int::unsigned_abs).into(),
             matrix: matrix_numbered(matrix)?,
-            range: if flags & 8 == 0 { YuvRange::Limited } else { YuvRange::Full },
+            range,
         })
     }
 

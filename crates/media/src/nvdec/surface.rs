@@ -107,8 +107,8 @@ impl<'a> Surface<'a> {
     pub fn copy(&mut self, Treatment { turn, format }: Treatment) -> trt::Result<DeviceFrame> {
         let Sequence { coded, corner: (left, top), size, is_deep, range, .. } = self.sequence;
         let pitch = self.pitch;
-        assert!(format.size == turn.size(size) && pitch < 1 << 16);
         let step = if is_deep { 2 } else { 1 };
+        assert!(format.size == turn.size(size) && (coded.0 * step..1 << 16).contains(&pitch));
         let corner = |row: u32| self.address + u64::from(row * pitch + left * step);
         let (width, height) = format.size;
         let copying = Copying {

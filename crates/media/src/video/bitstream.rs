@@ -4,6 +4,8 @@
 //! and keep the first few in a *setup* of their own. The parser wants a start code before each
 //! unit instead, as in a transport stream. A packet of AV1 is already as the parser wants it.
 
+use std::iter;
+
 use memchr::memmem;
 
 use super::packets::Packet;
@@ -12,7 +14,7 @@ use crate::nvdec::{Codec, Declined};
 const START_CODE: [u8; 3] = [0, 0, 1];
 
 /// The type of the message with which an encoder asks for its pictures to be turned.
-const DISPLAY_ORIENTATION: u8 = 47;
+const DISPLAY_ORIENTATION: usize = 47;
 
 /// Converts the packets of one stream.
 pub struct Bitstream {
@@ -20,10 +22,20 @@ pub struct Bitstream {
     setup_len: usize,
     /// It is `None` until the first packet has come.
     framing: Option<Framing>,
-    /// The units of the setup, each after a start code, if the stream has lengths.
+    /// The units of the setup, each after a start code.
     setup: Vec<u8>,
+    /// Whether a stream with start codes has had a parameter set that its setup lacks.
+    has_left_setup: bool,
     /// The newest unit that gives the pictures' size and colours.
     sequence: Vec<u8>,
+}
+
+/// The kinds of unit that matter here.
+#[derive(Clone, Copy, PartialEq)]
+enum Unit {
+    SequenceSet,
+    PictureSet,
+    Messages,
 }
 
 /// How the units of a packet are told apart.
@@ -39,7 +51,8 @@ enum Framing {
 impl Bitstream {
     /// Each key packet must start with the stream's setup, which has `setup_len` bytes.
     pub fn new(codec: Codec, setup_len: usize) -> Self {
-        Self { codec, setup_len, framing: None, setup: Vec::new(), sequence: Vec::new() }
+        let (setup, sequence) = Default::default();
+        Self { codec, setup_len, framing: None, setup, has_left_setup: false, sequence }
     }
 
     /// Converts a packet's bytes in place. It returns whether they start another sequence than the
@@ -53,7 +66,7 @@ impl Bitstream {
             self.framing = self.read_setup(setup);
         }
         match self.framing.ok_or_else(malformed)? {
-            Framing::StartCodes => {}
+            Framing::StartCodes => self.check_setup(setup, body)?,
             _ if packet.has_side_data => return Declined::because("its packets have side data"),
             // A key packet has its own copy of what the setup holds.
             Framing::Headers if setup.first().is_some_and(|marker| marker & 0x80 != 0) => {
@@ -81,12 +94,30 @@ impl Bitstream {
         Ok(had_one)
     }
 
+    /// Declines a packet whose setup would undo a later parameter set.
+    ///
+    /// ffmpeg adds the setup only to a key packet that does not start with it. So if the packet has no
+    /// parameters after it, nothing tells whether the stream itself goes back to them.
+    fn check_setup(&mut self, setup: &[u8], body: &[u8]) -> Result<(), Declined> {
+        let mut has_own = false;
+        for (kind, unit) in units(self.codec, body) {
+            has_own |= kind == Unit::PictureSet;
+            let is_set = matches!(kind, Unit::SequenceSet | Unit::PictureSet);
+            self.has_left_setup |= is_set && memmem::find(&self.setup, unit).is_none();
+        }
+        if self.has_left_setup && !setup.is_empty() && !has_own {
+            return Declined::because("its encoder's settings change");
+        }
+        Ok(())
+    }
+
     /// Learns the framing from the setup, and keeps any units that it has.
     fn read_setup(&mut self, setup: &[u8]) -> Option<Framing> {
         // The layouts are those of `avcC` and `hvcC` in ISO/IEC 14496-15.
         let (length_at, lists, mut rest) = match self.codec {
             Codec::Av1 => return Some(Framing::Headers),
             _ if matches!(setup, [] | [0, 0, 1, ..] | [0, 0, 0, 1, ..]) => {
+                self.setup = setup.into();
                 return Some(Framing::StartCodes);
             }
             Codec::H264 => (4, 2, setup.get(5..)?),
@@ -119,25 +150,60 @@ fn move_unit(from: &mut &[u8], size: usize, to: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-/// The last sequence parameter set in a packet of H.264 or HEVC with start codes.
-fn coded_sequence(codec: Codec, bytes: &[u8]) -> Result<Option<&[u8]>, Declined> {
-    let mut sequence = None;
+/// The units that matter in a packet of H.264 or HEVC with start codes, each with its header.
+fn units(codec: Codec, bytes: &[u8]) -> impl Iterator<Item = (Unit, &[u8])> {
     let mut starts = memmem::find_iter(bytes, &START_CODE).peekable();
-    while let Some(start) = starts.next() {
-        let unit = &bytes[start + START_CODE.len()..*starts.peek().unwrap_or(&bytes.len())];
+    let all = iter::from_fn(move || {
+        let start = starts.next()? + START_CODE.len();
+        Some(&bytes[start..*starts.peek().unwrap_or(&bytes.len())])
+    });
+    all.filter_map(move |unit| {
         // Zeros after a unit are padding.
-        let unit = &unit[..unit.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)];
-        let (is_sequence, message) = match (codec, unit) {
-            (Codec::H264, [kind, next, ..]) => (kind & 31 == 7, (kind & 31 == 6).then_some(*next)),
-            (_, [kind, _, next, ..]) => (kind >> 1 == 33, (kind >> 1 == 39).then_some(*next)),
-            _ => continue,
+        let unit = &unit[..=unit.iter().rposition(|byte| *byte != 0)?];
+        let kind = match (codec, unit[0] & 31, unit[0] >> 1) {
+            (Codec::H264, 7, _) | (Codec::Hevc, _, 33) => Unit::SequenceSet,
+            (Codec::H264, 8, _) | (Codec::Hevc, _, 34) => Unit::PictureSet,
+            (Codec::H264, 6, _) | (Codec::Hevc, _, 39) => Unit::Messages,
+            _ => return None,
         };
-        if message == Some(DISPLAY_ORIENTATION) {
+        Some((kind, unit))
+    })
+}
+
+/// The last sequence parameter set in such a packet.
+fn coded_sequence(codec: Codec, bytes: &[u8]) -> Result<Option<&[u8]>, Declined> {
+    let header_len = if codec == Codec::H264 { 1 } else { 2 };
+    let mut sequence = None;
+    for (kind, unit) in units(codec, bytes) {
+        if kind == Unit::SequenceSet {
+            sequence = Some(unit);
+        } else if kind == Unit::Messages
+            && asks_for_turn(unit.get(header_len..).unwrap_or_default())
+        {
             return Declined::because("its frames ask to be turned");
         }
-        sequence = if is_sequence { Some(unit) } else { sequence };
     }
     Ok(sequence)
+}
+
+/// Whether any of a unit's messages is a [`DISPLAY_ORIENTATION`]. Each is a type, a length and bytes.
+fn asks_for_turn(messages: &[u8]) -> bool {
+    // A 3 after two zeros is an escape, which keeps the bytes from looking like a start code.
+    let unescaped = (0..messages.len()).filter(|&at| !messages[..=at].ends_with(&[0, 0, 3]));
+    let mut bytes = unescaped.map(|at| usize::from(messages[at]));
+    // A number is the sum of its bytes, up to the first that is not 255.
+    let sum = |bytes: &mut dyn Iterator<Item = usize>| {
+        let mut sum = 0;
+        bytes.inspect(|byte| sum += byte).find(|byte| *byte != 255)?;
+        Some(sum)
+    };
+    while let Some((kind, len)) = sum(&mut bytes).zip(sum(&mut bytes)) {
+        if kind == DISPLAY_ORIENTATION {
+            return true;
+        }
+        bytes.by_ref().take(len).for_each(drop);
+    }
+    false
 }
 
 /// The last sequence header in a packet of AV1. The outer `None` means that it is malformed.
@@ -196,6 +262,10 @@ mod tests {
         assert_eq!(convert(stream, false, &[b"\0\x09AP"]), None);
         assert_eq!(convert(stream, false, &[b"\0\x03\x06\x2f\x03"]), None);
 
+        // A turn may follow another message, whose length does not count an escape.
+        assert_eq!(convert(stream, false, &[b"\0\x09\x06\x05\x03\0\0\x03\x01\x2f\x03"]), None);
+        assert!(convert(stream, false, &[b"\0\x06\x06\x05\x02\x2f\x2f\x80"]).is_some());
+
         let stream = &mut Bitstream::new(Codec::Hevc, HVCC.len());
         assert_eq!(convert(stream, true, &[HVCC]).unwrap().1, b"\0\0\x01B\x01S");
         assert!(convert(stream, false, &[b"\0\0\0\x03B\x01T"]).unwrap().0);
@@ -204,6 +274,17 @@ mod tests {
         let key = |stream: &mut _, unit| convert(stream, true, &[b"\x81...", unit]).unwrap();
         assert_eq!(key(stream, b"\x0a\x01S\x30F"), (false, b"\x0a\x01S\x30F".into()));
         assert!(!key(stream, b"\x0a\x81\0S").0 && key(stream, b"\x0a\x01T").0);
+    }
+
+    #[test]
+    fn a_setup_that_would_undo_newer_parameters_is_declined() {
+        const SETUP: &[u8] = b"\0\0\x01gSS\0\0\x01hP";
+        let stream = &mut Bitstream::new(Codec::H264, SETUP.len());
+        let mut key = |body: &[u8]| convert(stream, true, &[SETUP, body, b"\0\0\x01eI"]).is_some();
+        assert_eq!(
+            [b"", SETUP, b"", b"\0\0\x01hQ", b""].map(&mut key),
+            [true, true, true, true, false]
+        );
     }
 
     #[test]

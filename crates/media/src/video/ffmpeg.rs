@@ -46,8 +46,16 @@ pub fn is_faithful() -> bool {
 
 /// The command that writes a source's frames to standard output in bare I420, and logs each with
 /// the `showinfo` filter. `as_jpeg` asks a camera for Motion JPEG.
-pub fn decoding(source: &Source, camera: Camera, as_jpeg: bool) -> io::Result<Command> {
+pub fn decoding(
+    source: &Source,
+    camera: Camera,
+    as_jpeg: bool,
+    threads: Option<usize>,
+) -> io::Result<Command> {
     let mut command = tool::ffmpeg("ffmpeg");
+    if let Some(threads) = threads.map(|count| count.to_string()) {
+        command.args(["-threads", &threads, "-filter_threads", &threads]);
+    }
     if source.kind == Kind::Live {
         // Each thread of a decoder would hold a frame back.
         command.args(["-flags", "low_delay"]);

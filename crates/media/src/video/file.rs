@@ -110,7 +110,10 @@ impl Feeder {
 impl Drop for VideoFile {
     fn drop(&mut self) {
         // The encoder is ended first, since it could otherwise make its file again.
-        _ = self.stop_feeding();
+        if let Some((queue, thread)) = self.feeding.take() {
+            drop(queue);
+            _ = thread.join();
+        }
         _ = fs::remove_file(files::partial(&self.path));
     }
 }

@@ -7,14 +7,16 @@
 //! A live source cannot be read twice, and damage does not end it. Its format is what its packets
 //! say, and may change.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use trt::cuda::Stream;
 
 use super::{
     Reading,
     bitstream::Bitstream,
+    continuity::Continuity,
     demuxer::{Demuxer, Listing},
+    expected::Expected,
     ffmpeg, jetson,
     packets::{Header, Packet},
     piped::{self, Piped},
@@ -89,8 +91,7 @@ struct Frames<'a> {
     reading: &'a Reading,
     header: Header,
     listing: Listing,
-    /// A live source has none.
-    expected: Option<Expected<'a>>,
+    judge: Judge<'a>,
     /// It is `None` until the first frame of a sequence.
     treatment: Option<Treatment>,
     /// Whether a live source has left the format that ffmpeg found in it.
@@ -101,18 +102,10 @@ struct Frames<'a> {
     ready: VecDeque<DeviceFrame>,
 }
 
-/// The frames that ffmpeg would give for a video.
-struct Expected<'a> {
-    /// The ffmpeg that decodes the first, while NVDEC starts. It is `None` once it has given it.
-    sampler: Option<Piped<'a>>,
-    /// That frame, until NVDEC's has been compared with it.
-    first: Option<VideoFrame>,
-    /// Its time. ffmpeg leaves out earlier pictures, which are predicted from some that are missing.
-    start: f64,
-    /// The times of the packets whose pictures are still to come, and whether each is hidden.
-    pending: BTreeMap<i64, bool>,
-    /// The time of the last picture.
-    last: i64,
+/// What decides which pictures are frames.
+enum Judge<'a> {
+    Video(Box<Expected<'a>>),
+    Live(Continuity),
 }
 
 impl<'a> Hardware<'a> {
@@ -134,7 +127,10 @@ impl<'a> Hardware<'a> {
         } else if is_live && listing.is_turned {
             Declined::because("it is live, and asks to be turned")?;
         }
-        let expected = sampler.map(Expected::new);
+        let judge = match sampler {
+            Some(sampler) => Judge::Video(Expected::new(sampler).into()),
+            None => Judge::Live(Continuity::default()),
+        };
         let mut downloads = Stream::new(nvdec.device()).map_err(Declined::from)?;
         downloads.set_sleeping(true).map_err(Declined::from)?;
         Ok(Self {
@@ -150,7 +146,7 @@ impl<'a> Hardware<'a> {
                 reading,
                 header,
                 listing,
-                expected,
+                judge,
                 treatment: None,
                 has_changed: false,
                 fruitless: 0,
@@ -177,23 +173,22 @@ impl<'a> Hardware<'a> {
 
     fn decode(&mut self, mut packet: Packet) -> Result<(), Declined> {
         let starts_sequence = self.bitstream.convert(&mut packet)?;
-        let is_live = self.frames.expected.is_none();
+        let is_live = self.source.kind == Kind::Live;
         if starts_sequence && !is_live {
             return Declined::because("its format changes");
         } else if starts_sequence {
             self.flush()?;
             self.decoder = Decoder::new(self.nvdec, self.codec, true)?;
-            self.frames.treatment = None;
-            self.frames.has_changed = true;
+            self.frames.restart();
         }
-        self.frames.expect(&packet)?;
+        let stamp = self.frames.expect(&packet)?;
         self.is_reordered |= packet.is_reordered;
         let is_due = is_live && !self.is_reordered;
         if packet.bytes.is_empty() {
             return Ok(());
         }
         let show = &mut |picture: Picture| self.frames.add(picture);
-        self.decoder.decode(&packet.bytes, packet.time.unwrap_or(0), is_due, show)
+        self.decoder.decode(&packet.bytes, stamp, is_due, show)
     }
 
     /// Takes the decoder's last pictures.
@@ -205,7 +200,7 @@ impl<'a> Hardware<'a> {
     fn end(&mut self) -> Result<(), Stop> {
         self.has_ended = true;
         let ended = self.demuxer.finish();
-        if self.frames.expected.is_none() {
+        if self.source.kind == Kind::Live {
             ended?;
             return Ok(self.flush()?);
         }
@@ -215,7 +210,7 @@ impl<'a> Hardware<'a> {
             Declined::because("it may be damaged")?;
         }
         self.flush()?;
-        if self.frames.expected.as_ref().is_some_and(|it| it.has_more(&self.frames.header)) {
+        if matches!(&self.frames.judge, Judge::Video(it) if it.has_more(&self.frames.header)) {
             Declined::because("NVDEC leaves out some of its frames")?;
         }
         Ok(())
@@ -223,42 +218,55 @@ impl<'a> Hardware<'a> {
 }
 
 impl Frames<'_> {
-    /// Notes a packet that is about to be decoded.
-    fn expect(&mut self, packet: &Packet) -> Result<(), Declined> {
+    /// Notes that a live source has changed its format, and has a new decoder.
+    fn restart(&mut self) {
+        (self.treatment, self.has_changed) = (None, true);
+        if let Judge::Live(continuity) = &mut self.judge {
+            continuity.restart();
+        }
+    }
+
+    /// Notes a packet that is about to be decoded, and returns the stamp by which its picture is known.
+    fn expect(&mut self, packet: &Packet) -> Result<i64, Declined> {
         self.fruitless += 1;
         if self.fruitless > MOST_FRUITLESS {
             return Declined::because("NVDEC finds no pictures in it");
         }
-        let Some(expected) = &mut self.expected else { return Ok(()) };
-        let Some(time) = packet.time else { return Declined::because("its packets have no times") };
-        if packet.is_corrupt {
-            Declined::because("it may be damaged")
-        } else if time <= expected.last || expected.pending.insert(time, packet.is_hidden).is_some()
-        {
-            Declined::because("its times are out of order")
-        } else {
-            Ok(())
+        match &mut self.judge {
+            Judge::Video(expected) => expected.expect(packet),
+            Judge::Live(continuity) => {
+                let seconds = packet.time.map(|time| self.header.seconds(time));
+                Ok(continuity.expect(seconds, packet.is_key))
+            }
         }
     }
 
     fn add(&mut self, Picture { mut surface, stamp, health }: Picture) -> Result<(), Declined> {
-        let is_frame = match &mut self.expected {
-            Some(_) if health != Health::Sound => return Declined::because("it may be damaged"),
-            Some(expected) => expected.is_frame(stamp, &self.header)?,
-            None if health == Health::Broken => return Ok(()),
-            None => true,
+        let (seconds, first) = match &mut self.judge {
+            Judge::Video(_) if health != Health::Sound => {
+                return Declined::because("it may be damaged");
+            }
+            Judge::Video(expected) => {
+                self.fruitless = 0;
+                if !expected.is_frame(stamp, &self.header)? {
+                    return Ok(());
+                }
+                (self.header.seconds(stamp), expected.first.take())
+            }
+            Judge::Live(continuity) => {
+                let period = self.treatment.map_or(0.0, |it| 1.0 / it.format.per_second());
+                let Some(seconds) = continuity.time_of(stamp, health, period) else {
+                    return Ok(());
+                };
+                self.fruitless = 0;
+                (seconds, None)
+            }
         };
-        self.fruitless = 0;
-        if !is_frame {
-            return Ok(());
-        }
-        let seconds = self.header.seconds(stamp);
-        let treatment =
-            match (self.treatment, self.expected.as_mut().and_then(|it| it.first.take())) {
-                (Some(treatment), _) => treatment,
-                (None, Some(first)) => self.imitate(&first, &mut surface, seconds)?,
-                (None, None) => self.as_declared(&surface)?,
-            };
+        let treatment = match (self.treatment, first) {
+            (Some(treatment), _) => treatment,
+            (None, Some(first)) => self.imitate(&first, &mut surface, seconds)?,
+            (None, None) => self.as_declared(&surface)?,
+        };
         self.treatment = Some(treatment);
         let mut frame = surface.copy(treatment)?;
         frame.seconds = seconds;
@@ -310,44 +318,5 @@ impl Frames<'_> {
 
     fn download(&mut self, frame: &DeviceFrame) -> Result<VideoFrame, Declined> {
         Ok(frame.download(&mut self.downloads, &self.reading.memory)?)
-    }
-}
-
-impl<'a> Expected<'a> {
-    fn new(sampler: Piped<'a>) -> Self {
-        let pending = BTreeMap::new();
-        Self { sampler: Some(sampler), first: None, start: 0.0, pending, last: i64::MIN }
-    }
-
-    /// Checks that the picture with this time is the next, and tells whether it is a frame.
-    fn is_frame(&mut self, time: i64, header: &Header) -> Result<bool, Declined> {
-        if let Some(mut sampler) = self.sampler.take() {
-            let tune = std::time::Instant::now();
-            let Ok(Some(first)) = sampler.next_frame() else {
-                return Declined::because("ffmpeg does not decode its first frame");
-            };
-            if std::env::var_os("TRT_TUNE_LOG").is_some() {
-                tracing::info!("tune sample {:.3}", tune.elapsed().as_secs_f64());
-            }
-            self.start = first.seconds;
-            self.first = Some(first);
-        }
-        self.last = time;
-        while let Some((next, is_hidden)) = self.pending.pop_first() {
-            let is_frame = !is_hidden && header.seconds(next) >= self.start;
-            if next == time {
-                return Ok(is_frame);
-            } else if next > time || is_frame {
-                break;
-            }
-        }
-        Declined::because("NVDEC's pictures do not follow its times")
-    }
-
-    /// Whether some frame has not come.
-    fn has_more(&self, header: &Header) -> bool {
-        let is_frame =
-            |(time, is_hidden): (&i64, &bool)| !is_hidden && header.seconds(*time) >= self.start;
-        self.sampler.is_some() || self.first.is_some() || self.pending.iter().any(is_frame)
     }
 }

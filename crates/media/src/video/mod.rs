@@ -40,9 +40,11 @@
 
 mod bitstream;
 mod camera;
+mod continuity;
 mod decoders;
 mod demuxer;
 mod encoder;
+mod expected;
 mod ffmpeg;
 mod file;
 mod hardware;

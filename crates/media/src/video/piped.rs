@@ -85,7 +85,7 @@ impl<'a> Piped<'a> {
     ) -> Result<Self, ReadError> {
         let decoder = others.pop_front();
         let decoder = decoder.ok_or_else(|| ReadError::Unsupported("nothing decodes it".into()))?;
-        let (mut program, frames, ours) = match launch(source, decoder) {
+        let (mut program, frames, ours) = match launch(source, decoder, reading.threads) {
             // GStreamer cannot be given a password here, but ffmpeg may be among the others.
             Err(ReadError::Unsupported(_)) if !others.is_empty() => {
                 return Self::start(source, reading, others);
@@ -205,9 +205,13 @@ impl<'a> Piped<'a> {
 
 /// Starts a decoder, and returns it with the parser for its frames and the socket on which they
 /// come. Unlike a pipe, a socket can time out.
-fn launch(source: &Source, decoder: Decoder) -> Result<(Running, Frames, UnixStream), ReadError> {
+fn launch(
+    source: &Source,
+    decoder: Decoder,
+    threads: Option<usize>,
+) -> Result<(Running, Frames, UnixStream), ReadError> {
     let command = match decoder {
-        Decoder::Ffmpeg { camera, as_jpeg } => ffmpeg::decoding(source, camera, as_jpeg)?,
+        Decoder::Ffmpeg { camera, as_jpeg } => ffmpeg::decoding(source, camera, as_jpeg, threads)?,
         Decoder::FirstFrame => ffmpeg::first_frame(source)?,
         Decoder::Gstreamer { pipeline, colours } => {
             let (ours, theirs) = sockets()?;

@@ -24,6 +24,9 @@ pub struct Reading {
     pub patience: Duration,
     /// What is asked of a source that is a camera.
     pub camera: Camera,
+    /// How many threads ffmpeg decodes a video on. Each holds frames, so readers that run side by side
+    /// should share the cores. The default, `None`, leaves it to ffmpeg.
+    pub threads: Option<usize>,
     /// Where the frames are put on the host.
     pub memory: FrameMemory,
     /// The GPU's decoders, for the sources that suit them. By default there are none.
@@ -40,6 +43,7 @@ impl Default for Reading {
         Self {
             patience: Duration::from_secs(10),
             camera: Camera::default(),
+            threads: None,
             memory: FrameMemory::default(),
             nvdec: None,
             stays_on_gpu: false,
