@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,15 @@ def median_seconds(work: Callable[[], object], runs: int) -> float:
         work()
         times.append(time.perf_counter() - started)
     return statistics.median(times[1:])
+
+
+def windows(tokenizer: Any, question: str, context: str) -> Iterator[np.ndarray]:
+    """A question's windows. Those of tokenizers 0.23 leave out a passage's tokens beyond the 384th."""
+    asked, text = tokenizer([question, context], add_special_tokens=False)["input_ids"]
+    first, between = [tokenizer.cls_token_id], [tokenizer.sep_token_id]
+    room = baseline.WINDOW - len(asked) - 3
+    for start in range(0, max(len(text) - baseline.STRIDE, 1), room - baseline.STRIDE):
+        yield np.array(first + asked + between + text[start : start + room] + between, np.int32)
 
 
 class Graph:
@@ -63,8 +72,8 @@ class DistilBert:
             self.layers.append((layer, matrix, torch.cat([part.bias for part in parts])))
 
         self.questions, self.contexts = baseline.read_squad(squad)
-        windows = baseline.tokenise(self.tokenizer, self.questions, self.contexts)["input_ids"]
-        self.windows = [np.array(window, np.int32) for window in windows]
+        pairs = zip(self.questions, self.contexts)
+        self.windows = [window for pair in pairs for window in windows(self.tokenizer, *pair)]
         self.graphs: dict[int, Graph] = {}
         # With no padding it needs no mask, and so gets PyTorch's fastest attention.
         self.full = Graph(self, 192, is_masked=False)
@@ -92,17 +101,17 @@ class DistilBert:
 
     def run_windows(self) -> list[Any]:
         """Each batch's logits on the host. The windows go in order of length, with one wait."""
-        windows = sorted(self.windows, key=len, reverse=True)
+        ordered = sorted(self.windows, key=len, reverse=True)
         outputs = []
-        for first in range(0, len(windows), BATCH):
-            length = -(-len(windows[first]) // STEP) * STEP
+        for first in range(0, len(ordered), BATCH):
+            length = -(-len(ordered[first]) // STEP) * STEP
             if length not in self.graphs:
                 self.graphs[length] = Graph(self, length, is_masked=True)
             graph = self.graphs[length]
             pinned = torch.empty(graph.input.shape, dtype=torch.int32, pin_memory=True)
             padded = pinned.numpy()
             padded.fill(0)
-            for row, window in enumerate(windows[first : first + BATCH]):
+            for row, window in enumerate(ordered[first : first + BATCH]):
                 padded[0, row, : len(window)] = window
                 padded[1, row, : len(window)] = 1
             graph.input.copy_(pinned, non_blocking=True)

@@ -2,7 +2,7 @@
 
 use trt::{
     DataType, OwnedInput, TensorInfo,
-    ndarray::{Array2, Array3, ArrayD, Axis, s, stack},
+    ndarray::{Array2, Array3, ArrayD, s},
 };
 
 use super::batch::{Batch, Member};
@@ -132,7 +132,7 @@ impl Signature {
         let leading: &[_] = if self.head == Head::Pooled { &[rows] } else { &[rows, tokens] };
         let given = outputs[0].shape().to_vec();
         let whole = match &outputs[..] {
-            [start, end] => stack(Axis(start.ndim()), &[start.view(), end.view()]).ok(),
+            [start, end] => interleave(start, end),
             _ => outputs.pop(),
         };
         let joined = whole.filter(|whole| whole.shape().starts_with(leading)).and_then(|whole| {
@@ -149,6 +149,14 @@ impl Signature {
             )
         })
     }
+}
+
+/// Joins two arrays of one shape along a new last axis. ndarray's `stack` would leave them to be
+/// reordered, one index at a time.
+fn interleave(first: &ArrayD<f32>, second: &ArrayD<f32>) -> Option<ArrayD<f32>> {
+    (first.shape() == second.shape()).then_some(())?;
+    let pairs = Vec::from_iter(first.iter().zip(second).map(|(a, b)| [*a, *b]));
+    ArrayD::from_shape_vec([first.shape(), &[2]].concat(), pairs.into_flattened()).ok()
 }
 
 /// A tensor's name in lower case, without a suffix such as TensorFlow's `:0`.
