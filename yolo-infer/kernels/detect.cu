@@ -134,6 +134,11 @@ struct Map {
   float stride, unit_across, unit_down;
 };
 
+struct Part {
+  void const* tensor;
+  Map map;
+};
+
 DEVICE float exponential(float x) {
   if (x != x) return x;
   float const power = __builtin_fminf(__builtin_fmaxf(x, -80.0f), 80.0f);
@@ -144,6 +149,14 @@ DEVICE float exponential(float x) {
 }
 
 DEVICE float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
+
+// A logit below which the sigmoid is surely under `share`, which lies in [0, 1]. A sigmoid is less than the
+// exponential, and a float's bits, read as a number with 23 fractional ones, are at most 127 + its log2.
+DEVICE float hopeless_below(float share) {
+  float const logit = (float(__builtin_bit_cast(u32, __builtin_fabsf(share))) * 0x1p-23f - 127) * 0.7f - 0.01f;
+  // Further down, `exponential` stops growing.
+  return logit > -70 ? logit : -__builtin_inff();
+}
 
 // In pixels, from a row's first four numbers.
 DEVICE Box corners(Map const& map, u32 row, float a, float b, float c, float d) {
@@ -162,7 +175,7 @@ DEVICE Box corners(Map const& map, u32 row, float a, float b, float c, float d) 
   return {a - c / 2, b - d / 2, a + c / 2, b + d / 2};
 }
 
-// A thread takes a row. `rows` counts those of all maps.
+// A thread takes a row, and each z of the grid a map. `rows` counts those of all maps.
 template <bool HAS_LOGITS, class T>
 DEVICE void decode(Settings const* settings, T const* output, Map const& map, u32 rows, u32 classes,
                    u8 const* wanted, Box* boxes, u32* counts) {
@@ -174,6 +187,8 @@ DEVICE void decode(Settings const* settings, T const* output, Map const& map, u3
   float const threshold = settings->confidence, objectness = map.first_class == 5 ? read(4) : 1.0f;
   if (!(objectness > threshold)) return;
 
+  // Most classes cannot pass, and a sigmoid takes far longer than telling so.
+  float const hopeless = HAS_LOGITS ? hopeless_below(threshold / objectness) : 0;
   // Sixteen loads are in flight at once. Past the end, the last class is loaded again.
   auto each_score = [&](auto visit) INLINE {
     for (u32 first = 0; first < classes; first += 16) {
@@ -182,7 +197,9 @@ DEVICE void decode(Settings const* settings, T const* output, Map const& map, u3
       for (u32 i = 0; i < 16; ++i)
         scores[i] = row[(map.first_class + (first + i < classes ? first + i : classes - 1)) * map.column_step];
 #pragma unroll
-      for (u32 i = 0; i < 16; ++i) visit(first + i, objectness * value(scores[i]));
+      for (u32 i = 0; i < 16; ++i)
+        if (!HAS_LOGITS || __builtin_expect(!(load(scores + i) < hopeless), false))
+          visit(first + i, objectness * value(scores[i]));
     }
   };
   float best = threshold;
@@ -209,8 +226,10 @@ DEVICE void decode(Settings const* settings, T const* output, Map const& map, u3
 }
 
 #define DECODE(name, T)                                                                                 \
-  KERNEL void name(Settings const* settings, T const* output, Map map, u32 rows, u32 classes,           \
-                   u8 const* wanted, Box* boxes, u32* counts) {                                         \
+  KERNEL void name(Settings const* settings, Part const* parts, u32 rows, u32 classes, u8 const* wanted, \
+                   Box* boxes, u32* counts) {                                                           \
+    Map const map = parts[block_z()].map;                                                               \
+    auto const output = static_cast<T const*>(parts[block_z()].tensor);                                 \
     if (map.has_logits) decode<true>(settings, output, map, rows, classes, wanted, boxes, counts);      \
     else decode<false>(settings, output, map, rows, classes, wanted, boxes, counts);                    \
   }

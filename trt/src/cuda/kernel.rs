@@ -138,9 +138,14 @@ impl Launch {
     }
 
     /// Adds a pointer to a device buffer.
-    pub fn buffer<T>(mut self, buffer: &DeviceBuffer<T>) -> Self {
+    pub fn buffer<T>(self, buffer: &DeviceBuffer<T>) -> Self {
+        self.holding(buffer).value(buffer.address())
+    }
+
+    /// Keeps and reserves a buffer that is no argument, because the kernel finds its address elsewhere.
+    pub fn holding<T>(mut self, buffer: &DeviceBuffer<T>) -> Self {
         self.buffers.push(buffer.memory.clone());
-        self.value(buffer.address())
+        self
     }
 
     /// Adds a pointer to host memory, which the kernel then reaches with no copy.

@@ -16,7 +16,7 @@ use crate::{
     Frame, Result,
     detect::{
         Filter,
-        decode::Grid,
+        decode::{Grid, Map},
         input_format::InputFormat,
         letterbox::{Geometry, Letterbox, Tap},
         nms::{Candidate, MAX_CANDIDATES},
@@ -67,6 +67,14 @@ struct Source {
     /// and any other step to mean YUV.
     step: u32,
     conversion: Conversion,
+}
+
+/// A map, and the device address of its tensor. It mirrors `Part` in `detect.cu`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Part {
+    tensor: u64,
+    map: Map,
 }
 
 /// An array on the device with a copy on the host, which is uploaded only when it has changed.
@@ -177,8 +185,9 @@ impl Stages {
     ) -> Result<GraphBuilder> {
         let target = self.input_format.target();
         let blocks = [target.width.div_ceil(32), target.height.div_ceil(8 * ROWS_PER_THREAD)];
+        self.check(input, self.input_format.len());
         let launch = self
-            .kernel_for("letterbox", input, self.input_format.len())?
+            .kernel_for("letterbox", input)?
             .with_size([blocks[0], blocks[1], self.batch], [32, 8, 1])
             .buffer(&self.settings.device)
             .buffer(&self.sources.device)
@@ -186,7 +195,7 @@ impl Stages {
             .value(target)
             .buffer(input.buffer());
         // SAFETY: the arguments match the kernel's parameters. It writes only within `input`, since
-        // `kernel_for` checked the type and the room for a batch, and `target` stays within an image.
+        // `check` has seen the type and the room for a batch, and `target` stays within an image.
         // It reads only the `settings.images` frames, which are none until `run` borrows some and
         // uploads their addresses, along with taps that `place` has checked to be for their size.
         Ok(unsafe { graph.kernel(launch) })
@@ -221,21 +230,29 @@ impl Stages {
             assert!(last < map.len.into() && map.first_row == first_row);
             first_row += map.rows;
             assert!(first_row <= rows);
-            let output = &outputs[map.tensor as usize];
+            self.check(&outputs[map.tensor as usize], map.len as usize);
+        }
+        // A launch takes as long as its slowest row, so maps of one type share one.
+        let output = |map: &Map| &outputs[map.tensor as usize];
+        for maps in grid.maps.chunk_by(|a, b| output(a).data_type() == output(b).data_type()) {
+            let part = |map| Part { tensor: output(map).buffer().address(), map: *map };
+            let parts = DeviceBuffer::from_slice(device, &Vec::from_iter(maps.iter().map(part)))?;
+            let blocks = maps.iter().map(|map| map.rows.div_ceil(128)).max().unwrap_or(0);
             let decode = self
-                .kernel_for("decode", output, map.len as usize)?
-                .with_size([map.rows.div_ceil(128), batch as u32, 1], [128, 1, 1])
+                .kernel_for("decode", output(&maps[0]))?
+                .with_size([blocks, batch as u32, maps.len() as u32], [128, 1, 1])
                 .buffer(&self.settings.device)
-                .buffer(output.buffer())
-                .value(*map)
+                .buffer(&parts)
                 .value(rows)
                 .value(classes)
                 .buffer(&selection.wanted.device)
                 .buffer(&boxes)
                 .buffer(&selection.counts.device);
-            // SAFETY: the arguments match the kernel's parameters, and the assertions above keep the
-            // map's rows within its tensor and within `boxes`. The keys stay within their buffer,
-            // since each run starts with counts of zero and `configure` makes room for the most.
+            let decode = outputs.iter().fold(decode, |launch, it| launch.holding(it.buffer()));
+            // SAFETY: the arguments match the kernel's parameters, the launch holds the tensors that
+            // `parts` points to, and the assertions above keep each map's rows within its tensor and
+            // within `boxes`. The keys stay within their buffer, since each run starts with counts of
+            // zero and `configure` makes room for the most.
             graph = unsafe { graph.kernel(decode) };
         }
         let suppress = self
@@ -256,10 +273,14 @@ impl Stages {
         Ok(unsafe { graph.kernel(suppress) })
     }
 
-    /// The variant of a kernel for the type of `tensor`, which must have `len` elements an image.
-    fn kernel_for(&self, name: &str, tensor: &DeviceTensor, len: usize) -> Result<Kernel> {
+    /// Checks that the kernels take a tensor's type, and that it has `len` elements for each image.
+    fn check(&self, tensor: &DeviceTensor, len: usize) {
         assert!(matches!(tensor.data_type(), DataType::F16 | DataType::F32 | DataType::U8));
         assert!(tensor.shape().iter().product::<usize>() >= len * self.batch as usize);
+    }
+
+    /// The variant of a kernel for the type of `tensor`.
+    fn kernel_for(&self, name: &str, tensor: &DeviceTensor) -> Result<Kernel> {
         Ok(self.module.kernel(&format!("{name}_{}", tensor.data_type()))?)
     }
 

@@ -254,6 +254,7 @@ fn compare_selection(sizes: &[(usize, usize)], batch: usize) -> usize {
             (0.25, 0.45, 1000, false, false),
             (0.001, 0.6, 300, false, true),
             (0.7, 0.0, 33, true, false),
+            (-0.0, 0.45, 20, false, true),
             (0.25, 0.45, 0, false, false),
             (0.5, 0.5, 700, true, true),
             (0.25, 0.9, usize::MAX, false, false),
@@ -273,7 +274,9 @@ fn compare_selection(sizes: &[(usize, usize)], batch: usize) -> usize {
                     "rows of {size:?} {scene:?} {way} {filter:?}"
                 );
                 assert!(actual == expected, "{size:?} {scene:?} {way} {filter:?}: {counts:?}");
-                assert!(scene != NoCandidates || way != 0 || actual.is_empty());
+                assert!(
+                    scene != NoCandidates || way != 0 || confidence == 0.0 || actual.is_empty()
+                );
                 most_kept = most_kept.max(actual.len());
             }
         }
