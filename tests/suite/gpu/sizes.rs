@@ -6,7 +6,7 @@ use trt::{Builder, Cache};
 use yolo_infer::{Backend, Detector, Frame, PixelFormat};
 
 use crate::{
-    support::{Outcome, Sandbox, assert_says, labels, need, tests},
+    support::{Outcome, Sandbox, assert_says, demo_model, labels, need, tests},
     yolo::sizes::{REFERENCES, check_demo, check_score, real},
 };
 
@@ -35,7 +35,8 @@ fn the_demo_model_finds_every_shape_at_another_size_in_a_batch() -> Outcome {
 fn a_plan_keeps_the_size_that_it_was_built_for() -> Outcome {
     rtx()?;
     let sandbox = Sandbox::new();
-    sandbox.run("yolo-infer build --img 352 384 -o m.plan").exits(0);
+    sandbox.link("m.onnx", demo_model());
+    sandbox.run("yolo-infer build --weights m.onnx --img 352 384 -o m.plan").exits(0);
     assert_says!(labels::assert_finds_the_shapes(&sandbox, "--weights m.plan"), "at 384x352 ");
     let said = sandbox.run("yolo-infer detect --weights m.plan --img 320").fails(1);
     assert_says!(said, "cannot run at 320x320: it takes 384x352");

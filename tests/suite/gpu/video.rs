@@ -1,6 +1,6 @@
 //! Video through NVDEC.
 
-use std::{collections::BTreeMap, fs, thread};
+use std::{collections::BTreeMap, fs, sync::mpsc, thread};
 
 use trt::Device;
 use yolo_infer::media::{
@@ -123,16 +123,31 @@ fn reconnect_200_times() -> Outcome {
         let frames = std::iter::from_fn(|| reader.next_pixels().unwrap()).take(wanted).count();
         assert!(frames == wanted.min(10) && reader.uses_nvdec());
     };
-    let [before, after] = [4, 25].map(|rounds| {
-        thread::scope(|scope| {
-            (0..8).for_each(|_| _ = scope.spawn(|| (0..rounds).for_each(connect)))
-        });
+    let used = || {
         let status = fs::read_to_string("/proc/self/status").unwrap();
         let resident = status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap();
         let free = Device::new(0).unwrap().free_memory().unwrap();
         let descriptors = fs::read_dir("/proc/self/fd").unwrap().count();
         [resident.parse::<f64>().unwrap() / 1e3, -(free as f64) / 1e6, descriptors as f64]
+    };
+    // Each stream keeps its thread, as in a pipeline, and so the allocator's memory for that thread.
+    let (to_streams, rounds) = (0..8).map(|_| mpsc::channel()).unzip::<_, _, Vec<_>, Vec<_>>();
+    let samples = thread::scope(|scope| {
+        for rounds in rounds {
+            scope.spawn(|| {
+                rounds.into_iter().for_each(|(count, _busy)| (0..count).for_each(connect))
+            });
+        }
+        [4, 5, 5, 5, 5, 5].map(move |count| {
+            let (busy, idle) = mpsc::channel::<()>();
+            to_streams.iter().for_each(|stream| stream.send((count, busy.clone())).unwrap());
+            drop(busy);
+            _ = idle.recv();
+            used()
+        })
     });
+    println!("MB on the host after each 40 connections: {:.1?}", samples.map(|it| it[0]));
+    let [before, .., after] = samples;
     let [host, gpu, descriptors] = [0, 1, 2].map(|at| after[at] - before[at]);
     println!(
         "200 connections took {host:.1} MB of the host, {gpu:.1} MB of the GPU and {descriptors} descriptors"
