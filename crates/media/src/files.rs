@@ -55,12 +55,7 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 /// Encodes a picture as a JPEG file of quality 95, with its colours at full resolution.
 pub fn jpeg(picture: &ImageBuffer<Rgb<u8>, impl Deref<Target = [u8]>>) -> io::Result<Vec<u8>> {
     let (width, height) = (picture.width() as usize, picture.height() as usize);
-    let sampling = if std::env::var_os("TRT_TUNE_420").is_some() {
-        Subsampling::S420
-    } else {
-        Subsampling::S444
-    };
-    libjpeg_turbo_rs::compress(picture, width, height, PixelFormat::Rgb, 95, sampling)
+    libjpeg_turbo_rs::compress(picture, width, height, PixelFormat::Rgb, 95, Subsampling::S444)
         .map_err(io::Error::other)
 }
 

@@ -158,17 +158,6 @@ impl Pipeline {
     }
 }
 
-pub(crate) fn mark(name: &str) {
-    if tune("MARKS", 0) == 1 {
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-        tracing::info!("MARK {name} {}", now.as_secs_f64());
-    }
-}
-
-pub(crate) fn tune(name: &str, default: usize) -> usize {
-    std::env::var(format!("TRT_TUNE_{name}")).map_or(default, |it| it.parse().unwrap())
-}
-
 /// Up to `most` of the items, evenly spread, to stand for them all.
 pub(crate) fn spread<T>(all: &[T], most: usize) -> impl Iterator<Item = &T> {
     let count = all.len().min(most);

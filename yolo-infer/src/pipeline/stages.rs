@@ -1,9 +1,9 @@
 //! The stages that follow the feeder: the threads that decode pictures, run the model and save.
 
-use std::{thread::Scope, time::Instant};
+use std::{iter, thread::Scope, time::Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use trt_media::source::Kind;
+use trt_media::{pixels::Pixels, source::Kind};
 
 use super::{
     Found, Step,
@@ -13,6 +13,35 @@ use super::{
 
 /// The most threads that write only label files. More would contend for their folder's lock.
 const LABEL_WRITERS: usize = 4;
+
+/// The way to the saving threads.
+///
+/// The GPU decodes pictures in bursts, so many small ones must be able to wait here, but only a few
+/// large ones. A picture therefore takes a place for each megabyte, and all but one of them are empty.
+#[derive(Clone)]
+pub(super) struct SavingQueue<'a>(Sender<Option<Work<'a>>>);
+
+impl<'a> SavingQueue<'a> {
+    /// The places for each saving thread, and so the most that one picture takes.
+    const PLACES: usize = 8;
+
+    /// A queue for so many threads that save pixels. With `None` it carries no pixels, and has no limit.
+    fn new(threads: Option<usize>) -> (Self, Receiver<Option<Work<'a>>>) {
+        let (sender, receiver) =
+            threads.map_or_else(unbounded, |count| bounded(Self::PLACES * count));
+        (Self(sender), receiver)
+    }
+
+    /// Waits for room. The work is dropped if the saving threads have ended.
+    pub fn send(&self, work: Work<'a>) {
+        let megabytes = match &work.found.pixels {
+            Pixels::Picture(picture) => picture.len() >> 20,
+            _ => 0,
+        };
+        let empty = iter::repeat_with(|| None).take(megabytes.min(Self::PLACES - 1));
+        _ = empty.chain([Some(work)]).try_for_each(|place| self.0.send(place).map_err(drop));
+    }
+}
 
 /// The ways into the stages. Their threads end once these have been dropped.
 pub(super) struct Stages<'a> {
@@ -33,27 +62,18 @@ impl<'a> Stages<'a> {
         live_frames: Receiver<()>,
         save: &'scope Save,
     ) -> Self {
-        crate::pipeline::mark("started");
         let Run { pipeline, sources, .. } = run;
         let gpu_decodes = workers.iter().all(|worker| worker.jpeg.is_some());
         let has_pictures = sources.iter().any(|source| source.kind == Kind::Picture);
         let decoders = if has_pictures { pipeline.threads.clamp(1, sources.len()) } else { 0 };
-        let savers = if pipeline.keep_pixels {
-            decoders
-        } else {
-            decoders.min(super::tune("WRITERS", LABEL_WRITERS))
-        };
+        let savers = if pipeline.keep_pixels { decoders } else { decoders.min(LABEL_WRITERS) };
         let capacities = workers.iter().map(|worker| worker.capacity(run));
         let batches = workers.iter().map(|worker| worker.detector.batch());
 
-        let in_flight = super::tune("FLIGHT", 2) * capacities.clone().sum::<usize>() + 2 * decoders;
+        let in_flight = 2 * capacities.clone().sum::<usize>() + 2 * decoders;
         let (to_decode, decoding) = unbounded();
         let (to_detect, detecting) = bounded(capacities.max().unwrap_or(1));
-        let (to_save, saving) = if pipeline.keep_pixels {
-            bounded(super::tune("SAVEQ", 1) * decoders)
-        } else {
-            unbounded()
-        };
+        let (to_save, saving) = SavingQueue::new(pipeline.keep_pixels.then_some(savers));
         // This channel is a semaphore. Sending takes a permit, and receiving returns it.
         let (hold_picture, pictures) = bounded(batches.max().unwrap_or(1));
         let inbox = Inbox { work: detecting, pictures, live_frames };
@@ -112,8 +132,8 @@ impl<'a> Run<'_, 'a> {
     }
 
     /// The body of a saving thread.
-    fn save_each(&self, work: &Receiver<Work>, save: &Save) {
-        for Work { ticket, mut found } in work {
+    fn save_each(&self, work: &Receiver<Option<Work>>, save: &Save) {
+        for Work { ticket, mut found } in work.iter().flatten() {
             let started = Instant::now();
             let saved = save(ticket.source, &mut found);
             found.times.save = started.elapsed();

@@ -51,14 +51,7 @@ impl Turns {
         let side_by_side = (2 * nvdec.engines()).min(run.pipeline.threads.max(2));
         // Frames that are drawn or saved go at the pace of the CPU, and share one window.
         let side_by_side = if run.pipeline.keep_pixels { 1 } else { side_by_side };
-        Self {
-            side_by_side,
-            batch,
-            queued: std::env::var("TRT_TUNE_QUEUED")
-                .ok()
-                .and_then(|it| it.parse().ok())
-                .unwrap_or(QUEUED),
-        }
+        Self { side_by_side, batch, queued: QUEUED }
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 use trt_media::{
     jpeg,
     pixels::{self, Pixels},
@@ -17,6 +17,7 @@ use super::{
     Step,
     frames::frame_of,
     run::{Run, Work},
+    stages::SavingQueue,
 };
 use crate::{Detector, Frame, PixelFormat, Result};
 
@@ -70,12 +71,11 @@ impl Worker {
     }
 
     /// The body of its thread.
-    pub(super) fn serve<'a>(&mut self, run: &Run, inbox: &Inbox<'a>, next: &Sender<Work<'a>>) {
+    pub(super) fn serve<'a>(&mut self, run: &Run, inbox: &Inbox<'a>, next: &SavingQueue<'a>) {
         let capacity = self.capacity(run);
         // A full batch takes no longer than any other. Files are read so fast that it is worth a short
         // wait, but a frame must not be delayed.
         let reads_fast = self.jpeg.is_some() && run.has_only_pictures();
-        let reads_fast = reads_fast && super::tune("WAIT", 1) == 1;
         let one_more = || match reads_fast {
             true => inbox.work.recv_timeout(PATIENCE).ok(),
             false => inbox.work.try_recv().ok(),
@@ -98,7 +98,6 @@ impl Worker {
             });
             outcome.unwrap_or_else(|error| run.fail(error));
         }
-        crate::pipeline::mark("served");
         // After a stop it discards what still comes, so that no earlier stage blocks.
         arrivals().for_each(|_| _ = inbox.live_frames.try_recv());
     }
@@ -161,7 +160,7 @@ impl Worker {
         inbox: &Inbox,
         batch: Vec<Work<'a>>,
         slots: &[Option<usize>],
-        next: &Sender<Work<'a>>,
+        next: &SavingQueue<'a>,
     ) -> Result<()> {
         let mut downloaded = Vec::new().into_iter();
         for (index, Work { ticket, mut found }) in batch.into_iter().enumerate() {
@@ -185,7 +184,7 @@ impl Worker {
                 }
                 _ => {}
             }
-            _ = next.send(Work { ticket, found });
+            next.send(Work { ticket, found });
         }
         Ok(())
     }
@@ -197,7 +196,7 @@ fn first_group(decoder: &jpeg::Decoder, slots: &[Option<usize>]) -> Vec<usize> {
     let has_room = |slot: &usize| {
         let before = bytes;
         bytes += decoder.pixels(*slot).len();
-        before < super::tune("DOWNLOAD", DOWNLOAD_BYTES)
+        before < DOWNLOAD_BYTES
     };
     slots.iter().flatten().copied().take_while(has_room).collect()
 }

@@ -150,14 +150,9 @@ pub(super) struct Kernels {
     to_rgb: Kernel,
 }
 
-fn tune(name: &str) -> Option<String> {
-    std::env::var(format!("TRT_TUNE_{name}")).ok()
-}
-
 impl Kernels {
     pub fn new(device: &Device) -> trt::Result<Self> {
-        let tuned = tune("PTX").map(|path| std::fs::read_to_string(path).unwrap());
-        let module = Module::from_ptx(device, tuned.as_deref().unwrap_or(PTX))?;
+        let module = Module::from_ptx(device, PTX)?;
         Ok(Self {
             find_blocks: module.kernel("find_blocks")?,
             decode_blocks: module.kernel("decode_blocks")?,
@@ -177,10 +172,8 @@ impl Kernels {
         room: &mut Room,
     ) -> trt::Result<Vec<Option<Range<usize>>>> {
         assert!(room.fits(layout));
-        let t0 = std::time::Instant::now();
         layout.write(&mut room.staged);
         room.verdicts.fill(0);
-        let walkers = tune("WALKERS").map_or(WALKERS, |it| it.parse().unwrap());
         let count = u32::try_from(layout.files.len()).unwrap_or(u32::MAX);
         let most = |of: fn(&Header) -> u32| {
             layout.files.iter().map(|file| of(&file.header)).max().unwrap_or(0)
@@ -191,27 +184,10 @@ impl Kernels {
             kernel.with_size(grid, [block, 1, 1]).buffer(&room.memory)
         };
         let launches = [
-            launch(&self.find_blocks, [count, 1, 1], walkers).pinned(&room.verdicts),
+            launch(&self.find_blocks, [count, 1, 1], WALKERS).pinned(&room.verdicts),
             launch(&self.decode_blocks, [decoders, count, 1], DECODERS),
             launch(&self.to_rgb, [converters, count, 1], CONVERTERS),
         ];
-        if tune("KERNELS").is_some() {
-            let mut times = vec![t0.elapsed()];
-            let t = std::time::Instant::now();
-            stream.set_sleeping(false)?;
-            stream.scope(|queue| queue.upload(&room.staged[..layout.uploaded], &room.memory))?;
-            times.push(t.elapsed());
-            for launch in &launches {
-                let t = std::time::Instant::now();
-                // SAFETY: as below.
-                stream.scope(|queue| unsafe { queue.launch(launch) })?;
-                times.push(t.elapsed());
-            }
-            eprintln!(
-                "KERNELS {count} {:?}",
-                Vec::from_iter(times.iter().map(|it| it.as_micros()))
-            );
-        }
         stream.scope(|queue| {
             queue.upload(&room.staged[..layout.uploaded], &room.memory)?;
             // SAFETY: the arguments match the kernels' parameters, and `layout` has given each part

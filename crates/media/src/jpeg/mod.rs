@@ -120,9 +120,6 @@ impl Decoder {
     /// How many files to give [`decode`](Self::decode) at once. Each keeps one of the GPU's
     /// multiprocessors busy, so fewer take as long.
     pub fn batch(&self) -> usize {
-        if let Ok(batch) = std::env::var("TRT_TUNE_BATCH") {
-            return batch.parse().unwrap();
-        }
         1 << self.stream.device().model().multiprocessors.clamp(16, 128).ilog2()
     }
 

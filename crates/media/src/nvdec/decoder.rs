@@ -236,14 +236,8 @@ impl Call<'_> {
             ..Default::default()
         };
         let mut new = ptr::null_mut();
-        static TUNE: std::sync::Mutex<()> = std::sync::Mutex::new(());
-        let _tune = std::env::var_os("TRT_TUNE_SERIAL").map(|_| TUNE.lock());
-        let tune = std::time::Instant::now();
         // SAFETY: both pointers are to locals, and callbacks run where the context is current.
         check("start", unsafe { (nvdec.calls.cuvidCreateDecoder)(&mut new, &mut settings) })?;
-        if std::env::var_os("TRT_TUNE_LOG").is_some() {
-            tracing::info!("tune create {:.3}", tune.elapsed().as_secs_f64());
-        }
         *decoder = Some((new, sequence, count));
         Ok(count.into())
     }

@@ -114,12 +114,8 @@ impl<'a> Hardware<'a> {
         let is_live = source.kind == Kind::Live;
         let sampler = (!is_live).then(|| Piped::for_first_frame(source, reading)).transpose()?;
         let mut demuxer = Demuxer::start(source, reading)?;
-        let tune = std::time::Instant::now();
         let unsent = || Declined("ffmpeg cannot copy its packets".into());
         let (header, listing) = demuxer.header()?.ok_or_else(unsent)?;
-        if std::env::var_os("TRT_TUNE_LOG").is_some() {
-            tracing::info!("tune header {:.3}", tune.elapsed().as_secs_f64());
-        }
         let codec =
             header.codec().ok_or_else(|| Declined(format!("it is {}", header.codec_name)))?;
         if header.has_several_videos {

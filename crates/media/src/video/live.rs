@@ -101,11 +101,7 @@ impl Slack {
     /// Sends a frame if there is room in time, and otherwise gives it back.
     fn offer(&mut self, sender: &Sender<Arrival>, arrival: Arrival) -> Option<Arrival> {
         let now = Instant::now();
-        let left = std::env::var("TRT_TUNE_SLACK")
-            .ok()
-            .and_then(|it| it.parse().ok())
-            .map_or(MOST_SLACK, Duration::from_millis)
-            .min(self.left + (now - self.counted) / 4);
+        let left = MOST_SLACK.min(self.left + (now - self.counted) / 4);
         let refused = sender.send_timeout(arrival, left).err();
         *self = Self { left: left.saturating_sub(now.elapsed()), counted: now };
         refused.map(|timeout| timeout.into_inner())

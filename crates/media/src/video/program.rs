@@ -54,11 +54,7 @@ impl Running {
         child::bind(&mut command, inherited);
         // In a process group of its own it does not get the terminal's Ctrl-C, and so can finish
         // its file.
-        let tune = std::time::Instant::now();
         let spawned = command.process_group(0).stderr(Stdio::piped()).spawn();
-        if std::env::var_os("TRT_TUNE_LOG").is_some() {
-            tracing::info!("tune spawn {:.3}", tune.elapsed().as_secs_f64());
-        }
         let mut child = spawned.map_err(|error| ProgramError::NotRun(name.clone(), error))?;
         let stderr = child.stderr.take();
         let (said, complaints) = mpsc::channel();

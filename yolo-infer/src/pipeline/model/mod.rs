@@ -59,7 +59,6 @@ impl Model {
             ));
         }
         let gpus = settings.gpus();
-        crate::pipeline::mark("gpus");
         let batch = workload.batch(&gpus, settings.input_area());
         let open_on = |&backend| open_on(backend, settings, batch, file.as_deref());
         let open_all = || settings.backends().iter().map(open_on).collect();

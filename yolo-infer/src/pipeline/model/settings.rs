@@ -1,6 +1,6 @@
 //! Which model to open, where, and which boxes it keeps.
 
-use std::{path::PathBuf, thread};
+use std::path::PathBuf;
 
 use trt::{Device, LoadOptions};
 
@@ -92,17 +92,7 @@ impl ModelSettings {
             Backend::Auto => Device::new(0).ok(),
             _ => None,
         };
-        thread::scope(|scope| {
-            // Opening a GPU takes about as long as loading TensorRT, whose failure is reported later.
-            if !self.backends().contains(&Backend::Cpu)
-                && Device::list().is_ok()
-                && crate::pipeline::tune("PRELOAD", 1) == 1
-            {
-                crate::pipeline::mark("init");
-                scope.spawn(trt::release);
-            }
-            self.backends().iter().map(open).collect::<Option<_>>().unwrap_or_default()
-        })
+        self.backends().iter().map(open).collect::<Option<_>>().unwrap_or_default()
     }
 
     /// How many pixels the input has, as far as can be told before the model is opened.

@@ -25,10 +25,9 @@ pub(super) fn start(
     };
     let decoders_for = |gpu| {
         let mut all = vec![jpeg::Decoder::new(gpu)?];
-        while all.len() < super::super::tune("WORKERS", workload.workers(gpu, true)) {
+        while all.len() < workload.workers(gpu, true) {
             all.push(all[0].try_clone()?);
         }
-        crate::pipeline::mark("decoders");
         Ok(all)
     };
     let start_decoders = || gpus.iter().map(decoders_for).collect::<trt::Result<Vec<_>>>();
@@ -39,7 +38,6 @@ pub(super) fn start(
         let groups = open().and_then(|all| all.into_iter().map(multiply).collect());
         (groups, starting.map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))))
     });
-    crate::pipeline::mark("joined");
     let groups: Vec<Vec<_>> = groups?;
     let is_on_gpus = groups.iter().all(|group| group[0].engine().is_some());
     let mut decoders = match decoders {
@@ -68,10 +66,7 @@ pub(super) fn start(
 
 /// `first`, and as many clones of it as the work can use and the GPU has room for.
 fn with_clones(first: Detector, workload: Workload, gpu_decodes: bool) -> Result<Vec<Detector>> {
-    let count = first.engine().map_or(1, |engine| {
-        super::super::tune("WORKERS", workload.workers(engine.device(), gpu_decodes))
-    });
-    crate::pipeline::mark("first");
+    let count = first.engine().map_or(1, |engine| workload.workers(engine.device(), gpu_decodes));
     let mut all = vec![first];
     while all.len() < count {
         match all[0].try_clone() {
