@@ -205,8 +205,12 @@ DEVICE void decode(Settings const* settings, T const* output, Map const& map, u3
   float best = threshold;
   u32 best_class = classes;
   bool finite = true;
+  bool const multi_label = settings->multi_label;
+  auto passes = [&](u32 class_id, float score) INLINE { return class_id < classes && score > threshold && wanted[class_id]; };
+  u32 passing = 0;
   each_score([&](u32 class_id, float score) {
     finite &= is_finite(score);
+    passing += multi_label && passes(class_id, score);
     if (score > best) best = score, best_class = class_id;
   });
   if (!finite || best_class == classes) return;
@@ -216,12 +220,14 @@ DEVICE void decode(Settings const* settings, T const* output, Map const& map, u3
 
   u32 const place = map.first_row + index;
   boxes[u64(image) * rows + place] = box;
-  Key* const keys = settings->keys + u64(image) * settings->keys_per_image;
+  if (!multi_label) passing = wanted[best_class] != 0;
+  if (!passing) return;
+  // A row takes the room for all its keys at once, since each atomic addition is a wait.
+  Key* key = settings->keys + u64(image) * settings->keys_per_image + fetch_add(counts + image, passing);
   auto add = [&](u32 class_id, float score) INLINE {
-    if (class_id < classes && score > threshold && wanted[class_id])
-      keys[fetch_add(counts + image, 1)] = u64(__builtin_bit_cast(u32, score)) << 32 | ~(place * classes + class_id);
+    if (passes(class_id, score)) *key++ = u64(__builtin_bit_cast(u32, score)) << 32 | ~(place * classes + class_id);
   };
-  if (settings->multi_label) each_score(add);
+  if (multi_label) each_score(add);
   else add(best_class, best);
 }
 
