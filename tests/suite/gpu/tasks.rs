@@ -28,7 +28,7 @@ tests! {
     abandoned_work_is_harmless,
     alone_eight_threads_share_a_pool_with_flat_memory,
     alone_timers_fire_and_nothing_spins_during_inference;
-    children: abandon_work,
+    children: abandon_work, run_shapes_in_turn,
 }
 
 /// Runs y = 2x, checks it, and says whether that was a graph.
@@ -38,7 +38,15 @@ fn replays(context: &mut Context, count: usize, seed: usize) -> bool {
     context.is_replaying()
 }
 
+/// It has a process of its own, because another test's wait for the whole GPU would spoil a capture.
 fn graphs_are_kept_per_shape_within_the_bound() -> Outcome {
+    need::engine()?;
+    Sandbox::new().child("run_shapes_in_turn").exits(0);
+    Ok(())
+}
+
+fn run_shapes_in_turn() -> Outcome {
+    trt_console::install_log(0, |message| message.into());
     let engine = doubling(&need::engine()?);
     for (graphs, shapes, expected) in [
         (8, &[4, 1, 2, 3][..], !is_8()),
