@@ -61,6 +61,9 @@ fn assert_exact(files: &[Vec<u8>]) {
     for (number, (ours, file)) in decode(&mut decoder, files).iter().zip(files).enumerate() {
         assert!(ours.is_some(), "file {number} was refused");
         assert!(*ours == expected(file), "file {number} differs");
+        let on_cpu =
+            Jpeg::new(file.clone().into()).ok().unwrap().decode_on_cpu(&Default::default());
+        assert!(*ours == Some(on_cpu.unwrap().to_vec()), "file {number} differs on the CPU");
     }
 }
 

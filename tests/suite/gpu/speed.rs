@@ -90,8 +90,7 @@ fn odd_and_damaged_jpegs_fare_alike_with_either_decoder() -> Outcome {
             let saved = sandbox.path(format!("runs/detect/{decoder}-in/{name}"));
             image::open(saved).unwrap().into_rgb8().into_raw()
         });
-        let gap = a.iter().zip(&b).map(|(a, b)| f64::from(a.abs_diff(*b))).sum::<f64>();
-        assert!(gap / (a.len() as f64) < 3.0, "{name}: {}", gap / a.len() as f64);
+        assert!(a == b, "{name}");
     }
 
     // A scan that ends early must not show the picture that was in its buffer before.

@@ -56,7 +56,7 @@ pub fn reaches_its_end(jpeg: &[u8]) -> bool {
 /// Whether the file is a video, in which another picture follows the first at once.
 ///
 /// A photo may be followed by previews or depth maps too. But then it lists them in an MPF or XMP
-/// segment, or it has EXIF data that they lack.
+/// segment, or it has EXIF data that they lack, or they have another size.
 pub fn is_motion_jpeg(jpeg: &[u8]) -> bool {
     let headers = |jpeg| segments(jpeg).take_while(|(marker, ..)| *marker != SCAN);
     let has_exif = |jpeg| headers(jpeg).any(|(_, segment, _)| segment.starts_with(b"Exif\0"));
@@ -65,7 +65,31 @@ pub fn is_motion_jpeg(jpeg: &[u8]) -> bool {
     });
     let data = headers(jpeg).last().filter(|_| !lists_others).map_or(&[][..], |(.., rest)| rest);
     let next = find(data, b"\xff\xd9\xff\xd8\xff").map(|end| &data[end + 2..]);
-    next.is_some_and(|next| !has_exif(jpeg) || has_exif(next))
+    let size = |jpeg| frame(jpeg).and_then(|(_, header)| header.get(1..5));
+    next.is_some_and(|next| (!has_exif(jpeg) || has_exif(next)) && size(jpeg) == size(next))
+}
+
+/// The marker and the contents of the segment that gives the picture's coding, size and components.
+fn frame(jpeg: &[u8]) -> Option<(u8, &[u8])> {
+    let is_frame = |marker| matches!(marker, 0xc0..=0xc3 | 0xc5..=0xc7 | 0xc9..=0xcb | 0xcd..=0xcf);
+    segments(jpeg)
+        .find(|(marker, ..)| is_frame(*marker))
+        .map(|(marker, header, _)| (marker, header))
+}
+
+/// What the file has that the standard allows, but that no decoder here takes.
+pub fn rare_feature(jpeg: &[u8]) -> Option<&'static str> {
+    let (marker, header) = frame(jpeg)?;
+    let mut samplings = header.iter().skip(7).step_by(3);
+    match marker {
+        0xc9.. => Some("arithmetic coding"),
+        0xc3.. => Some("lossless or hierarchical coding"),
+        _ if header.first() == Some(&12) => Some("12 bits a sample"),
+        _ if samplings.any(|both| both >> 4 == 3 || both & 15 == 3) => {
+            Some("a sampling factor of 3")
+        }
+        _ => None,
+    }
 }
 
 /// All that the kernels need to know of a picture. It mirrors `Header` in `jpeg.cu`.
@@ -242,6 +266,32 @@ mod tests {
     fn with_segment(marker: u8, body: &[u8]) -> Vec<u8> {
         let len = (body.len() as u16 + 2).to_be_bytes();
         [&PICTURE[..2], &[0xff, marker], &len, body, &PICTURE[2..]].concat()
+    }
+
+    /// The picture, with a byte changed at this offset from its frame's marker.
+    fn with_frame_byte(offset: usize, byte: u8) -> Vec<u8> {
+        let mut jpeg = PICTURE.to_vec();
+        jpeg[find(PICTURE, &[0xff, BASELINE_FRAME]).unwrap() + 1 + offset] = byte;
+        jpeg
+    }
+
+    #[test]
+    fn a_preview_of_another_size_makes_no_video() {
+        assert!(is_motion_jpeg(&[PICTURE, PICTURE].concat()));
+        assert!(!is_motion_jpeg(&[PICTURE, &with_frame_byte(5, 1)].concat()));
+    }
+
+    #[test]
+    fn a_rare_feature_is_named() {
+        assert_eq!(rare_feature(PICTURE), None);
+        for (offset, byte, word) in [
+            (0, 0xc9, "arithmetic"),
+            (0, 0xc3, "lossless"),
+            (3, 12, "12 bits"),
+            (10, 0x31, "sampling"),
+        ] {
+            assert!(rare_feature(&with_frame_byte(offset, byte)).unwrap().contains(word));
+        }
     }
 
     #[test]

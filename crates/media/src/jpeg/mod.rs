@@ -1,9 +1,7 @@
 //! Decoding JPEG files on a GPU, with kernels of our own that need nothing but the driver.
 //!
-//! For an undamaged file the pixels are those that libjpeg-turbo gives, and so OpenCV. The kernels take
-//! only plain files, and the CPU decodes the rest. That choice never depends on which decoder is free,
-//! because the two round differently and a program should give the same results each time. The one
-//! exception is a GPU with no memory left, which is logged as a warning.
+//! For an undamaged file the pixels are those of the CPU's decoder, of libjpeg-turbo, and so of OpenCV.
+//! The kernels take only plain files, and the CPU decodes the rest.
 //!
 //! ```no_run
 //! use trt_media::{jpeg::{Decoder, Jpeg}, memory::FrameMemory};
@@ -31,7 +29,7 @@ use std::{ops::Range, sync::Once};
 
 use kernels::{Kernels, Layout, Room};
 use markers::Header;
-pub(crate) use markers::{is_motion_jpeg, reaches_its_end};
+pub(crate) use markers::{is_motion_jpeg, rare_feature, reaches_its_end};
 use trt::{
     Device,
     cuda::{DeviceSlice, Stream},

@@ -18,7 +18,7 @@ use zune_jpeg::{
 use super::{MAX_BYTES, heif, pages, sniff};
 use crate::{
     ReadError::{self, Damaged, Decoder, OverLimit, Unsupported},
-    jpeg::{Jpeg, is_motion_jpeg, reaches_its_end},
+    jpeg::{Jpeg, is_motion_jpeg, rare_feature, reaches_its_end},
     memory::FrameMemory,
     pixels::{self, MAX_PIXELS, Picture, Pixels, checked},
 };
@@ -84,8 +84,12 @@ pub fn jpeg(jpeg: &[u8], memory: &FrameMemory) -> Result<Picture, ReadError> {
 /// lets it pass over damage in silence.
 fn strictly(jpeg: &[u8], memory: &FrameMemory) -> Result<Picture, ReadError> {
     let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
-    let damaged =
-        |error: DecodeErrors| Damaged(format!("it is damaged: {}", error.to_string().trim_end()));
+    let damaged = |error: DecodeErrors| match rare_feature(jpeg) {
+        Some(what) => Unsupported(format!(
+            "it is a JPEG file with {what}; convert it, as with `djpeg -bmp -outfile out.bmp FILE`"
+        )),
+        None => Damaged(format!("it is damaged: {}", error.to_string().trim_end())),
+    };
     // Many cameras leave stray bytes between the headers, which do no harm.
     let mut decoder =
         JpegDecoder::new_with_options(ZCursor::new(jpeg), options.set_strict_mode(false));

@@ -55,7 +55,7 @@ impl Model {
         if settings.jpeg_decoder == JpegDecoder::Gpu && settings.devices == [Backend::Cpu] {
             return Err(Error::settings(
                 "--jpeg-decoder gpu contradicts --device cpu",
-                "leave out one (`ModelSettings::jpeg_decoder` or `devices`)",
+                "leave out --device, or --jpeg-decoder (`ModelSettings::jpeg_decoder`)",
             ));
         }
         let gpus = settings.gpus();

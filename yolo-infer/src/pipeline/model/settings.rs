@@ -51,7 +51,7 @@ pub struct ModelSettings {
     pub load: LoadOptions,
 }
 
-/// Where JPEG files are decoded. The two decoders round differently, so confidences can differ a little.
+/// Where JPEG files are decoded. The two decoders give the same pixels for an undamaged file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum JpegDecoder {
     /// On a GPU with memory of its own, from 1,000 files on. Otherwise on the CPU.

@@ -15,7 +15,7 @@ const BYTES_PER_PIXEL: usize = 256;
 
 /// How much work a model is opened for, which decides its batch and where JPEG files are decoded.
 ///
-/// Either can change the last digit of a result. So processes that split a set of files between
+/// The batch can change the last digit of a result. So processes that split a set of files between
 /// them should all give the workload of the whole set.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Workload {
