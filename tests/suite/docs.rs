@@ -52,6 +52,7 @@ fn every_flag_is_documented() -> Outcome {
             "yolo-infer",
             "sources",
             "models",
+            "tracking",
             "validation",
             "clusters",
             "jetson",
@@ -62,6 +63,7 @@ fn every_flag_is_documented() -> Outcome {
     );
     let of_main = [
         "yolo-infer detect",
+        "yolo-infer track",
         "yolo-infer val",
         "yolo-infer build",
         "yolo-infer bench",

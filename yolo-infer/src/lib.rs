@@ -50,6 +50,7 @@ pub mod pipeline;
 pub mod plan;
 #[cfg(feature = "pipeline")]
 pub mod render;
+pub mod track;
 #[cfg(feature = "pipeline")]
 pub mod validation;
 

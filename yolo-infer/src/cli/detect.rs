@@ -6,7 +6,7 @@ use trt_console::Result;
 use trt_io::{counted, printable, shell_word};
 use yolo_infer::{
     Detection,
-    job::{Event, Job, Summary},
+    job::{Event, Job, Settings, Summary},
     media::source::{Kind, Source},
     output::json,
     pipeline::Step,
@@ -19,8 +19,12 @@ use crate::{
 };
 
 pub fn run(args: &DetectArgs) -> Result<()> {
+    run_job(args, args.settings()?)
+}
+
+/// Runs a job, and prints its events as `args` ask.
+pub fn run_job(args: &DetectArgs, settings: Settings) -> Result<()> {
     args.warn_of_unused();
-    let settings = args.settings()?;
     let cancel = settings.pipeline.cancel.clone();
     crate::plugins(&args.model.plugins).load()?;
     let job = Job::prepare(settings, progress::download())?;

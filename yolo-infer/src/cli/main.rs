@@ -10,6 +10,7 @@ mod detect;
 mod failure;
 mod progress;
 mod secrets;
+mod track;
 mod val;
 
 use std::process::ExitCode;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
     secrets::erase();
     let result = match &cli.command {
         Command::Detect(args) => detect::run(args),
+        Command::Track(args) => track::run(args),
         Command::Val(args) => val::run(args),
         Command::Bench(args) => bench::run(args),
         Command::OpenGpu { index } => bench::open_gpu(*index),

@@ -16,7 +16,8 @@ use crate::{Error, Result};
 
 /// One object that was found. Its edges are in the frame's pixels, clipped to the frame and not rounded.
 ///
-/// Two detections are equal if their class, confidence and edges are, whatever their [`row`](Self::row).
+/// Two detections are equal if their class, confidence and edges are, whatever their [`row`](Self::row)
+/// and their [`id`](Self::id).
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Detection {
@@ -39,6 +40,8 @@ pub struct Detection {
     /// them: by head from the finest, then by anchor, then by cell. [`Layout::Yolov7`](crate::Layout)
     /// has one list for the whole batch, and it counts within that.
     pub row: usize,
+    /// The object's id in its video, once a [`Tracker`](crate::track::Tracker) has given it one.
+    pub id: Option<u64>,
 }
 
 impl Detection {
@@ -51,7 +54,7 @@ impl Detection {
     /// ```
     pub fn new(class: usize, confidence: f32, edges: [f32; 4]) -> Self {
         let [left, top, right, bottom] = edges;
-        Self { class, confidence, left, top, right, bottom, row: 0 }
+        Self { class, confidence, left, top, right, bottom, row: 0, id: None }
     }
 
     /// The left, top, right and bottom edges.

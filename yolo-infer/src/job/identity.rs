@@ -47,7 +47,7 @@ impl Identity {
         };
         let Settings { model: asked, save, .. } = settings;
         // Journals store these keys and values, and errors show the keys, so neither may change.
-        let stored = json!({
+        let mut stored = json!({
             "--weights": digest_of_files(file)?,
             "set of external weights": digest_of_files(&weights)?,
             "--data": digest(&[model.names().join("\n").as_bytes()]),
@@ -72,6 +72,10 @@ impl Identity {
             "--hide-labels": !save.style.with_label,
             "--hide-conf": !save.style.with_confidence,
         });
+        if let Some(track) = &settings.track {
+            stored["--conf-thres"] = track.confidence.to_string().into();
+            stored["--memory"] = track.memory.as_secs_f64().to_string().into();
+        }
         let shard = settings.shard.unwrap_or(Shard::WHOLE);
         Ok(Self { id: digest(&[sources.as_bytes()]), shard, settings: stored, weights })
     }
@@ -100,6 +104,10 @@ impl Identity {
     /// The settings that a log was started with and that now differ, named by their flags.
     pub fn changed<'a>(&self, log: &'a Log) -> Vec<&'a str> {
         let mut changed = log.changed(&self.settings);
+        let tracks = |settings: &Value| !settings["--memory"].is_null();
+        if tracks(&log.header["settings"]) != tracks(&self.settings) {
+            return vec!["subcommand"];
+        }
         // A log of format 1 has no digest of external weights, so their times must tell.
         if log.since.is_some_and(|time| !self.weights.iter().all(|file| is_older(file, time))) {
             changed.push("--weights");

@@ -35,6 +35,7 @@ mod journal;
 mod results;
 mod saver;
 mod settings;
+mod tracking;
 
 use std::{path::PathBuf, thread};
 
@@ -44,6 +45,7 @@ use journal::Journal;
 use results::Results;
 use saver::Saver;
 pub use settings::{Outputs, Settings};
+use tracking::Tracking;
 use trt_io::counted;
 use trt_media::{
     source::{Kind, Origin, Shard, Source},
@@ -113,6 +115,10 @@ impl Job {
             scope.spawn(|| settings.model.gpus());
             settings.pipeline.sources(&settings.sources)
         })?;
+        tracking::check(&settings, &all)?;
+        if let Some(track) = &settings.track {
+            settings.model.thresholds.confidence = track.detector_confidence();
+        }
         if settings.reuses_folder() && settings.save.writes_files() {
             // Opening the folder checks this too, but only after the wait for the model.
             folder::protect_sources(&settings, &settings.project.join(&settings.name), &all)?;
@@ -156,6 +162,7 @@ impl Job {
         mut on_event: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<Summary, E> {
         let Self { settings, mut all, mut model } = self;
+        let mut tracking = Tracking::new(&settings)?;
         let identity = Identity::of(&settings, &model)?;
         let folder = Folder::open(&settings, &identity, &mut all)?;
         let mut sources = share_of(&all, settings.shard);
@@ -172,11 +179,13 @@ impl Job {
 
         let ran = on_event(Event::Started { sources: &sources }).and_then(|()| {
             let save = |source: &_, found: &mut _| saver.picture(source, found);
-            pipeline.run_saving(&mut model, &sources, &save, |source, step| {
+            pipeline.run_saving(&mut model, &sources, &save, |source, mut step| {
+                tracking.follow(source, &mut step)?;
                 results.commit(source, step, |step| on_event(Event::Step { source, step }))
             })
         });
-        let finished = results.finish().and(settings.pipeline.check_cancelled());
+        let finished =
+            results.finish().and(tracking.finish()).and(settings.pipeline.check_cancelled());
         let mut outcome = ran.and(finished.map_err(E::from));
 
         let mut summary = saver.summary();

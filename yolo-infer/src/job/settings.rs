@@ -8,6 +8,7 @@ use crate::{
     output::LabelFormat,
     pipeline::{ModelSettings, Pipeline},
     render::Style,
+    track,
 };
 
 /// The folder's name if the user gives none. Many unrelated jobs share it, as `exp`, `exp2` and so on.
@@ -25,6 +26,9 @@ pub struct Settings {
     pub model: ModelSettings,
     /// How the sources are read. The job decides [`Pipeline::keep_pixels`] itself.
     pub pipeline: Pipeline,
+    /// With this, each video and stream is tracked, and only the boxes that have an id are results. Its
+    /// confidence takes the place of the model's. No source may be a picture.
+    pub track: Option<track::Settings>,
     /// Which results are saved.
     pub save: Outputs,
     /// The folder that holds the results folder. The default is `runs/detect`.
@@ -48,6 +52,7 @@ impl fmt::Debug for Settings {
             .field("sources", &Vec::from_iter(self.sources.iter().map(hide)))
             .field("model", &self.model)
             .field("pipeline", &self.pipeline)
+            .field("track", &self.track)
             .field("save", &self.save)
             .finish_non_exhaustive()
     }
@@ -64,6 +69,9 @@ pub struct Outputs {
     pub label_format: LabelFormat,
     /// Write each box's image, class and confidence to `predictions.csv`.
     pub csv: bool,
+    /// Write the tracks to this file, in [MOTChallenge's format](track::mot). It needs
+    /// [`Settings::track`], and one video as the only source.
+    pub mot: Option<PathBuf>,
     /// Save what is in each box to `crops/CLASS/`.
     pub crops: bool,
     /// Show the results in a window. Closing a stream's window ends the job.
@@ -84,6 +92,7 @@ impl Default for Settings {
             data: None,
             model: ModelSettings::default(),
             pipeline: Pipeline::default(),
+            track: None,
             save: Outputs::default(),
             project: "runs/detect".into(),
             name: DEFAULT_NAME.into(),
@@ -101,6 +110,7 @@ impl Default for Outputs {
             labels: false,
             label_format: LabelFormat::default(),
             csv: false,
+            mot: None,
             crops: false,
             window: false,
             style: Style::default(),
@@ -128,7 +138,7 @@ impl Settings {
 }
 
 impl Outputs {
-    /// Whether any of these results is a file.
+    /// Whether any of these results is a file in the results folder.
     pub fn writes_files(&self) -> bool {
         self.drawn || self.labels || self.csv || self.crops
     }

@@ -9,6 +9,7 @@
 //! ```
 //!
 //! A frame adds `frame`, and its time: `seconds` in a video, or `timestamp` and `dropped` in a stream.
+//! A tracked box adds its `id`.
 
 use serde::Serialize;
 use trt_media::source::Source;
@@ -36,6 +37,8 @@ struct Line<'a> {
 
 #[derive(Serialize)]
 struct Object<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<u64>,
     class: usize,
     name: &'a str,
     confidence: f32,
@@ -48,6 +51,7 @@ struct Object<'a> {
 /// If a detection's class is not an index into `classes`.
 pub fn found(source: &Source, found: &Found, classes: &[String]) -> String {
     let detections = found.detections.iter().map(|found| Object {
+        id: found.id,
         class: found.class,
         name: &classes[found.class],
         confidence: found.confidence,

@@ -17,6 +17,7 @@ use crate::{
 /// The format of a YOLO label file, which has a line for each box.
 ///
 /// By default a line is `class cx cy w h`: the box's centre and size, in fractions of the picture's size.
+/// A tracked box ends with its id, as in Ultralytics.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct LabelFormat {
     /// Ends each line with the confidence.
@@ -65,7 +66,9 @@ impl LabelFormat {
         let (width, height) = (width as f32, height as f32);
         let numbers =
             [a / width, b / height, c / width, d / height, found.confidence].map(percent_g);
-        format!("{} {}\n", found.class, numbers[..4 + usize::from(self.with_confidence)].join(" "))
+        let numbers = numbers[..4 + usize::from(self.with_confidence)].join(" ");
+        let id = found.id.map_or(String::new(), |id| format!(" {id}"));
+        format!("{} {numbers}{id}\n", found.class)
     }
 }
 

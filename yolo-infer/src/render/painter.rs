@@ -12,6 +12,8 @@ use super::{
 };
 use crate::Detection;
 
+const ID_SIGNS: &str = "0123456789# ";
+
 /// How boxes look. The default is that of YOLOv5's `detect.py`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Style {
@@ -46,6 +48,8 @@ pub struct Painter {
     names: Vec<(String, OnceLock<Lettering>)>,
     /// The lettering of each confidence in hundredths, with a space before it.
     confidences: Vec<OnceLock<Lettering>>,
+    /// The signs that an id is written with, which are those of [`ID_SIGNS`].
+    signs: [OnceLock<Lettering>; ID_SIGNS.len()],
     font_warning: Once,
 }
 
@@ -56,6 +60,7 @@ impl Painter {
             style,
             names: names.into_iter().map(|name| (name.into(), OnceLock::new())).collect(),
             confidences: (0..=100).map(|_| OnceLock::new()).collect(),
+            signs: Default::default(),
             font_warning: Once::new(),
         }
     }
@@ -77,7 +82,9 @@ impl Painter {
             }
             if self.style.with_label {
                 let numbered = OnceLock::new();
-                let mut words = vec![self.name(found.class, &numbered)];
+                let id = found.id.map_or(String::new(), |id| format!("#{id} "));
+                let mut words = Vec::from_iter(id.chars().map(|sign| self.sign(sign)));
+                words.push(self.name(found.class, &numbered));
                 words.extend(self.style.with_confidence.then(|| self.confidence(found)));
                 self.label(canvas, &words, line(left).start, top, colour);
             }
@@ -92,6 +99,12 @@ impl Painter {
             }
             None => numbered.get_or_init(|| Lettering::plain(&format!("class{class}"))),
         }
+    }
+
+    /// The lettering of one sign of an id. Ids have no end, so they are not kept whole.
+    fn sign(&self, sign: char) -> &Lettering {
+        let at = ID_SIGNS.find(sign).expect("an id has only these signs");
+        self.signs[at].get_or_init(|| Lettering::plain(&ID_SIGNS[at..=at]))
     }
 
     fn confidence(&self, found: &Detection) -> &Lettering {

@@ -107,7 +107,7 @@ pub struct BoxArgs {
     /// Keep boxes with more confidence than this
     #[arg(long, visible_alias = "conf", value_name = "0..1", value_parser = values::fraction,
           allow_negative_numbers = true, default_value_t = Thresholds::default().confidence)]
-    conf_thres: f32,
+    pub conf_thres: f32,
 
     /// Drop a box that overlaps a better one of its class by more than this
     #[arg(long, visible_alias = "iou", value_name = "0..1", value_parser = values::fraction,
@@ -220,6 +220,7 @@ impl SaveArgs {
                 as_corners: self.save_format == 1,
             },
             csv: self.save_csv,
+            mot: None,
             crops: self.save_crop,
             window: self.view_img,
             style: Style {
@@ -255,6 +256,7 @@ impl DetectArgs {
                 },
                 ..self.model.pipeline()
             },
+            track: None,
             save: self.save.outputs(),
             project: self.save.project.clone(),
             name: self.save.name.clone(),

@@ -2,6 +2,7 @@
 
 mod detect;
 mod model;
+mod track;
 mod val;
 mod values;
 
@@ -14,6 +15,7 @@ use clap::{Args, Parser, Subcommand};
 pub use detect::DetectArgs;
 use model::{LayoutArgs, SizeArgs};
 pub use model::{ModelArgs, load_options};
+pub use track::TrackArgs;
 use trt_console::{DoctorArgs, EXIT_CODES, LogArgs, PluginArgs, Result};
 pub use val::ValArgs;
 use yolo_infer::{Backend, bench, pipeline::ModelSettings, plan};
@@ -45,6 +47,13 @@ pub enum Command {
         "yolo-infer detect --weights yolov5n --source 0 --view-img",
     ]))]
     Detect(DetectArgs),
+    /// Detect objects in videos and streams, and give each an id that lasts
+    #[command(after_help = examples(&[
+        "yolo-infer track --weights yolov5n --source door.mp4 --classes person",
+        "yolo-infer track --weights yolov5n --source rtsp://camera/door --json --nosave",
+        "yolo-infer track --detections det.txt --fps 30 --save-mot tracks.txt",
+    ]))]
+    Track(TrackArgs),
     /// Measure a model's accuracy on labelled images, as val.py does
     #[command(after_help = examples(&[
         "yolo-infer val --weights best.onnx --data data.yaml",
@@ -161,6 +170,7 @@ impl Command {
     pub fn weights(&self) -> Option<&Path> {
         match self {
             Self::Detect(DetectArgs { model, .. })
+            | Self::Track(TrackArgs { detect: DetectArgs { model, .. }, .. })
             | Self::Val(ValArgs { model, .. })
             | Self::Bench(BenchArgs { model, .. }) => model.weights.first().map(PathBuf::as_path),
             Self::Build(args) => Some(&args.weights),
