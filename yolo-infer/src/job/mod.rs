@@ -162,9 +162,9 @@ impl Job {
         mut on_event: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<Summary, E> {
         let Self { settings, mut all, mut model } = self;
-        let mut tracking = Tracking::new(&settings)?;
         let identity = Identity::of(&settings, &model)?;
         let folder = Folder::open(&settings, &identity, &mut all)?;
+        let mut tracking = Tracking::new(&settings)?;
         let mut sources = share_of(&all, settings.shard);
         let journal = open_journal(&settings, &folder, identity, &mut sources)?;
         let names = model.names().to_vec();
@@ -194,7 +194,8 @@ impl Job {
                 outcome = close_journal(journal, &settings, &saver.folder, &all).map_err(E::from);
             }
             Some(_) if settings.pipeline.cancel.is_cancelled() => {
-                summary.can_resume = !matches!(all[0].origin, Origin::Pipe { .. });
+                let is_pipe = matches!(all[0].origin, Origin::Pipe { .. });
+                summary.can_resume = !is_pipe && settings.save.mot.is_none();
             }
             _ => {}
         }

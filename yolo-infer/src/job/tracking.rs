@@ -43,7 +43,7 @@ pub fn check(settings: &Settings, sources: &[Source]) -> Result<()> {
             "track one video, with no --resume or --shard, or use --json or --save-txt",
         ));
     }
-    Ok(())
+    settings.save.mot.as_deref().map_or(Ok(()), mot::check_place)
 }
 
 impl Tracking {
@@ -72,6 +72,17 @@ impl Tracking {
 
     /// Completes the file of tracks, if its video was whole. Part of one would pass for a poor result.
     pub fn finish(self) -> Result<()> {
-        self.mot.filter(|_| self.has_ended).map_or(Ok(()), mot::Writer::finish)
+        let Some(file) = self.mot else { return Ok(()) };
+        let path = file.path().to_owned();
+        if self.has_ended {
+            file.finish()?;
+            tracing::info!("Tracks saved to {}", path.display());
+        } else {
+            tracing::warn!(
+                "{} is not written, since its video was not read to the end",
+                path.display()
+            );
+        }
+        Ok(())
     }
 }

@@ -24,6 +24,7 @@ mod matching;
 #[cfg(feature = "pipeline")]
 pub mod mot;
 mod motion;
+mod object;
 #[cfg(test)]
 mod tests;
 mod tracker;

@@ -16,8 +16,10 @@
 
 use std::{
     collections::BTreeMap,
+    fmt::Display,
     fs::File,
     io::{self, BufWriter, Read, Write},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -31,7 +33,7 @@ use crate::{
 
 /// The largest file of detections that is read.
 const MOST_MEGABYTES: u64 = 500;
-/// Pairing takes time and memory as the square of a frame's boxes.
+/// Pairing takes time and memory for each box of a frame, times each object that is remembered.
 const MOST_IN_A_FRAME: usize = 2000;
 /// No picture has a longer side.
 const MOST_PIXELS: f32 = 1e6;
@@ -52,7 +54,9 @@ fn parse(text: &str) -> Result<BTreeMap<u32, Vec<Detection>>, String> {
     let mut frames = BTreeMap::<_, Vec<_>>::new();
     for (number, line) in (1..).zip(text.lines()) {
         // A spreadsheet writes an empty row as its separators.
-        if line.chars().all(|it| matches!(it, ',' | ';') || it.is_whitespace()) {
+        if line.starts_with('#')
+            || line.chars().all(|it| matches!(it, ',' | ';') || it.is_whitespace())
+        {
             continue;
         }
         let (frame, found) = parse_line(line).map_err(|why| format!("line {number} {why}"))?;
@@ -66,8 +70,11 @@ fn parse(text: &str) -> Result<BTreeMap<u32, Vec<Detection>>, String> {
 }
 
 fn parse_line(line: &str) -> Result<(u32, Detection), String> {
-    let separator = [';', '\t'].into_iter().find(|it| line.trim().contains(*it)).unwrap_or(',');
-    let mut fields = line.split(separator).map(|field| field.trim().trim_matches('"'));
+    let separator = [';', '\t', ',', ' '].into_iter().find(|it| line.trim().contains(*it));
+    let mut fields = line
+        .trim_start_matches(' ')
+        .split(separator.unwrap_or(','))
+        .map(|field| field.trim().trim_matches('"'));
     let mut next = |name: &str, suits: fn(f64) -> bool| {
         let field = fields.next().ok_or_else(|| format!("has no {name}"))?;
         let number = field.parse().ok().filter(|number| suits(*number));
@@ -91,6 +98,11 @@ pub fn track(input: &Path, per_second: f64, mut tracker: Tracker, output: &Path)
         let problem = format!("a video cannot have {per_second} frames a second");
         return Err(Error::settings(problem, "give its true rate"));
     }
+    let file = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    if file(input).is_some() && file(input) == file(output) {
+        return Err(unwritable(output, "it holds the detections"));
+    }
+    check_place(output)?;
     let frames = read(input)?;
     let mut writer = Writer::create(output)?;
     let (mut last, mut objects) = (0, 0);
@@ -116,15 +128,14 @@ pub struct Writer {
 impl Writer {
     /// Starts the file, and any missing folders. It replaces no file but one that a `Writer` wrote.
     pub fn create(path: &Path) -> Result<Self> {
-        let failed = Error::writing(path);
-        if path.is_file() && !is_ours(path).map_err(&failed)? {
-            let problem = format!("{} exists, and holds no tracks from yolo-infer", path.display());
-            return Err(Error::input(problem, "name another file, or delete that one"));
-        }
-        Ok(Self {
-            file: BufWriter::new(Replacement::new(path).map_err(failed)?),
-            path: path.into(),
-        })
+        check_place(path)?;
+        let file = Replacement::new(path).map_err(|why| unwritable(path, why))?;
+        Ok(Self { file: BufWriter::new(file), path: path.into() })
+    }
+
+    /// The name that the file will get.
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Adds the detections of one frame that have an id.
@@ -133,7 +144,7 @@ impl Writer {
             let Some(id) = id else { continue };
             let place = format!("{left:.2},{top:.2},{:.2},{:.2}", right - left, bottom - top);
             writeln!(self.file, "{frame},{id},{place},{confidence:.3},-1,-1,-1")
-                .map_err(Error::writing(&self.path))?;
+                .map_err(|why| unwritable(&self.path, why))?;
         }
         Ok(())
     }
@@ -141,21 +152,37 @@ impl Writer {
     /// Completes the file.
     pub fn finish(self) -> Result<()> {
         let file = self.file.into_inner().map_err(io::Error::from);
-        file.and_then(Replacement::commit).map(drop).map_err(Error::writing(&self.path))
+        file.and_then(Replacement::commit).map(drop).map_err(|why| unwritable(&self.path, why))
     }
 }
 
-/// Whether a file is empty, or starts with a line as a [`Writer`] writes it. Detections have no id, and
-/// true tracks no confidence with three decimals.
+/// Refuses a path that a [`Writer`] must not, or cannot, make its file.
+pub(crate) fn check_place(path: &Path) -> Result<()> {
+    if path.as_os_str().as_encoded_bytes().ends_with(b"/") || path.exists() && !path.is_file() {
+        Err(unwritable(path, "it names a folder or a device"))
+    } else if path.exists() && !is_ours(path).map_err(|why| unwritable(path, why))? {
+        Err(unwritable(path, "it exists, and holds no tracks from yolo-infer"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Whether a file is empty, or starts with a line as a [`Writer`] writes it, with an id and with so many
+/// decimals.
 fn is_ours(path: &Path) -> io::Result<bool> {
     let mut start = Vec::new();
     File::open(path)?.take(200).read_to_end(&mut start)?;
     let start = String::from_utf8_lossy(&start);
     let Some(line) = start.lines().next() else { return Ok(true) };
-    Ok(matches!(
-        Vec::from_iter(line.split(','))[..],
-        [_, id, _, _, _, _, confidence, "-1", "-1", "-1"] if id != "-1" && confidence.len() == 5
-    ))
+    let decimals = |field: &str| field.split_once('.').map_or(0, |(_, digits)| digits.len());
+    Ok(line.ends_with(",-1,-1,-1")
+        && line.split(',').nth(1).is_some_and(|id| id.parse::<u64>().is_ok_and(|id| id > 0))
+        && line.split(',').map(decimals).eq([0, 0, 2, 2, 2, 2, 3, 0, 0, 0]))
+}
+
+fn unwritable(path: &Path, why: impl Display) -> Error {
+    let problem = format!("cannot write the tracks to {}: {why}", path.display());
+    Error::input(problem, "give --save-mot another file")
 }
 
 #[cfg(test)]
@@ -174,6 +201,7 @@ mod tests {
         for separator in [";", "\t"] {
             assert_eq!(parse(&FILE.replace(',', separator)).unwrap(), frames);
         }
+        assert_eq!(parse("# From NumPy\n1 -1 -5 6 7 8 1").unwrap()[&1], frames[&1]);
         for (line, why) in [
             ("1;-1;1,5;2;3;4;1", "has \"1,5\" as its left edge"),
             ("1,-1,1,2,3,4", "has no confidence"),
@@ -181,7 +209,7 @@ mod tests {
             ("1,-1,1,2,-3,4,1", "has \"-3\" as its width"),
             ("1,-1,nan,2,3,4,1", "has \"nan\" as its left edge"),
             ("1.5,-1,1,2,3,4,1", "has \"1.5\" as its frame"),
-            ("1 -1 1 2 3 4 1", "has \"1 -1 1 2 3 4 1\" as its frame"),
+            ("frame,id,x,y,w,h,score", "has \"frame\" as its frame"),
         ] {
             assert_eq!(parse(&format!("{FILE}{line}")).unwrap_err(), format!("line 5 {why}"));
         }

@@ -9,8 +9,8 @@ const MEASURING: f32 = 0.05;
 const STRAYING: f32 = 0.27;
 /// How much its speed changes in a second, likewise.
 const SWERVING: f32 = 1.0;
-/// The standard deviation of the speed of a box that has been seen once.
-const FIRST_SPEED: f32 = 2.0;
+/// The standard deviations of the speeds at which a box that has been seen once moves, and grows.
+const FIRST_SPEEDS: [f32; 2] = [15.0, 2.0];
 
 /// A box's centre across and down, and its width and height. The four are taken to be independent.
 #[derive(Debug, Clone)]
@@ -37,7 +37,7 @@ impl Motion {
                 speed: 0.0,
                 of_value: (2.0 * MEASURING * size).powi(2),
                 of_both: 0.0,
-                of_speed: (FIRST_SPEED * size).powi(2),
+                of_speed: (FIRST_SPEEDS[index / 2] * size).powi(2),
             }
         }))
     }
@@ -83,9 +83,15 @@ impl Motion {
         [x - across, y - down, x + across, y + down]
     }
 
-    /// The standard deviation of the centre, as a share of the box's size.
-    pub fn doubt(&self) -> f32 {
-        self.0[0].of_value.sqrt() / size_along(self.values(), 0)
+    /// How far the box may be from its prediction, as a share of its size: the standard deviation of
+    /// its centre, or as far as turning round in the last `seconds` would put it.
+    pub fn doubt(&self, seconds: f32) -> f32 {
+        let along = |index: usize| {
+            let it = self.0[index];
+            it.of_value.sqrt().max(2.0 * it.speed.abs() * seconds)
+                / size_along(self.values(), index)
+        };
+        along(0).max(along(1))
     }
 
     fn values(&self) -> [f32; 4] {

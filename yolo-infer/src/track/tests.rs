@@ -1,6 +1,9 @@
 //! The tracker on made-up scenes, in which each object's true identity is known.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
@@ -59,6 +62,54 @@ fn an_object_keeps_its_id_while_hidden_for_no_longer_than_the_memory() {
     }
 }
 
+/// Every id that one object gets, whose left and right edges in each frame are these.
+fn ids_of_one(rate: f32, edges: impl IntoIterator<Item = (f32, f32)>) -> BTreeSet<u64> {
+    let mut tracker = Tracker::default();
+    let frame = |(number, (left, right))| {
+        let found = Detection::new(0, 0.9, [left, 0.0, right, 60.0]);
+        ids(&mut tracker, number as f32 / rate, vec![found])
+    };
+    edges.into_iter().enumerate().flat_map(frame).collect()
+}
+
+#[test]
+fn an_object_that_enters_and_slides_behind_a_wall_keeps_its_id() {
+    for (rate, step) in [(15.0, 9.0), (30.0, 5.0), (10.0, 30.0)] {
+        let shown = |frame| match 6.0 + step * frame as f32 {
+            right @ ..360.0 => ((right - 60.0).max(0.0), right.min(300.0)),
+            right => ((right - 60.0).max(450.0), right),
+        };
+        assert_eq!(ids_of_one(rate, (0..150).map(shown)), [1].into(), "at {rate}");
+    }
+}
+
+#[test]
+fn an_object_that_moves_further_than_its_width_in_a_frame_keeps_its_id() {
+    let edges = (0..20).map(|frame| (50.0 * frame as f32, 50.0 * frame as f32 + 40.0));
+    assert_eq!(ids_of_one(30.0, edges), [1].into());
+}
+
+#[test]
+fn an_object_that_is_found_in_every_other_frame_gets_an_id() {
+    let tracker = &mut Tracker::default();
+    let found = [0, 1, 2, 3].map(|frame| {
+        let found = Vec::from_iter((frame % 2 == 1).then(|| person(0.0, 0.0, 0.6)));
+        ids(tracker, frame as f32 / 30.0, found)
+    });
+    assert_eq!(found.concat(), [1]);
+}
+
+#[test]
+fn the_memory_counts_seconds_at_any_rate() {
+    for (memory, times) in [(60, [0.0, 0.1, 15.0, 15.1]), (2, [0.0, 0.001, 0.7, 0.701])] {
+        let memory = Duration::from_secs(memory);
+        let tracker = &mut Tracker::new(Settings { memory, ..Settings::default() });
+        let seen = |index| Vec::from_iter((index != 2).then(|| person(0.0, 0.0, 0.9)));
+        let found = [0, 1, 2, 3].map(|index| ids(tracker, times[index], seen(index)));
+        assert_eq!(found.concat(), [1; 3]);
+    }
+}
+
 #[test]
 fn a_faint_box_continues_a_track_but_starts_none() {
     let tracker = &mut Tracker::default();
@@ -86,6 +137,10 @@ fn an_object_whose_class_wavers_is_one_object() {
     assert_eq!(ids(tracker, 0.0, vec![of_class(2), of_class(7)]), [1]);
     assert_eq!(ids(tracker, 0.1, vec![of_class(7)]), [1]);
     assert_eq!(ids(tracker, 0.2, vec![of_class(2), of_class(7)]), [1]);
+
+    let late = |class| Detection { class, ..person(500.0, 0.0, 0.6) };
+    let found = [0.3, 0.4, 0.5].map(|seconds| ids(tracker, seconds, vec![late(2), late(7)]));
+    assert_eq!(found, [vec![], vec![2], vec![2]]);
 }
 
 #[test]
@@ -113,7 +168,7 @@ fn any_boxes_and_any_clock_give_distinct_ids_and_bounded_memory() {
         }));
         tracker.update(if frame == 99 { f64::NAN } else { seconds }, &mut found);
         assert_eq!(BTreeSet::from_iter(found.iter().map(|it| it.id.unwrap())).len(), found.len());
-        // It remembers for at most 480 frames, in each of which three objects may come.
-        assert!(tracker.objects() <= 3 * 481);
+        // It remembers at most 1,000 beside the three in view.
+        assert!(tracker.objects() <= 1003);
     }
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    matching::{likeness, overlap, pair},
-    motion::Motion,
+    matching::{containment, likeness, overlap, pair},
+    object::Object,
 };
 use crate::Detection;
 
@@ -12,6 +12,8 @@ use crate::Detection;
 const NEAR: f32 = 0.2;
 /// The same for a faint detection, which is more often something else.
 const CLOSE: f32 = 0.5;
+/// The least [`containment`] at which a detection is taken for part of an object.
+const WITHIN: f32 = 0.7;
 /// A detection of another class needs this much more. A model may waver between two classes.
 const OTHER_CLASS: f32 = 0.3;
 /// A detection that overlaps a tracked one by more than this is the same object in a second class.
@@ -19,14 +21,16 @@ const TWIN: f32 = 0.8;
 /// A new object with more confidence than this need not wait for a second frame.
 const SURE: f32 = 0.8;
 /// The most that boxes grow on each side, as a share of their size, to reach each other.
-const MOST_GROWTH: f32 = 1.0;
+const MOST_GROWTH: f32 = 1.5;
+/// The most objects that are remembered while out of view. Pairing takes time and memory for each.
+const MOST_LOST: usize = 1000;
 
 /// A box with an edge beyond this is in no picture, and its variances would overflow.
 const FURTHEST: f32 = 1e7;
 
 /// Frames count as at least this many seconds apart, so tracks still end if a clock stands still.
-const SHORTEST_STEP: f64 = 1.0 / 240.0;
-/// After this many seconds with no frame, nothing is taken for what was there before.
+const SHORTEST_STEP: f64 = 1e-4;
+/// After this many seconds with no frame, and longer than the memory, nothing is taken for what was there before.
 const LONGEST_STEP: f64 = 10.0;
 
 /// The settings of a [`Tracker`].
@@ -57,21 +61,11 @@ impl Settings {
 #[derive(Debug, Clone, Default)]
 pub struct Tracker {
     settings: Settings,
-    tracks: Vec<Track>,
+    objects: Vec<Object>,
     /// The time of the last frame.
     seconds: Option<f64>,
     /// How many ids have been given.
     ids: u64,
-}
-
-#[derive(Debug, Clone)]
-struct Track {
-    /// It is `None` until the object has been seen in two frames in a row.
-    id: Option<u64>,
-    class: usize,
-    motion: Motion,
-    /// The seconds from its last detection to the last frame.
-    unseen: f32,
 }
 
 impl Tracker {
@@ -83,47 +77,42 @@ impl Tracker {
     /// Takes the detections of the next frame, which is shown at `seconds` on any clock.
     ///
     /// It keeps those that belong to a track, in their order, and sets their [`id`](Detection::id).
-    /// Ids count from 1 and are never used again. An object gets one in its second frame, unless it is
+    /// Ids count from 1 and are never used again. An object gets one when it is seen a second time, unless it is
     /// there from the source's first or has a confidence above 0.8.
     pub fn update(&mut self, seconds: f64, detections: &mut Vec<Detection>) {
+        let memory = self.settings.memory.as_secs_f64();
         let step = self.seconds.replace(seconds).map(|last| (seconds - last).max(SHORTEST_STEP));
-        let step = step.filter(|step| *step <= LONGEST_STEP);
+        let step = step.filter(|step| *step <= LONGEST_STEP.max(memory));
         let is_first = step.is_none();
         let step = step.unwrap_or_default() as f32;
-        let memory = self.settings.memory.as_secs_f32();
-        self.tracks.retain(|it| !is_first && (it.unseen == 0.0 || it.unseen + step <= memory));
-        self.tracks.iter_mut().for_each(|track| track.motion.predict(step));
+        self.objects.retain_mut(|it| !is_first && it.advance(step, memory as f32));
 
         let is_box = |it: &Detection| {
-            it.edges().iter().all(|edge| edge.abs() < FURTHEST)
-                && it.left < it.right
-                && it.top < it.bottom
+            let is_near = it.edges().iter().all(|edge| edge.abs() < FURTHEST);
+            is_near && it.left < it.right && it.top < it.bottom
         };
-        detections.retain(is_box);
+        detections.retain(|it| is_box(it) && it.confidence > self.settings.detector_confidence());
         detections.iter_mut().for_each(|found| found.id = None);
-        let (pairs, new) = self.associate(detections);
+        let (pairs, new) = self.associate(detections, step);
 
-        self.tracks.iter_mut().for_each(|track| track.unseen += step);
-        for (track, found) in pairs {
-            let (track, found) = (&mut self.tracks[track], &mut detections[found]);
-            track.motion.correct(found.edges());
-            (track.class, track.unseen) = (found.class, 0.0);
-            found.id = Some(*track.id.get_or_insert_with(|| next(&mut self.ids)));
+        let mut taken = Vec::from_iter(pairs.iter().map(|pair| pair.1));
+        for (object, found) in pairs {
+            let (object, found) = (&mut self.objects[object], &mut detections[found]);
+            object.see(found);
+            found.id = Some(*object.id.get_or_insert_with(|| next(&mut self.ids)));
         }
-        self.tracks.retain(|track| track.id.is_some());
-        let lost = self.tracks.iter_mut().filter(|track| track.unseen > 0.0);
-        lost.for_each(|track| track.motion.stop_growing());
+        self.forget_oldest();
 
         for index in new {
-            let Detection { class, confidence, .. } = detections[index];
-            let edges = detections[index].edges();
-            let is_twin = |it: &Detection| {
-                it.id.is_some() && it.class != class && overlap(it.edges(), edges, 0.0) > TWIN
+            let found = &detections[index];
+            let is_twin = |other: &Detection| {
+                other.class != found.class && overlap(other.edges(), found.edges(), 0.0) > TWIN
             };
-            if !detections.iter().any(is_twin) {
-                let id = (is_first || confidence > SURE).then(|| next(&mut self.ids));
-                detections[index].id = id;
-                self.tracks.push(Track { id, class, motion: Motion::new(edges), unseen: 0.0 });
+            if !taken.iter().any(|other| is_twin(&detections[*other])) {
+                let found = &mut detections[index];
+                found.id = (is_first || found.confidence > SURE).then(|| next(&mut self.ids));
+                self.objects.push(Object::new(found));
+                taken.push(index);
             }
         }
         detections.retain(|found| found.id.is_some());
@@ -131,36 +120,55 @@ impl Tracker {
 
     /// How many objects it remembers, in view or lost.
     pub fn objects(&self) -> usize {
-        self.tracks.len()
+        self.objects.len()
     }
 
-    /// Pairs the indices of tracks and detections. It also gives the confident detections that are left.
-    fn associate(&self, detections: &[Detection]) -> (Vec<(usize, usize)>, Vec<usize>) {
-        let tracks = &self.tracks;
-        let predicted = Vec::from_iter(tracks.iter().map(|track| track.motion.edges()));
-        let score = |track: usize, found: usize, growth: f32, least: f32| {
-            let found = &detections[found];
-            let least = least + if found.class == tracks[track].class { 0.0 } else { OTHER_CLASS };
-            likeness(predicted[track], found.edges(), growth) - least
+    /// Pairs the indices of objects and detections. It also gives the confident detections that are left.
+    fn associate(&self, detections: &[Detection], step: f32) -> (Vec<(usize, usize)>, Vec<usize>) {
+        let objects = &self.objects;
+        let predicted = Vec::from_iter(objects.iter().map(|object| object.motion.edges()));
+        let penalty = |object: usize, found: usize| {
+            if detections[found].class == objects[object].class { 0.0 } else { OTHER_CLASS }
+        };
+        let score = |object: usize, found: usize, growth: f32| {
+            likeness(predicted[object], detections[found].edges(), growth) - penalty(object, found)
         };
         let is_confident = |index: &usize| detections[*index].confidence > self.settings.confidence;
         let (mut confident, mut faint) = (0..detections.len()).partition(is_confident);
         let (mut known, unconfirmed): (_, Vec<_>) =
-            (0..tracks.len()).partition(|index| tracks[*index].id.is_some());
+            (0..objects.len()).partition(|index| objects[*index].id.is_some());
 
-        let mut pairs =
-            pair(&mut known, &mut confident, |track, found| score(track, found, 0.0, NEAR));
-        known.retain(|index| tracks[*index].unseen == 0.0);
-        pairs.extend(pair(&mut known, &mut faint, |track, found| score(track, found, 0.0, CLOSE)));
+        let mut pairs = pair(&mut known, &mut confident, |at, found| score(at, found, 0.0) - NEAR);
+        let lost = Vec::from_iter(known.extract_if(.., |index| !objects[*index].was_in_view()));
+        pairs.extend(pair(&mut known, &mut faint, |at, found| score(at, found, 0.0) - CLOSE));
 
-        // With few frames a second, a box may miss its prediction altogether. The less certain that
-        // is, the further it reaches.
+        // A box that is quick, or seldom seen, may miss its prediction altogether. The less certain
+        // that is, the further it reaches.
         known.extend(unconfirmed);
-        let reach = |track: usize| tracks[track].motion.doubt().min(MOST_GROWTH);
-        pairs.extend(pair(&mut known, &mut confident, |track, found| {
-            score(track, found, reach(track), NEAR)
+        let reach = Vec::from_iter(objects.iter().map(|it| it.motion.doubt(step).min(MOST_GROWTH)));
+        pairs.extend(pair(&mut known, &mut confident, |at, found| {
+            score(at, found, reach[at]) - NEAR
+        }));
+
+        // What is left may be an object that comes out from behind something, or into the picture.
+        known.extend(lost);
+        let whole = Vec::from_iter(objects.iter().map(|object| object.whole.edges()));
+        pairs.extend(pair(&mut known, &mut confident, |at, found| {
+            let edges = detections[found].edges();
+            let grown = if objects[at].was_in_view() { containment(edges, whole[at]) } else { 0.0 };
+            // A model often takes part of an object for another class.
+            containment(whole[at], edges).max(grown) - penalty(at, found) / 3.0 - WITHIN
         }));
         (pairs, confident)
+    }
+
+    /// Keeps only [`MOST_LOST`] of the objects that are not in view, those that were seen last.
+    fn forget_oldest(&mut self) {
+        let in_view = self.objects.iter().filter(|object| object.missed == 0).count();
+        if self.objects.len() > in_view + MOST_LOST {
+            self.objects.sort_by_key(|object| object.missed);
+            self.objects.truncate(in_view + MOST_LOST);
+        }
     }
 }
 
