@@ -103,11 +103,12 @@ impl Identity {
 
     /// The settings that a log was started with and that now differ, named by their flags.
     pub fn changed<'a>(&self, log: &'a Log) -> Vec<&'a str> {
-        let mut changed = log.changed(&self.settings);
+        // Only the log of a job that tracks has this key.
         let tracks = |settings: &Value| !settings["--memory"].is_null();
         if tracks(&log.header["settings"]) != tracks(&self.settings) {
             return vec!["subcommand"];
         }
+        let mut changed = log.changed(&self.settings);
         // A log of format 1 has no digest of external weights, so their times must tell.
         if log.since.is_some_and(|time| !self.weights.iter().all(|file| is_older(file, time))) {
             changed.push("--weights");

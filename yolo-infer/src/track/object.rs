@@ -27,7 +27,7 @@ pub(super) struct Object {
     is_seen_again: bool,
     /// The frames and the seconds since its last detection.
     pub missed: u32,
-    pub unseen: f32,
+    unseen: f32,
 }
 
 impl Object {
