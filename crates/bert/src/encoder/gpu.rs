@@ -2,7 +2,11 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use trt::{ContextOptions, Engine, Error, OwnedInput, Pool, Result, half::f16, ndarray::ArrayD};
+use trt::{
+    ContextOptions, Engine, Error, OwnedInput, Pool, Result,
+    half::{f16, slice::HalfFloatSliceExt},
+    ndarray::{ArrayD, ArrayViewD},
+};
 
 /// A batch's rows, and its length in tokens.
 type Shape = (usize, usize);
@@ -84,7 +88,12 @@ impl Gpu {
         let mut context = self.profile(shape).pool(&self.engine)?.get()?;
         let outputs = context.run(inputs.iter().map(|(name, input)| (name, input.as_input())))?;
         let read = |name: &String| match outputs.view(name) {
-            Err(Error::WrongType { .. }) => Ok(outputs.view(name)?.mapv(f16::to_f32)),
+            Err(Error::WrongType { .. }) => {
+                let halves: ArrayViewD<f16> = outputs.view(name)?;
+                // A whole slice is converted eight values at a time.
+                let floats = halves.as_slice().expect("an output is in order").to_f32_vec();
+                Ok(ArrayD::from_shape_vec(halves.shape(), floats).expect("it has as many values"))
+            }
             floats => Ok(floats?.to_owned()),
         };
         names.iter().map(read).collect()

@@ -1,8 +1,9 @@
 //! Telling from their names what a model's input and output tensors are for.
 
+use bytemuck::cast_slice;
 use trt::{
     DataType, OwnedInput, TensorInfo,
-    ndarray::{Array2, Array3, ArrayD, s},
+    ndarray::{Array2, Array3, ArrayD},
 };
 
 use super::batch::{Batch, Member};
@@ -84,27 +85,27 @@ impl Signature {
 
     /// The named inputs for a batch. `padding` is the token that fills it out, which is masked.
     pub fn arrays<K>(&self, batch: &Batch<K>, padding: u32) -> Vec<(&str, Array2<i32>)> {
+        let (rows, length) = batch.shape;
         let array = |role| {
-            let mut array = match role {
-                Role::Ids => Array2::from_elem(batch.shape, padding as i32),
+            let empty = match role {
+                Role::Ids => vec![padding as i32; length],
                 // A spare row keeps its first token, since in some models a row that attends to
                 // nothing gives NaN.
-                Role::Mask => Array2::from_shape_fn(batch.shape, |(_, at)| i32::from(at == 0)),
-                Role::Types => Array2::zeros(batch.shape),
-                Role::Positions => Array2::from_shape_fn(batch.shape, |(_, at)| at as i32),
+                Role::Mask => Vec::from_iter((0..length).map(|at| i32::from(at == 0))),
+                Role::Types => vec![0; length],
+                Role::Positions => Vec::from_iter(0..length as i32),
             };
+            let mut all = empty.repeat(rows);
             for Member { sequence, row, start, .. } in &batch.members {
-                let values = if role == Role::Types { &sequence.types } else { &sequence.ids };
-                let slots = array.slice_mut(s![*row, *start..]);
-                for (at, (slot, value)) in slots.into_iter().zip(values).enumerate() {
-                    *slot = match role {
-                        Role::Ids | Role::Types => *value as i32,
-                        Role::Mask => *start as i32 + 1,
-                        Role::Positions => at as i32,
-                    };
+                let slots = &mut all[row * length..][*start..length][..sequence.ids.len()];
+                match role {
+                    Role::Ids => slots.copy_from_slice(cast_slice(&sequence.ids)),
+                    Role::Types => slots.copy_from_slice(cast_slice(&sequence.types)),
+                    Role::Mask => slots.fill(*start as i32 + 1),
+                    Role::Positions => slots.copy_from_slice(&empty[..sequence.ids.len()]),
                 }
             }
-            array
+            Array2::from_shape_vec(batch.shape, all).expect("it has that many rows")
         };
         self.inputs.iter().map(|(role, input)| (&*input.name, array(*role))).collect()
     }
@@ -155,7 +156,9 @@ impl Signature {
 /// reordered, one index at a time.
 fn interleave(first: &ArrayD<f32>, second: &ArrayD<f32>) -> Option<ArrayD<f32>> {
     (first.shape() == second.shape()).then_some(())?;
-    let pairs = Vec::from_iter(first.iter().zip(second).map(|(a, b)| [*a, *b]));
+    let [left, right] = [first, second].map(|it| it.as_standard_layout());
+    let pairs =
+        Vec::from_iter(left.as_slice()?.iter().zip(right.as_slice()?).map(|(a, b)| [*a, *b]));
     ArrayD::from_shape_vec([first.shape(), &[2]].concat(), pairs.into_flattened()).ok()
 }
 
