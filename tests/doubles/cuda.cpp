@@ -98,7 +98,7 @@ int release(char const* call, void* memory) {
 
 // The arguments are those of `letterbox` in yolo-infer/kernels/detect.cu.
 void show_frame(void const* settings, void const* sources) {
-  if (!static_cast<unsigned const*>(settings)[9]) return;
+  if (!static_cast<unsigned const*>(settings)[14]) return; // `images`
   auto const channels = static_cast<unsigned char* const*>(sources);
   std::lock_guard<std::mutex> lock(mutex);
   std::set<size_t> places;

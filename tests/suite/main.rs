@@ -67,6 +67,7 @@ fn main() -> std::process::ExitCode {
         yolo::sizes::TESTS,
         yolo::sources::TESTS,
         yolo::streams::TESTS,
+        yolo::tasks::TESTS,
         yolo::track::TESTS,
         yolo::val::TESTS,
         yolo::video::TESTS,

@@ -27,7 +27,7 @@ DECODED_AT_ONCE = 7 * 32
 
 
 class Engine:
-    """A context, with its input and its output as torch tensors."""
+    """A context, with its input and its outputs as torch tensors."""
 
     def __init__(self, plan: Path) -> None:
         names = ["tensorrt_rtx_bindings", "tensorrt_rtx", "tensorrt"]
@@ -36,12 +36,13 @@ class Engine:
         self.engine = self.runtime.deserialize_cuda_engine(plan.read_bytes())
         self.context = self.engine.create_execution_context()
         tensors = []
-        for name in map(self.engine.get_tensor_name, range(2)):
+        for name in map(self.engine.get_tensor_name, range(self.engine.num_io_tensors)):
             is_half = self.engine.get_tensor_dtype(name) == trt.DataType.HALF
             shape, kind = tuple(self.engine.get_tensor_shape(name)), torch.float32
             tensors.append(torch.zeros(shape, dtype=torch.half if is_half else kind, device="cuda"))
             self.context.set_tensor_address(name, tensors[-1].data_ptr())
-        self.input, self.output = tensors
+        self.input, *self.outputs = tensors
+        self.output = self.outputs[0]
         self.side = self.input.shape[-1]
 
     def enqueue(self) -> None:

@@ -1,68 +1,15 @@
 // The steps around the engine. Each gives, bit for bit, what its twin in src/detect/ gives.
 // The structs mirror those in src/detect/. After a change, run ./compile.
 
-#include "../../crates/media/kernels/prelude.cuh"
-
-// A candidate is one number, and a larger one ranks first: the score's bits above the complement of
-// row x classes + class. No two are equal, so the result does not depend on the threads' timing.
-using Key = u64;
-
-// What may change between two replays of the graph.
-struct Settings {
-  Key* keys;
-  struct Shape* kept;        // scratch memory
-  struct Candidate* results; // on the host
-  u64 results_per_image;     // the room in those two
-  u32 keys_per_image;
-  u32 images; // how many of the batch are in use
-  float confidence;
-  float iou;
-  u32 max_detections;
-  u16 agnostic, multi_label;
-};
+#include "common.cuh"
 
 // ---- Letterbox ----
-
-// Where a frame's red, green and blue, or Y, U and V, are.
-struct Source {
-  u8 const* channels[3];
-  u32 strides[3];
-  u32 step; // from one pixel to the next in the last two channels: 3 for RGB, and otherwise YUV
-  int black, light, red_of_v, green_of_u, green_of_v, blue_of_u; // from YUV to RGB; see yuv.rs
-};
-
-// One image of the model's input; see input_format.rs.
-struct Target {
-  u32 width, height, channels, offsets[3], pixel_step, is_to_255;
-  int padding;
-};
 
 // The two source pixels (or rows) that an output column (or row) blends. Padding has no weight.
 struct alignas(16) Tap {
   u32 first, second;
   int first_weight, second_weight;
 };
-
-struct Pixel {
-  int channels[3];
-};
-
-DEVICE Pixel read_rgb(Source const& source, u32 x, u32 y) {
-  u32 const at = y * source.strides[0] + x * 3;
-  return {{source.channels[0][at], source.channels[1][at], source.channels[2][at]}};
-}
-
-DEVICE Pixel read_yuv(Source const& source, u32 x, u32 y) {
-  int const luma = source.channels[0][y * source.strides[0] + x];
-  int const u = source.channels[1][y / 2 * source.strides[1] + x / 2 * source.step] - 128;
-  int const v = source.channels[2][y / 2 * source.strides[2] + x / 2 * source.step] - 128;
-  int const light = (luma > source.black ? luma - source.black : 0) * source.light + (1 << 19);
-  auto byte = [&](int colour) {
-    int const value = (light + colour) >> 20;
-    return value < 0 ? 0 : value > 255 ? 255 : value;
-  };
-  return {{byte(source.red_of_v * v), byte(source.green_of_v * v + source.green_of_u * u), byte(source.blue_of_u * u)}};
-}
 
 template <Pixel read(Source const&, u32, u32)>
 DEVICE Pixel blend(Source const& source, Tap column, Tap row) {
@@ -83,9 +30,6 @@ DEVICE Pixel blend(Source const& source, Tap column, Tap row) {
 
 constexpr u32 ROWS_PER_THREAD = 4;
 
-// For every byte this equals a division by 255, which takes several times as long.
-DEVICE float to_unit(float byte) { return __builtin_fmaf(byte, 0x1.010102p-8f, byte * -0x1.fdfdfep-33f); }
-
 template <class T>
 DEVICE void letterbox(Settings const* settings, Source const* sources, Tap const* taps, Target const& target, T* out) {
   u32 const x = global_x(), top = global_y() * ROWS_PER_THREAD, image = block_z();
@@ -101,13 +45,7 @@ DEVICE void letterbox(Settings const* settings, Source const* sources, Tap const
     Pixel pixel{{target.padding, target.padding, target.padding}};
     if (column.first_weight + column.second_weight && row.first_weight + row.second_weight)
       pixel = source.step == 3 ? blend<read_rgb>(source, column, row) : blend<read_yuv>(source, column, row);
-    u32 const at = (y * width + x) * target.pixel_step;
-    auto put = [&](u32 channel, int byte) INLINE {
-      store(out + (target.offsets[channel] + at), target.is_to_255 ? float(byte) : to_unit(byte));
-    };
-    auto const [red, green, blue] = pixel.channels;
-    if (target.channels == 1) put(0, (red * 9798 + green * 19235 + blue * 3735 + (1 << 14)) >> 15);
-    else put(0, red), put(1, green), put(2, blue);
+    put(target, out, x, y, pixel);
   }
 }
 
@@ -122,13 +60,10 @@ LETTERBOX(letterbox_u8, u8)
 
 // ---- Decoding ----
 
-struct alignas(16) Box {
-  float left, top, right, bottom;
-};
-
 // Some rows of one tensor; see decode.rs.
 struct Map {
-  u32 tensor, len, offset, row_step, column_step, rows, first_row, first_class, has_logits;
+  u32 tensor, len, offset, row_step, column_step, rows, first_row, first_class;
+  enum : u32 { PROBABILITIES, LOGITS, NUMBERED } scores;
   enum : u32 { CENTRED, CORNERS, ANCHORED, OFFSETS } form;
   u32 cells_across;
   float stride, unit_across, unit_down;
@@ -138,17 +73,6 @@ struct Part {
   void const* tensor;
   Map map;
 };
-
-DEVICE float exponential(float x) {
-  if (x != x) return x;
-  float const power = __builtin_fminf(__builtin_fmaxf(x, -80.0f), 80.0f);
-  float const n = (power * 1.44269504088896341f + 12582912.0f) - 12582912.0f;
-  float const r = (power - n * 0.6933594f) + n * 2.1219444e-4f;
-  float const series = (((((1.0f / 720 * r + 1.0f / 120) * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f) * r + 1) * r + 1;
-  return series * __builtin_bit_cast(float, u32(int(n) + 127) << 23);
-}
-
-DEVICE float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
 
 // A logit below which the sigmoid is surely under `share`, which lies in [0, 1]. A sigmoid is less than the
 // exponential, and a float's bits, read as a number with 23 fractional ones, are at most 127 + its log2.
@@ -175,10 +99,16 @@ DEVICE Box corners(Map const& map, u32 row, float a, float b, float c, float d) 
   return {a - c / 2, b - d / 2, a + c / 2, b + d / 2};
 }
 
+DEVICE bool is_finite(Box box) {
+  return is_finite(box.left) && is_finite(box.top) && is_finite(box.right) && is_finite(box.bottom);
+}
+
+DEVICE Key key_of(float score, u32 place) { return u64(__builtin_bit_cast(u32, score)) << 32 | ~place; }
+
 // A thread takes a row, and each z of the grid a map. `rows` counts those of all maps.
 template <bool HAS_LOGITS, class T>
 DEVICE void decode(Settings const* settings, T const* output, Map const& map, u32 rows, u32 classes,
-                   u8 const* wanted, Box* boxes, u32* counts) {
+                   u8 const* wanted, Box* boxes, Counts* counts) {
   u32 const index = global_x(), image = block_y();
   if (index >= map.rows || image >= settings->images) return;
   T const* const row = output + u64(image) * map.len + (map.offset + index * map.row_step);
@@ -216,28 +146,51 @@ DEVICE void decode(Settings const* settings, T const* output, Map const& map, u3
   if (!finite || best_class == classes) return;
 
   Box const box = corners(map, index, read(0), read(1), read(2), read(3));
-  if (!(is_finite(box.left) && is_finite(box.top) && is_finite(box.right) && is_finite(box.bottom))) return;
+  if (!is_finite(box)) return;
 
   u32 const place = map.first_row + index;
   boxes[u64(image) * rows + place] = box;
   if (!multi_label) passing = wanted[best_class] != 0;
   if (!passing) return;
   // A row takes the room for all its keys at once, since each atomic addition is a wait.
-  Key* key = settings->keys + u64(image) * settings->keys_per_image + fetch_add(counts + image, passing);
+  Key* key = settings->keys + u64(image) * settings->keys_per_image + fetch_add(&counts[image].keys, passing);
   auto add = [&](u32 class_id, float score) INLINE {
-    if (passes(class_id, score)) *key++ = u64(__builtin_bit_cast(u32, score)) << 32 | ~(place * classes + class_id);
+    if (passes(class_id, score)) *key++ = key_of(score, place * classes + class_id);
   };
   if (multi_label) each_score(add);
   else add(best_class, best);
 }
 
+// The same for a row that has one score and a class number.
+template <class T>
+DEVICE void decode_numbered(Settings const* settings, T const* output, Map const& map, u32 rows, u32 classes,
+                            u8 const* wanted, Box* boxes, Counts* counts) {
+  u32 const index = global_x(), image = block_y();
+  if (index >= map.rows || image >= settings->images) return;
+  T const* const row = output + u64(image) * map.len + (map.offset + index * map.row_step);
+  auto read = [&](u32 column) INLINE { return load(row + column * map.column_step); };
+  float const score = read(4), number = read(5);
+  Box const box = corners(map, index, read(0), read(1), read(2), read(3));
+  if (!(score > settings->confidence && is_finite(score) && number >= 0 && is_finite(box))) return;
+  u32 const class_id = number < classes && float(u32(number)) == number ? u32(number) : classes - 1;
+  if (!wanted[class_id]) return;
+  u32 const place = map.first_row + index;
+  boxes[u64(image) * rows + place] = box;
+  Key* const keys = settings->keys + u64(image) * settings->keys_per_image;
+  keys[fetch_add(&counts[image].keys, 1)] = key_of(score, place * classes + class_id);
+}
+
 #define DECODE(name, T)                                                                                 \
   KERNEL void name(Settings const* settings, Part const* parts, u32 rows, u32 classes, u8 const* wanted, \
-                   Box* boxes, u32* counts) {                                                           \
+                   Box* boxes, Counts* counts) {                                                        \
     Map const map = parts[block_z()].map;                                                               \
     auto const output = static_cast<T const*>(parts[block_z()].tensor);                                 \
-    if (map.has_logits) decode<true>(settings, output, map, rows, classes, wanted, boxes, counts);      \
-    else decode<false>(settings, output, map, rows, classes, wanted, boxes, counts);                    \
+    if (map.scores == Map::LOGITS)                                                                      \
+      decode<true>(settings, output, map, rows, classes, wanted, boxes, counts);                        \
+    else if (map.scores == Map::NUMBERED)                                                               \
+      decode_numbered(settings, output, map, rows, classes, wanted, boxes, counts);                     \
+    else                                                                                                \
+      decode<false>(settings, output, map, rows, classes, wanted, boxes, counts);                       \
   }
 DECODE(decode_f32, float)
 DECODE(decode_f16, Half)
@@ -260,12 +213,6 @@ struct Candidate {
   u32 padding;
 };
 
-// What it takes to compare two candidates. Only those of one group suppress each other.
-struct Shape {
-  Box box;
-  float area;
-  u32 group;
-};
 static_assert(sizeof(Shape) == sizeof(Candidate));
 
 struct Rule {
@@ -384,24 +331,26 @@ DEVICE bool settle(Shape const* shapes, u32 size, Rule rule, u32* winners) {
   }
 }
 
-// `result_counts` is on the host. Resets `counts`.
-KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 rows, u32 classes, Box const* boxes, u32* counts,
-                                        u32* result_counts) {
+// `result_counts` is on the host. Resets the counts of keys.
+KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 rows, u32 classes, Box const* boxes,
+                                        Counts* counts, u32* result_counts) {
   u64 const image = block_x();
-  Key const* const keys = settings->keys + image * settings->keys_per_image;
+  Key const* const keys = settings->ranked + image * settings->keys_per_image;
   Shape* const kept = settings->kept + image * settings->results_per_image;
   Candidate* const results = settings->results + image * settings->results_per_image;
   boxes += image * rows;
   SHARED Key batch[BATCH], survivors[BATCH];
   SHARED Shape shapes[BATCH];
   SHARED u32 ranks[BATCH], batch_size, survivor_count, winners[WARPS];
-  u32 const thread = thread_index(), candidates = counts[image], limit = settings->max_detections;
+  u32 const thread = thread_index(), limit = settings->max_detections;
+  u32 const candidates = settings->ranked == settings->keys ? counts[image].keys : counts[image].ranked;
   float const iou = settings->iou;
   Rule const rule{iou, (__builtin_bit_cast(float, __builtin_bit_cast(u32, iou) + 1) - iou) / 2};
   bool const agnostic = settings->agnostic;
   auto shape_of = [&](Key key) INLINE {
-    Box const box = boxes[~u32(key) / classes];
-    return Shape{box, (box.right - box.left) * (box.bottom - box.top), agnostic ? 0 : ~u32(key) % classes};
+    u32 const row = ~u32(key) / classes;
+    Box const box = boxes[row];
+    return Shape{box, (box.right - box.left) * (box.bottom - box.top), agnostic ? 0 : ~u32(key) % classes, row};
   };
 
   u32 seen = 0, total = 0;
@@ -456,5 +405,5 @@ KERNEL MAX_THREADS(BATCH) void suppress(Settings const* settings, u32 rows, u32 
   }
 
   __syncthreads();
-  if (thread == 0) result_counts[image] = least(total, limit), counts[image] = 0;
+  if (thread == 0) result_counts[image] = least(total, limit), counts[image] = {0, 0, least(total, limit)};
 }

@@ -8,7 +8,7 @@ use trt::{
 };
 
 use crate::{
-    Detector, Error, InputPixels, Layout, Letterbox, Result,
+    Detector, Error, InputPixels, Layout, Letterbox, Result, Task,
     detect::{cpu::Cpu, gpu::Gpu},
     detector::Runner,
     model::{Hints, MAX_SIDE, Model, Signature, clues::Clues},
@@ -95,6 +95,12 @@ impl DetectorBuilder {
     /// ```
     pub fn names(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.hints.names = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// What the model finds, if its metadata does not say. A plan that `trtexec` built has none.
+    pub fn task(mut self, task: Task) -> Self {
+        self.hints.task = Some(task);
         self
     }
 

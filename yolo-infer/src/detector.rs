@@ -12,9 +12,9 @@ use std::{
 use trt::Engine;
 
 use crate::{
-    Detection, DetectorBuilder, Error, Frame, Result, Thresholds,
-    detect::{Filter, cpu::Cpu, gpu::Gpu, letterbox::Letterbox, nms::Candidate},
-    model::PROBABILITY,
+    Detection, DetectorBuilder, Error, Frame, Result, Task, Thresholds,
+    detect::{Filter, cpu::Cpu, extras::Kept, gpu::Gpu, letterbox::Letterbox},
+    model::{ModelSpec, PROBABILITY},
 };
 
 /// A YOLO model that is ready to find objects in frames, on a GPU or on the CPU.
@@ -183,6 +183,14 @@ impl Detector {
         &self.names
     }
 
+    /// What the model finds: boxes, masks, poses, rotated boxes or classes.
+    pub fn task(&self) -> Task {
+        match &self.runner {
+            Runner::Gpu(gpu) => gpu.spec.task,
+            Runner::Cpu(cpu) => cpu.spec.task,
+        }
+    }
+
     /// The width and height of the model's input, to which each frame is scaled and padded.
     pub fn input_size(&self) -> (u32, u32) {
         let format = self.letterboxes[0].input_format();
@@ -252,17 +260,21 @@ impl Detector {
             .for_each(|(frame, letterbox)| letterbox.fit(frame));
         let letterboxes = &self.letterboxes;
         let count = self.names.len();
-        let restore = |image: usize, kept: &[Candidate]| {
+        let restore = |image: usize, spec: &ModelSpec, kept: Kept| {
             // Only a model that outputs class numbers itself can give one that has no name.
-            if let Some(stray) = kept.iter().find(|candidate| candidate.class as usize >= count) {
+            if let Some(stray) =
+                kept.candidates.iter().find(|candidate| candidate.class as usize >= count)
+            {
                 let problem = format!("there are {count}, but it found class {}", stray.class);
                 return Err(Error::Names { problem });
             }
-            if let Some(best) = kept.first().filter(|best| !PROBABILITY.contains(&best.score)) {
+            if let Some(best) =
+                kept.candidates.first().filter(|best| !PROBABILITY.contains(&best.score))
+            {
                 let problem = format!("it gave a confidence of {}", best.score);
                 return Err(Error::Misread { problem });
             }
-            found[image].extend(kept.iter().map(|candidate| letterboxes[image].restore(candidate)));
+            letterboxes[image].restore(kept, spec.decoder.extras(), &mut found[image]);
             Ok(())
         };
         match &mut self.runner {

@@ -78,6 +78,13 @@ pub enum Error {
     #[non_exhaustive]
     Frame { problem: String },
 
+    /// One frame's masks or keypoints would take more than a gigabyte.
+    #[error(
+        "a frame's results would take more than 1 GiB\n\
+         help: lower --max-det (`Thresholds::max_detections`), or raise the confidence"
+    )]
+    #[non_exhaustive]
+    TooManyResults,
     /// A threshold is out of range.
     #[error("the {name} threshold is {value}\nhelp: give a number from 0 to 1")]
     #[non_exhaustive]

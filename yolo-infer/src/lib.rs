@@ -11,6 +11,9 @@
 //! # Ok::<(), yolo_infer::Error>(())
 //! ```
 //!
+//! A model of masks, poses, rotated boxes or classes opens in the same way, and gives each result a
+//! [`Shape`].
+//!
 //! On a GPU the frame is uploaded as it is; letterbox, engine, decoding and NMS then run there as
 //! one CUDA graph. With no usable GPU or TensorRT, an ONNX model runs on the CPU.
 //!
@@ -50,6 +53,7 @@ pub mod pipeline;
 pub mod plan;
 #[cfg(feature = "pipeline")]
 pub mod render;
+mod shape;
 pub mod track;
 #[cfg(feature = "pipeline")]
 pub mod validation;
@@ -60,7 +64,8 @@ pub use detect::{Detection, Thresholds};
 pub use detector::Detector;
 pub use error::{Error, Result};
 pub use frame::{Frame, PixelFormat};
-pub use model::{InputPixels, Layout, names::COCO_NAMES};
+pub use model::{InputPixels, Layout, Task, names::COCO_NAMES};
+pub use shape::{Keypoint, Mask, RotatedBox, Shape};
 pub use trt;
 pub use trt::Backend;
 #[cfg(feature = "pipeline")]

@@ -16,7 +16,7 @@ use crate::{
         onnx::{F32, I64, Model},
         tests,
     },
-    yolo::{layouts, shards, val},
+    yolo::{layouts, shards, tasks, val},
 };
 
 tests! {
@@ -32,6 +32,8 @@ tests! {
     each_matrix_range_and_aspect_gives_the_cpus_boxes,
     a_frame_that_borrows_device_memory_equals_an_owned_one,
     a_dynamic_model_takes_any_size,
+    each_task_gives_the_cpus_shapes,
+    each_task_agrees_with_ultralytics_alone_and_in_batches,
     each_model_scores_as_the_reference_does,
     a_plan_in_fp16_with_a_batch_and_two_devices_keep_the_score,
     a_plan_from_trt_build_keeps_what_its_graph_showed,
@@ -98,6 +100,28 @@ fn the_nanos_path_agrees_with_detect_py() -> Outcome {
     assert_says!(sandbox.run("trt doctor").exits(0).stdout, "confined to the calls of 8.0");
     assert!(labels::agreement_on_photos(&sandbox, "--weights fp32.engine")? >= 0.97);
     Ok(())
+}
+
+fn each_task_gives_the_cpus_shapes() -> Outcome {
+    need::engine()?;
+    let sandbox = tasks::with_models();
+    for model in tasks::MODELS {
+        let [cpu, gpu] = ["cpu", "0"].map(|device| {
+            let flags = format!("--device {device} --weights {model}.onnx --source wide.png");
+            sandbox.run(&format!("yolo-infer detect --nosave --json {flags}")).exits(0).stdout
+        });
+        assert_eq!(cpu, gpu, "{model}");
+    }
+    Ok(())
+}
+
+fn each_task_agrees_with_ultralytics_alone_and_in_batches() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
+    thread::scope(|scope| {
+        let check = |flags| scope.spawn(move || tasks::agree_with_references(flags, 0.95));
+        let all = ["--device 0", "--device 0 --batch 4 --jpeg-decoder gpu"].map(check);
+        all.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })
 }
 
 fn mapped_memory_changes_no_box() -> Outcome {

@@ -7,6 +7,7 @@ pub mod labels;
 pub mod need;
 pub mod onnx;
 mod process;
+pub mod shapes;
 pub mod web;
 
 use std::{

@@ -73,6 +73,11 @@ impl Model {
         self
     }
 
+    pub fn metadata(mut self, key: &str, value: &str) -> Self {
+        self.0.metadata(key, value);
+        self
+    }
+
     pub fn bytes(self) -> Vec<u8> {
         self.0.to_bytes()
     }

@@ -14,6 +14,7 @@ pub mod shards;
 pub mod sizes;
 pub mod sources;
 pub mod streams;
+pub mod tasks;
 pub mod track;
 pub mod val;
 pub mod video;

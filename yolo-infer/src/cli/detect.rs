@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use trt_console::Result;
 use trt_io::{counted, printable, shell_word};
 use yolo_infer::{
-    Detection,
+    Detection, Shape,
     job::{Event, Job, Settings, Summary},
     media::source::{Kind, Source},
     output::json,
@@ -125,8 +125,12 @@ fn title(source: &Source, frame: Option<u64>, total: usize) -> String {
     format!("{kind} {}/{total}{frame} {}", source.place + 1, source.origin.shown())
 }
 
-/// As in "4 persons, 1 bus".
+/// As in "4 persons, 1 bus", or from a classifier, "bus 0.91, van 0.04".
 fn tally(detections: &[Detection], names: &[String]) -> String {
+    if detections.first().is_some_and(|first| first.shape == Shape::Picture) {
+        let each = |it: &Detection| format!("{} {:.2}", names[it.class], it.confidence);
+        return printable(&Vec::from_iter(detections.iter().map(each)).join(", "));
+    }
     let mut counts = BTreeMap::new();
     for detection in detections {
         *counts.entry(detection.class).or_insert(0) += 1;

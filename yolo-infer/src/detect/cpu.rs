@@ -10,7 +10,7 @@ use trt::{
     ndarray::{Array4, CowArray, IxDyn},
 };
 
-use super::{Filter, letterbox::Letterbox, nms::Candidate};
+use super::{Filter, extras::Kept, letterbox::Letterbox};
 use crate::{
     Error, Frame, Result,
     model::{Model, ModelSpec, Trial},
@@ -77,7 +77,7 @@ impl Cpu {
         frames: &[Frame],
         letterboxes: &[Letterbox],
         filter: &Filter,
-        mut found: impl FnMut(usize, &[Candidate]) -> Result<()>,
+        mut found: impl FnMut(usize, &ModelSpec, Kept) -> Result<()>,
     ) -> Result<()> {
         let per_run = self.frames_per_run();
         let threads = (frames.len() > per_run).then_some(self.threads_each);
@@ -95,7 +95,12 @@ impl Cpu {
                 });
             }
             let outputs = Vec::from_iter(outputs.iter().map(values_of));
-            (0..frames.len()).map(|image| spec.decoder.select(&outputs, image, filter)).collect()
+            let select = |image| {
+                let candidates = spec.decoder.select(&outputs, image, filter)?;
+                let words = spec.decoder.extras().map(|it| it.words(&candidates, &outputs, image));
+                Ok((candidates, words.unwrap_or_default()))
+            };
+            (0..frames.len()).map(select).collect()
         };
         let mut runs = frames.chunks(per_run).zip(letterboxes.chunks(per_run)).zip(instances);
         let all = thread::scope(|scope| {
@@ -109,7 +114,10 @@ impl Cpu {
                 others.into_iter().map(|it| it.join().unwrap_or_else(|p| resume_unwind(p)));
             first.into_iter().map(run).chain(others).collect::<Result<Vec<Vec<_>>>>()
         })?;
-        all.iter().flatten().enumerate().try_for_each(|(image, kept)| found(image, kept))
+        let mut all = all.iter().flatten().enumerate();
+        all.try_for_each(|(image, (candidates, words))| {
+            found(image, spec, Kept { candidates, words })
+        })
     }
 }
 

@@ -5,18 +5,25 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{
     Filter,
+    extras::{Columns, Extras, Meaning},
     nms::{self, Candidate},
     records::Records,
+    rotated,
 };
 use crate::Result;
 
-/// How to turn a model's outputs into boxes. Every layout comes down to one of these two.
+/// How many classes of a picture a classifier gives.
+const BEST_CLASSES: usize = 5;
+
+/// How to turn a model's outputs into boxes. Every layout comes down to one of these.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Decoder {
     /// Each row has a score for every class. On a GPU, the kernels decode it.
     Grid(Grid),
     /// Each row has one score and a class number. The host decodes it on both backends.
     Records(Records),
+    /// The one output has a probability for each of this many classes. The host reads it.
+    Classes(usize),
 }
 
 /// Outputs in which each row is a box with a score for every class, usually one row for each cell and
@@ -27,8 +34,10 @@ pub(crate) struct Grid {
     /// The number of rows in all the maps together. Times `classes`, it fits in 32 bits.
     pub rows: usize,
     pub classes: usize,
-    /// False for RT-DETR, which gives each object only one row.
+    /// False for RT-DETR and for lists, which give each object only one row.
     pub needs_nms: bool,
+    /// What each row has after its scores. There is then only one map.
+    pub extras: Option<Extras>,
 }
 
 /// A strided view of some rows of one output tensor, and how to decode them. It mirrors `Map` in
@@ -51,8 +60,8 @@ pub(crate) struct Map {
     pub first_row: u32,
     /// The column of the first class: 5 if there is objectness, and otherwise 4.
     pub first_class: u32,
-    /// 1 if every value needs a sigmoid, and otherwise 0.
-    pub has_logits: u32,
+    /// How the scores are given: one of the constants below.
+    pub scores: u32,
     /// What a box's four numbers mean: one of the constants below.
     pub form: u32,
     /// The width of the head in cells, for the forms that place a box relative to its cell.
@@ -73,12 +82,27 @@ impl Map {
     pub(crate) const ANCHORED: u32 = 2;
     /// A raw head of YOLOX: the centre from the cell's corner, and the logarithms of the size, in cells.
     pub(crate) const OFFSETS: u32 = 3;
+
+    /// A probability for each class.
+    pub(crate) const PROBABILITIES: u32 = 0;
+    /// The same, but every value of the row needs a sigmoid.
+    pub(crate) const LOGITS: u32 = 1;
+    /// One probability and a class number.
+    pub(crate) const NUMBERED: u32 = 2;
 }
 
 impl Decoder {
     /// How many classes there are, if the outputs' shapes show it.
     pub(crate) fn classes(&self) -> Option<usize> {
-        if let Self::Grid(grid) = self { Some(grid.classes) } else { None }
+        match self {
+            Self::Grid(grid) if !grid.is_numbered() => Some(grid.classes),
+            Self::Classes(count) => Some(*count),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn extras(&self) -> Option<&Extras> {
+        if let Self::Grid(grid) = self { grid.extras.as_ref() } else { None }
     }
 
     /// Decodes one image of a batch, and gives the boxes that pass the filter and NMS, the most
@@ -92,6 +116,9 @@ impl Decoder {
         let grid = match self {
             Self::Grid(grid) => grid,
             Self::Records(records) => return records.select(outputs, image, filter),
+            Self::Classes(count) => {
+                return Ok(best_classes(&outputs[0].as_ref()[image * count..][..*count], filter));
+            }
         };
         let mut candidates = Vec::new();
         for map in &grid.maps {
@@ -103,11 +130,43 @@ impl Decoder {
                 }
             }
         }
-        Ok(nms::select(candidates, &filter.for_nms(grid.needs_nms)))
+        let thresholds = filter.for_nms(grid.needs_nms);
+        let Some(Extras { columns, meaning: Meaning::Angle }) = &grid.extras else {
+            return Ok(nms::select(candidates, &thresholds));
+        };
+        let angle = |row| columns.row(columns.values(outputs, image), row).next();
+        Ok(rotated::select(candidates, |row| angle(row).expect("it has one column"), &thresholds))
     }
 }
 
+/// The likeliest of the wanted classes. Their boxes mean nothing.
+fn best_classes(scores: &[f32], filter: &Filter) -> Vec<Candidate> {
+    let most = filter.thresholds.max_detections.min(BEST_CLASSES);
+    let mut best: Vec<Candidate> = Vec::with_capacity(most + 1);
+    for (class, &score) in (0..).zip(scores) {
+        let is_better = best.len() < most || best.last().is_some_and(|last| score > last.score);
+        if is_better && score.is_finite() && filter.wants(class) {
+            let place = best.partition_point(|other| other.score >= score);
+            best.insert(place, Candidate::new([0.0; 4], score, class, 0));
+            best.truncate(most);
+        }
+    }
+    best
+}
+
 impl Grid {
+    /// The classes of a grid whose rows number them. The last stands for any number that is no class.
+    pub(crate) const NUMBERED_CLASSES: usize = 1 << 16;
+
+    fn is_numbered(&self) -> bool {
+        self.maps.iter().all(|map| map.scores == Map::NUMBERED)
+    }
+
+    /// The most candidates that one row can give.
+    pub(super) fn labels_in_a_row(&self) -> usize {
+        if self.is_numbered() { 1 } else { self.classes }
+    }
+
     /// Joins maps into one grid, numbering their rows in this order.
     pub(crate) fn new(mut maps: Vec<Map>, classes: usize) -> Self {
         let mut rows = 0;
@@ -115,7 +174,7 @@ impl Grid {
             map.first_row = rows;
             rows += map.rows;
         }
-        Self { maps, rows: rows as usize, classes, needs_nms: true }
+        Self { maps, rows: rows as usize, classes, needs_nms: true, extras: None }
     }
 }
 
@@ -144,6 +203,12 @@ impl Map {
         }
     }
 
+    /// `count` of its columns, from `first` on.
+    pub(crate) fn columns(&self, first: u32, count: u32) -> Columns {
+        let Self { tensor, len, offset, row_step, column_step, .. } = *self;
+        Columns { tensor, len, offset: offset + first * column_step, row_step, column_step, count }
+    }
+
     /// Adds a row's candidates. It gives `None` if the row is not confident or holds a NaN or an
     /// infinity, and the caller then takes back whatever the row has added.
     fn decode(
@@ -157,7 +222,7 @@ impl Map {
         let read = |column: u32| {
             let value =
                 values[(self.offset + row * self.row_step + column * self.column_step) as usize];
-            if self.has_logits != 0 { sigmoid(value) } else { value }
+            if self.scores == Self::LOGITS { sigmoid(value) } else { value }
         };
         let threshold = filter.thresholds.confidence;
         let objectness = if self.first_class == 5 { read(4) } else { 1.0 };
@@ -171,6 +236,12 @@ impl Map {
                 candidates.push(Candidate::new(corners, score, class, self.first_row + row));
             }
         };
+        if self.scores == Self::NUMBERED {
+            let number = Some(read(5)).filter(|number| *number >= 0.0 && objectness.is_finite())?;
+            let is_class = number < classes as f32 && number.fract() == 0.0;
+            add(objectness, if is_class { number as u32 } else { classes - 1 });
+            return Some(());
+        }
         let mut best = (threshold, None);
         for class in 0..classes {
             let score =
@@ -210,12 +281,12 @@ pub(super) fn corners([x, y, width, height]: [f32; 4]) -> [f32; 4] {
     [x - width / 2.0, y - height / 2.0, x + width / 2.0, y + height / 2.0]
 }
 
-fn sigmoid(x: f32) -> f32 {
+pub(super) fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + exp(-x))
 }
 
 /// The exponential in plain arithmetic. A library's differs between the CPU and a GPU in its last bits.
-fn exp(x: f32) -> f32 {
+pub(super) fn exp(x: f32) -> f32 {
     // exp(x) is 2^n exp(r), where r is small enough for a short Taylor series. Adding 1.5 x 2^23 and
     // taking it off again rounds n to a whole number.
     let power = x.clamp(-80.0, 80.0);

@@ -25,13 +25,17 @@ pub(crate) struct InputFormat {
 pub(crate) enum Fit {
     /// In the middle, as in YOLOv5.
     Centre,
+    /// The same, but results go back by the whole pixels that were padded, as in Ultralytics.
+    WholePixels,
+    /// Its middle fills the input, as in Ultralytics' classifiers.
+    Crop,
     /// At the top left, with its size rounded down, as in YOLOX.
     Corner,
     /// Stretched to fill it, as in RT-DETR.
     Stretch,
 }
 
-/// An [`InputFormat`] as offsets and steps. It mirrors `Target` in `kernels/detect.cu`.
+/// An [`InputFormat`] as offsets and steps. It mirrors `Target` in `kernels/common.cuh`.
 ///
 /// The red, green and blue of pixel p are the elements `offsets[channel] + p * pixel_step` of an image.
 /// A grey image uses only the first offset.

@@ -4,15 +4,16 @@
 //! source pixels each input pixel blends, and with what weights, is worked out here on the host for
 //! both backends. That needs double precision, which is slow on small GPUs.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
 use trt::ndarray::Array3;
 
 use super::{
     Detection,
+    crop::{self, Span},
+    extras::{Extras, Kept},
     input_format::{Fit, InputFormat},
-    nms::Candidate,
 };
-use crate::{Frame, PixelFormat, Result};
+use crate::{Frame, PixelFormat, Result, Shape, shape::Placement};
 
 /// A weight of 1 in fixed point.
 const ONE: f32 = 2048.0;
@@ -48,9 +49,9 @@ pub struct Letterbox {
     input_format: InputFormat,
     /// The frame that it was last fitted to.
     frame: Geometry,
-    /// The scale from the frame to the input, across and down.
-    gains: [f64; 2],
-    /// One for each column of the input, then one for each row.
+    /// Where that frame lies in the input, across and down.
+    placement: [Placement; 2],
+    /// One for each column of the input, then one for each row. For [`Fit::Crop`] each is a [`Span`].
     taps: Vec<Tap>,
 }
 
@@ -58,7 +59,8 @@ impl Letterbox {
     /// A letterbox that gives only padding until it is fitted to a frame.
     pub(crate) fn new(input_format: InputFormat) -> Self {
         let taps = vec![Tap::default(); input_format.width + input_format.height];
-        Self { input_format, frame: ((0, 0), 1.0), gains: [1.0; 2], taps }
+        let placement = [Placement { padding: 0.0, gain: 1.0, side: 0 }; 2];
+        Self { input_format, frame: ((0, 0), 1.0), placement, taps }
     }
 
     /// One image of the model's input, with the model's own order of axes, order of channels and range
@@ -90,14 +92,25 @@ impl Letterbox {
         if std::mem::replace(&mut self.frame, geometry) == geometry {
             return;
         }
-        let across = self.input_format.width as f64 / f64::from(width);
-        let down = self.input_format.height as f64 / f64::from(height);
+        let (fit, input) =
+            (self.input_format.fit, [self.input_format.width, self.input_format.height]);
+        let across = input[0] as f64 / f64::from(width);
+        let down = input[1] as f64 / f64::from(height);
         let gain = down.min(across / aspect);
-        let fit = self.input_format.fit;
-        self.gains = if fit == Fit::Stretch { [across, down] } else { [gain * aspect, gain] };
-        let (columns, rows) = self.taps.split_at_mut(self.input_format.width);
-        fill(columns, width, self.gains[0], fit, Axis::Across);
-        fill(rows, height, self.gains[1], fit, Axis::Down);
+        let gains = if fit == Fit::Stretch { [across, down] } else { [gain * aspect, gain] };
+        let (columns, rows) = self.taps.split_at_mut(input[0]);
+        self.placement = if fit == Fit::Crop {
+            let scaled = crop::scaled_size(frame.size, aspect, input);
+            crop::fill(cast_slice_mut(columns), width, scaled[0]);
+            crop::fill(cast_slice_mut(rows), height, scaled[1]);
+            // Nothing comes back from a classifier's input.
+            [width, height].map(|side| Placement { padding: 0.0, gain: 1.0, side })
+        } else {
+            [
+                fill(columns, width, gains[0], fit, Axis::Across),
+                fill(rows, height, gains[1], fit, Axis::Down),
+            ]
+        };
     }
 
     /// Writes one image of the input, on the CPU. The letterbox must be fitted to `frame`.
@@ -110,34 +123,51 @@ impl Letterbox {
         };
         let (columns, rows) = self.taps.split_at(self.input_format.width);
         let target = self.input_format.target();
+        let offsets = format.channels().0.map(|(_, offset)| offset);
         for (y, row) in rows.iter().enumerate() {
-            let channels = format.channels().0.map(|(_, channel)| {
-                row.places.map(|line| &pixels[line as usize * stride + channel..])
-            });
+            let first = y * columns.len();
+            if self.input_format.fit == Fit::Crop {
+                let read = |x, y| offsets.map(|at| i32::from(pixels[y * stride + 3 * x + at]));
+                for (x, column) in columns.iter().enumerate() {
+                    let line = |y| cast::<_, Span>(*column).average(|x| read(x, y));
+                    target.store(image, first + x, cast::<_, Span>(*row).average(line));
+                }
+                continue;
+            }
+            let lines = |offset| row.places.map(|line| &pixels[line as usize * stride + offset..]);
+            let channels = offsets.map(lines);
             for (x, column) in columns.iter().enumerate() {
                 let byte = |sources| blend(sources, row, column).unwrap_or(target.padding as i32);
-                target.store(image, y * columns.len() + x, channels.map(byte));
+                target.store(image, first + x, channels.map(byte));
             }
         }
         Ok(())
     }
 
-    /// Moves a box from the input's pixels to the frame's. Like YOLOv5, it subtracts the padding as it
-    /// was before rounding to whole pixels.
-    pub(crate) fn restore(&self, candidate: &Candidate) -> Detection {
-        let ((width, height), _) = self.frame;
-        let sides = [(self.input_format.width, width), (self.input_format.height, height)];
-        let back = |edge: usize| {
-            let ((input, frame), gain) = (sides[edge % 2], self.gains[edge % 2]);
-            let padding = match self.input_format.fit {
-                Fit::Centre => (input as f64 - f64::from(frame) * gain) / 2.0,
-                Fit::Corner | Fit::Stretch => 0.0,
+    /// Moves an image's results from the input's pixels to the frame's.
+    pub(crate) fn restore(&self, kept: Kept, extras: Option<&Extras>, found: &mut Vec<Detection>) {
+        let placement = self.placement;
+        let mut shapes = extras.map(|extras| extras.shapes(kept, placement, self.frame.1 == 1.0));
+        for candidate in kept.candidates {
+            let shape = match &mut shapes {
+                Some(shapes) => shapes.next().flatten(),
+                None if self.input_format.fit == Fit::Crop => Some(Shape::Picture),
+                None => Some(Shape::Box),
             };
-            ((candidate.corners[edge] - padding as f32) / gain as f32).clamp(0.0, frame as f32)
-        };
-        let edges = [0, 1, 2, 3].map(back);
-        let row = candidate.row as usize;
-        Detection { row, ..Detection::new(candidate.class as usize, candidate.score, edges) }
+            let Some(shape) = shape else { continue };
+            let sides = placement.map(|axis| axis.side as f32);
+            let edges = [0, 1, 2, 3].map(|edge| match &shape {
+                Shape::Picture => sides[edge % 2] * (edge / 2) as f32,
+                Shape::Rotated(rotated) => {
+                    let along = rotated.corners().map(|corner| corner[edge % 2]).into_iter();
+                    let furthest = along.reduce(if edge < 2 { f32::min } else { f32::max });
+                    furthest.expect("it has corners").clamp(0.0, sides[edge % 2])
+                }
+                _ => placement[edge % 2].clipped(candidate.corners[edge]),
+            });
+            let plain = Detection::new(candidate.class as usize, candidate.score, edges);
+            found.push(Detection { row: candidate.row as usize, shape, ..plain });
+        }
     }
 }
 
@@ -148,7 +178,7 @@ enum Axis {
 }
 
 /// Works out the taps of one axis, along which the frame has `source` pixels.
-fn fill(taps: &mut [Tap], source: u32, gain: f64, fit: Fit, axis: Axis) {
+fn fill(taps: &mut [Tap], source: u32, gain: f64, fit: Fit, axis: Axis) -> Placement {
     let size = f64::from(source) * gain;
     let size = if fit == Fit::Corner { size.floor() } else { size.round_ties_even() };
     let size = (size as usize).clamp(1, taps.len());
@@ -167,6 +197,13 @@ fn fill(taps: &mut [Tap], source: u32, gain: f64, fit: Fit, axis: Axis) {
         tap.weights =
             [1.0 - fraction, fraction].map(|weight| (weight * ONE).round_ties_even() as i32);
     }
+    let (padding, gain) = match fit {
+        // YOLOv5 takes off the padding as it was before rounding to whole pixels.
+        Fit::Centre => ((taps.len() as f64 - f64::from(source) * gain) / 2.0, gain),
+        Fit::WholePixels => (before as f64, size as f64 / f64::from(source)),
+        _ => (0.0, gain),
+    };
+    Placement { padding: padding as f32, gain: gain as f32, side: source }
 }
 
 /// One channel of one input pixel, from the two rows of the frame in `sources`. It is `None` in the
@@ -186,14 +223,18 @@ fn blend(sources: [&[u8]; 2], row: &Tap, column: &Tap) -> Option<i32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::detect::nms::Candidate;
 
     /// The input's bytes, in planes, for a frame whose byte i is a fixed function of i.
-    fn letterboxed(width: u32, height: u32, side: u32) -> Vec<u8> {
+    fn letterboxed(width: u32, height: u32, side: usize) -> Vec<u8> {
+        fitted(width, height, InputFormat::usual(side, side))
+    }
+
+    fn fitted(width: u32, height: u32, format: InputFormat) -> Vec<u8> {
         let pixels: Vec<_> =
             (0..width * height * 3).map(|i| (i.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
         let frame = Frame::new(&pixels, width, height, PixelFormat::Rgb).unwrap();
-        let input =
-            Letterbox::new(InputFormat::usual(side as usize, side as usize)).image(frame).unwrap();
+        let input = Letterbox::new(format).image(frame).unwrap();
         input.iter().map(|value| (value * 255.0).round() as u8).collect()
     }
 
@@ -212,6 +253,20 @@ mod tests {
             let bytes = letterboxed(width, height, 640);
             let sum: u64 = bytes.iter().zip(1..).map(|(&byte, i)| u64::from(byte) * i).sum();
             assert_eq!(sum, expected, "{width}x{height}");
+        }
+    }
+
+    #[test]
+    fn a_classifiers_crop_equals_pillows() {
+        // The red diagonal, from Pillow's bilinear resize of the same frames.
+        for (width, height, expected) in [
+            (37, 23, [136, 128, 123, 132, 127, 129, 124, 116]),
+            (5, 9, [121, 149, 170, 192, 156, 218, 99, 27]),
+            (100, 41, [124, 123, 128, 127, 133, 129, 127, 132]),
+        ] {
+            let fit = Fit::Crop;
+            let bytes = fitted(width, height, InputFormat { fit, ..InputFormat::usual(8, 8) });
+            assert_eq!(Vec::from_iter(bytes.into_iter().step_by(9).take(8)), expected);
         }
     }
 
@@ -238,7 +293,10 @@ mod tests {
         ] {
             let mut letterbox = Letterbox::new(InputFormat { fit, ..InputFormat::usual(640, 640) });
             letterbox.fit(&frame);
-            let found = letterbox.restore(&Candidate::new([-5.0, 150.0, 320.0, 600.0], 0.5, 3, 7));
+            let candidates = &[Candidate::new([-5.0, 150.0, 320.0, 600.0], 0.5, 3, 7)];
+            let mut found = Vec::new();
+            letterbox.restore(Kept { candidates, words: &[] }, None, &mut found);
+            let found = &found[0];
             assert_eq!((found.class, found.row), (3, 7));
             assert_eq!([found.left, found.top, found.right, found.bottom], expected, "{fit:?}");
         }

@@ -2,21 +2,26 @@
 //!
 //! [`letterbox`], [`decode`], [`records`] and [`nms`] do the steps around the model on the host, and
 //! [`cpu`] puts them together. [`gpu`] does the same with kernels, which give the same bits.
+//! [`extras`], [`masks`], [`rotated`] and [`crop`] add what the other tasks need.
 
 pub(crate) mod cpu;
+mod crop;
 pub(crate) mod decode;
+pub(crate) mod extras;
 #[allow(unsafe_code, reason = "it launches the kernels")]
 pub(crate) mod gpu;
 pub(crate) mod input_format;
 pub(crate) mod letterbox;
+pub(crate) mod masks;
 pub(crate) mod nms;
 pub(crate) mod records;
+mod rotated;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Shape};
 
 /// One object that was found. Its edges are in the frame's pixels, clipped to the frame and not rounded.
 ///
-/// Two detections are equal if their class, confidence and edges are, whatever their [`row`](Self::row)
+/// Two detections are equal if their class, confidence, edges and shape are, whatever their [`row`](Self::row)
 /// and their [`id`](Self::id).
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
@@ -33,8 +38,7 @@ pub struct Detection {
     pub right: f32,
     /// The bottom edge.
     pub bottom: f32,
-    /// The row of the model's output that the box came from, where anything else that the model says
-    /// about the object, such as mask coefficients or keypoints, is found.
+    /// The row of the model's output that the box came from.
     ///
     /// It counts from 0 within the frame's part of the output. Raw heads are counted as YOLOv5 joins
     /// them: by head from the finest, then by anchor, then by cell. [`Layout::Yolov7`](crate::Layout)
@@ -42,6 +46,8 @@ pub struct Detection {
     pub row: usize,
     /// The object's id in its video, once a [`Tracker`](crate::track::Tracker) has given it one.
     pub id: Option<u64>,
+    /// Its mask, its keypoints or its rotated box, if the model gives more than boxes.
+    pub shape: Shape,
 }
 
 impl Detection {
@@ -54,7 +60,7 @@ impl Detection {
     /// ```
     pub fn new(class: usize, confidence: f32, edges: [f32; 4]) -> Self {
         let [left, top, right, bottom] = edges;
-        Self { class, confidence, left, top, right, bottom, row: 0, id: None }
+        Self { class, confidence, left, top, right, bottom, row: 0, id: None, shape: Shape::Box }
     }
 
     /// The left, top, right and bottom edges.
@@ -68,6 +74,7 @@ impl PartialEq for Detection {
         self.class == other.class
             && self.confidence == other.confidence
             && self.edges() == other.edges()
+            && self.shape == other.shape
     }
 }
 

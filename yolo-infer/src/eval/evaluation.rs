@@ -82,8 +82,9 @@ impl Evaluation {
             area: truth.area * scale[0] * scale[1],
             ..*truth
         };
-        let in_category =
-            |found: &Detection| Some(Detection { class: self.categories[found.class]?, ..*found });
+        let in_category = |found: &Detection| {
+            Some(Detection { class: self.categories[found.class]?, ..found.clone() })
+        };
         let truths = Vec::from_iter(image.truths.iter().map(in_pixels));
         self.scorer
             .add_as_they_are(&truths, &Vec::from_iter(detections.iter().filter_map(in_category)))?;

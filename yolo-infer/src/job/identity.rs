@@ -16,7 +16,10 @@ use super::{
     Settings,
     journal::{self, is_older, log::Log},
 };
-use crate::pipeline::{Error, Model, Result};
+use crate::{
+    Task,
+    pipeline::{Error, Model, Result},
+};
 
 /// A job as its journal knows it.
 #[derive(Clone)]
@@ -68,10 +71,15 @@ impl Identity {
             "--save-csv": save.csv,
             "--save-crop": save.crops,
             "--nosave": !save.drawn,
-            "--line-thickness": save.style.thickness,
+            "--line-thickness": save.style.thickness.unwrap_or(3),
             "--hide-labels": !save.style.with_label,
             "--hide-conf": !save.style.with_confidence,
         });
+        if let task @ (Task::Segment | Task::Pose | Task::Obb | Task::Classify) =
+            model.detector().task()
+        {
+            stored["--model-task"] = task.to_string().into();
+        }
         if let Some(track) = &settings.track {
             stored["--conf-thres"] = track.confidence.to_string().into();
             stored["--memory"] = track.memory.as_secs_f64().to_string().into();

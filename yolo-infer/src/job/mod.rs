@@ -53,6 +53,7 @@ use trt_media::{
 };
 
 use crate::{
+    Task,
     eval::Dataset,
     pipeline::{DownloadProgress, Error, Model, Pipeline, Result, Step, Workload},
 };
@@ -138,6 +139,14 @@ impl Job {
         let streams = ours.iter().filter(|source| source.kind == Kind::Live).count();
         let workload = Workload { streams, ..Workload::of(&all) };
         let model = Model::open(&settings.model, workload, on_download)?;
+        if model.detector().task() == Task::Classify
+            && (settings.track.is_some() || settings.save.crops)
+        {
+            return Err(Error::settings(
+                "a classifier gives no boxes to track or to crop",
+                "run detect without --save-crop (`Settings::track`, `Outputs::crops`), or use a detector",
+            ));
+        }
         dataset.iter().try_for_each(|dataset| dataset.check_order(model.names()))?;
         Ok(Self { settings, all, model })
     }

@@ -144,7 +144,7 @@ impl<'a> Saver<'a> {
         if !save.labels {
             return Ok(());
         }
-        let text = save.label_format.text(detections, size);
+        let text = save.label_format.text(detections, size, self.classes);
         let path = self.folder.label_of(source, frame);
         if self.folder.is_dataset {
             labels::add(&path, &text)?;

@@ -139,7 +139,7 @@ impl Head {
             stride: self.stride,
             unit: anchor,
             form: Map::ANCHORED,
-            has_logits: has_logits.into(),
+            scores: if has_logits { Map::LOGITS } else { Map::PROBABILITIES },
             ..Map::new(self.tensor, self.len, across * down, steps, true)
         })
     }

@@ -2,11 +2,12 @@
 
 use trt::{DataType, ShapeRange};
 
-use super::{Clues, Hints, Model, Signature, is_float};
+use super::{Clues, Hints, Model, Signature, Task, is_float};
 use crate::{Error, Result, detect::input_format::InputFormat};
 
 /// The side of the input if the model's size is dynamic and the user names none.
 const DEFAULT_SIDE: usize = 640;
+const CLASSIFIERS_SIDE: usize = 224;
 
 /// The largest side or batch. It is far beyond any model, and lets the kernels count in 32 bits.
 pub(crate) const MAX_SIDE: usize = 16_384;
@@ -28,13 +29,11 @@ impl<'a> Model<'a> {
         clues: Clues,
         hints: &'a Hints,
     ) -> Result<Self> {
-        match signature.metadata.get("task").map(|task| task.trim_matches('"')) {
-            Some("segment") => return signature.refuse("it is a segmentation model"),
-            Some("pose") => return signature.refuse("it is a pose model"),
-            Some("classify") => return signature.refuse("it is a classification model"),
-            Some("obb") => return signature.refuse("it is a model of oriented boxes"),
-            _ => {}
-        }
+        let task = signature.task(hints)?;
+        // A classifier fails at another size than it was trained at, and small objects are lost.
+        let trained = signature.pair("imgsz").filter(|_| task.is_some_and(|it| it != Task::Detect));
+        let side = if task == Some(Task::Classify) { CLASSIFIERS_SIDE } else { DEFAULT_SIDE };
+        let [usual_height, usual_width] = trained.unwrap_or([side; 2]);
         let [input] = signature.inputs else {
             return signature.refuse("it does not have exactly one input");
         };
@@ -50,9 +49,7 @@ impl<'a> Model<'a> {
         let [batch, channels, height, width] = [0, 1, 2, 3].map(|role| match (range, axes[role]) {
             (Some(range), axis) => [range.min[axis].max(1), range.opt[axis], range.max[axis]],
             (None, axis) => input.shape[axis]
-                .map_or([1, [1, 3, DEFAULT_SIDE, DEFAULT_SIDE][role], MAX_SIDE], |fixed| {
-                    [fixed; 3]
-                }),
+                .map_or([1, [1, 3, usual_height, usual_width][role], MAX_SIDE], |fixed| [fixed; 3]),
         });
         let is_sane = |[least, usual, most]: &[usize; 3]| {
             (1..=MAX_SIDE).contains(usual) && least <= usual && usual <= most
@@ -84,7 +81,7 @@ impl<'a> Model<'a> {
             is_channels_last,
             ..InputFormat::usual(size.0, size.1)
         };
-        let mut model = Self { signature, clues, hints, batch, input_format, cut_heads: &[] };
+        let mut model = Self { signature, clues, hints, task, batch, input_format, cut_heads: &[] };
         model.input_format.is_to_255 = model.seems_to_take_255();
         Ok(model)
     }

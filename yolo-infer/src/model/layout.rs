@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Model, Output, heads, is_float, lists, pixels::PixelConvention, table};
+use super::{Model, Output, Task, heads, is_float, lists, pixels::PixelConvention, table, task};
 use crate::{Result, detect::decode::Decoder};
 
 /// How a model's outputs hold its boxes, which may be in pixels or in fractions of the input.
@@ -77,17 +77,20 @@ pub(super) fn recognise(
         outputs.iter().filter(|output| ranks.contains(&output.shape.len())).collect()
     };
     let is_vector = |output: &Output| output.shape.iter().skip(1).all(|&extent| extent == 1);
-    // A segmentation model's mask prototypes are 32 planes at a quarter of the input's size.
-    let (height, width) = (model.input_format.height / 4, model.input_format.width / 4);
-    let is_masks = |it: &Output| it.shape == [32, height, width] || it.shape == [height, width, 32];
+    let is_masks = |it: &Output| task::prototypes(model, it).is_some_and(|(_, it)| it.shrink == 4);
+    let has_masks = outputs.len() == 2
+        && outputs.iter().filter(|it| is_masks(it)).count() == 1
+        && of_rank(&[3]).iter().all(|it| is_masks(it) || is_vector(it));
+    match model.task.or(has_masks.then_some(Task::Segment)).unwrap_or_default() {
+        Task::Detect => {}
+        Task::Classify => return task::classes(model, outputs, values),
+        other => return task::with_extras(model, other, outputs, values, classes),
+    }
     let tables = of_rank(&[2]);
     let maps = of_rank(&[3, 4]);
     match (outputs, &tables[..]) {
         _ if !model.cut_heads.is_empty() => {
             Ok(Interpretation::new(Layout::Yolov5, Decoder::Grid(heads::of_cut(model, outputs)?)))
-        }
-        ([_, _, ..], _) if outputs.iter().any(is_masks) => {
-            model.signature.refuse("it is a segmentation model")
         }
         ([only], _) if is_vector(only) && is_float(only.info) => lists::tensorrtx(model, only),
         // Older exports give the raw heads beside the table, and those are ignored.

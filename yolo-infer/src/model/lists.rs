@@ -3,7 +3,7 @@
 use trt::DataType;
 
 use super::{
-    Layout, Model, Output, is_float,
+    Layout, Model, Output, Task, is_float,
     layout::Interpretation,
     pixels::PixelConvention,
     survey::{Boxes, ValueRange},
@@ -36,7 +36,7 @@ pub(super) fn tensorrtx(model: &Model, output: &Output) -> Result<Interpretation
     };
     let known = [(Layout::Tensorrtx, 38), (Layout::TensorrtxV6, 6)];
     let (layout, step) = match known.into_iter().filter(fits).collect::<Vec<_>>()[..] {
-        [] => return model.signature.refuse("it is a classification model"),
+        [] => return model.ask_for_task("it may be a classification model", Task::Classify),
         [found] => found,
         _ => {
             let help = "say which with --layout tensorrtx or tensorrtx-v6";
@@ -58,7 +58,7 @@ pub(super) fn tensorrtx(model: &Model, output: &Output) -> Result<Interpretation
 pub(super) fn shared(model: &Model, values: &[Vec<f32>]) -> Result<Interpretation> {
     let is_image = |number: &f32| number.fract() == 0.0 && *number < model.batch as f32;
     if !values.iter().flat_map(|values| values.iter().step_by(7)).all(is_image) {
-        return model.signature.refuse("it is a classification model");
+        return model.ask_for_task("it may be a classification model", Task::Classify);
     }
     // Other exporters put the same seven numbers in another order, and say so in the name.
     if model.signature.outputs[0].name != "output" && model.hints.layout.is_none() {

@@ -5,7 +5,7 @@
 //!
 //! 1. [`input`] chooses the input's shape from the model's [`Signature`] and the user's [`Hints`].
 //! 2. The backend runs the model once on [`Model::trial_image`].
-//! 3. [`layout`] sorts the outputs by shape, and hands them to [`table`], [`heads`] or [`lists`]. Those
+//! 3. [`layout`] sorts the outputs by shape, and hands them to [`table`], [`heads`], [`lists`] or [`task`]. Those
 //!    rule layouts out by the trial's values ([`survey`]) and by the graph ([`clues`]).
 //! 4. [`pixels`] settles the input's channel order and range, and [`names`] the class names.
 //!
@@ -21,6 +21,7 @@ pub(crate) mod names;
 mod pixels;
 mod survey;
 mod table;
+mod task;
 #[cfg(test)]
 mod tests;
 
@@ -32,6 +33,7 @@ use layout::Interpretation;
 pub use layout::Layout;
 pub use pixels::InputPixels;
 pub(crate) use survey::PROBABILITY;
+pub use task::Task;
 use trt::{DataType, RawHead, TensorInfo};
 
 use crate::{
@@ -60,6 +62,7 @@ pub(crate) struct Hints {
     /// Whether `names` give way to the model's own, if they are mostly those in another order. A
     /// dataset may number its classes in its own way, which would put the wrong name on each class.
     pub are_names_a_datasets: bool,
+    pub task: Option<Task>,
     pub layout: Option<Layout>,
     pub pixels: Option<InputPixels>,
     pub anchors: Option<Vec<[f32; 2]>>,
@@ -70,6 +73,8 @@ pub(crate) struct Model<'a> {
     pub signature: Signature<'a>,
     pub clues: Clues,
     pub hints: &'a Hints,
+    /// The task that the metadata or the user states.
+    pub task: Option<Task>,
     pub batch: usize,
     /// The input's format as far as it is known before the layout, which may change all but its shape.
     pub input_format: InputFormat,
@@ -87,6 +92,7 @@ pub(crate) struct Trial {
 /// All that a backend needs to feed a model and to read its outputs.
 #[derive(Clone)]
 pub(crate) struct ModelSpec {
+    pub task: Task,
     pub input_format: InputFormat,
     pub decoder: Decoder,
     pub names: Vec<String>,
@@ -123,7 +129,8 @@ impl Model<'_> {
 
     /// Whether its output is YOLOv7's, whose length is the number of boxes in the whole batch.
     pub(crate) fn has_shared_list(&self) -> bool {
-        matches!(self.signature.outputs, [only] if only.shape == [None, Some(7)] && is_float(only))
+        self.task.unwrap_or_default() == Task::Detect
+            && matches!(self.signature.outputs, [only] if only.shape == [None, Some(7)] && is_float(only))
     }
 
     /// A made-up image for the trial run. The values that the model gives for it show which columns
@@ -142,7 +149,13 @@ impl Model<'_> {
     pub(crate) fn recognise(&self, trial: &Trial) -> Result<ModelSpec> {
         let (way, names) = self.interpret(&trial.shapes, &trial.values)?;
         let pixels = self.pixels(way.convention)?;
+        let task = match way.decoder.extras() {
+            Some(_) => self.task.unwrap_or(Task::Segment),
+            None => self.task.unwrap_or_default(),
+        };
         let (fit, padding) = match way.layout {
+            _ if task == Task::Classify => (Fit::Crop, PADDING),
+            Layout::Yolov8 | Layout::Nms if task != Task::Detect => (Fit::WholePixels, PADDING),
             Layout::Yolox => (Fit::Corner, PADDING),
             Layout::RtDetr => (Fit::Stretch, PADDING),
             Layout::Tensorrtx | Layout::TensorrtxV6 => (Fit::Centre, 128),
@@ -159,7 +172,7 @@ impl Model<'_> {
             padding,
             ..self.input_format
         };
-        Ok(ModelSpec { input_format, decoder: way.decoder, names })
+        Ok(ModelSpec { task, input_format, decoder: way.decoder, names })
     }
 
     /// Like [`Self::recognise`], from the declared shapes alone, for a model that cannot have its trial

@@ -3,7 +3,7 @@
 //! The number of rows tells which layouts are possible, and the trial's values rule some of those out.
 
 use super::{
-    Layout, Model, Output, is_float,
+    Layout, Model, Output, Task, is_float,
     layout::Interpretation,
     lists::{self, MOST_KEPT},
     pixels::PixelConvention,
@@ -54,7 +54,7 @@ impl Rows {
         }
     }
 
-    fn is_grid(self) -> bool {
+    pub(super) fn is_grid(self) -> bool {
         matches!(self, Self::Anchors | Self::Cells(_))
     }
 }
@@ -88,16 +88,19 @@ pub(super) fn recognise(
     }
     let table = Table::new(model, output, values, classes);
     if table.kind.is_grid() && model.clues.ends_in_angles {
-        return model.signature.refuse("it is a model of oriented boxes");
+        return model.ask_for_task("it may be a model of oriented boxes", Task::Obb);
     }
     // A box, a score or two, and 17 keypoints of three numbers each.
     if classes == Some(1) && matches!(table.columns, 56 | 57) {
-        return model.signature.refuse("it is a pose model");
+        return model.ask_for_task("it may be a pose model", Task::Pose);
     }
     let all = [Nms, Yolov5, Yolov8, Yolox, RtDetr];
     let mut ways: Vec<_> = all.into_iter().filter_map(|layout| table.read_as(layout)).collect();
     if ways.is_empty() {
-        return model.signature.refuse(&table.why_not());
+        return match table.why_not() {
+            (problem, Some(task)) => model.ask_for_task(&problem, task),
+            (problem, None) => model.signature.refuse(&problem),
+        };
     }
     let listed = |ways: &[Interpretation]| {
         ways.iter().map(|way| way.layout.to_string()).collect::<Vec<_>>().join(" or ")
@@ -320,35 +323,38 @@ impl<'a> Table<'a> {
     }
 
     /// Explains why no layout fits, with a guess at what kind of model this is.
-    fn why_not(&self) -> String {
+    fn why_not(&self) -> (String, Option<Task>) {
         let Some(column) = self.first_other_column() else {
-            return match self.boxes {
+            let problem = match self.boxes {
                 Some(_) => {
                     "its boxes are in no known form; it may be cut off before they are decoded"
                 }
                 None => "its output fits no known layout",
-            }
-            .into();
+            };
+            return (problem.into(), None);
         };
         let reach = |span: &ValueRange| span.least.abs().max(span.most.abs());
         let is_list = self.kind == Rows::Objects;
         // In a list, the sixth column is the class.
         let rest = &self.spans[if is_list { 6 } else { column }.min(self.columns)..];
-        let guess = match rest {
-            [last] if reach(last) < 7.0 && column > 4 => "it may be a model of oriented boxes",
+        let (guess, task) = match rest {
+            [last] if reach(last) < 7.0 && column > 4 => {
+                ("it may be a model of oriented boxes", Some(Task::Obb))
+            }
             [_, _, ..]
                 if column > 4
                     && rest.iter().any(|span| {
                         reach(span) > 32.0 || self.boxes.is_some_and(|it| it.are_small)
                     }) =>
             {
-                "it may be a face or pose model, with landmarks or keypoints"
+                ("it may be a face or pose model, with landmarks or keypoints", Some(Task::Pose))
             }
-            _ => "it may be cut off before its sigmoid",
+            _ => ("it may be cut off before its sigmoid", None),
         };
         let ValueRange { least, most } = self.spans[column];
-        format!(
+        let problem = format!(
             "column {column} of its output, from {least:.2} to {most:.2}, is no probability; {guess}"
-        )
+        );
+        (problem, task)
     }
 }

@@ -24,6 +24,10 @@ impl Case {
         self.with(|case| case.hints.names = Some(vec![String::new(); count]))
     }
 
+    fn doing(self, task: Task) -> Self {
+        self.with(|case| case.hints.task = Some(task))
+    }
+
     fn told(self, layout: Layout) -> Self {
         self.with(|case| case.hints.layout = Some(layout))
     }
@@ -60,7 +64,11 @@ impl Case {
         };
         let mut values = Vec::from_iter(shapes.iter().map(|it| vec![0.5; it.iter().product()]));
         values[0] = self.values(&shapes[0]);
-        let ModelSpec { input_format, decoder, .. } = model.recognise(&Trial { shapes, values })?;
+        let ModelSpec { task, input_format, decoder, .. } =
+            model.recognise(&Trial { shapes, values })?;
+        let extras = decoder
+            .extras()
+            .map_or(String::new(), |it| format!("{task} of {}, ", it.columns.count));
         let (read, needs_nms) = match decoder {
             Decoder::Grid(grid) => {
                 let Map { form, unit, .. } = grid.maps[0];
@@ -68,6 +76,7 @@ impl Case {
                 let (rows, classes, unit) = (grid.rows, grid.classes, unit[0]);
                 (format!("{rows} rows of {classes} classes, {form} x{unit}"), grid.needs_nms)
             }
+            Decoder::Classes(count) => (format!("{count} classes"), false),
             Decoder::Records(records) => {
                 let form = if records.is_centred { "centred" } else { "corners" };
                 let read = match records.extent {
@@ -81,7 +90,7 @@ impl Case {
         let order = if input_format.is_bgr { "bgr" } else { "rgb" };
         let white = if input_format.is_to_255 { 255 } else { 1 };
         Ok(format!(
-            "{read}, {nms}; {order} to {white}, {:?} in {:?}",
+            "{extras}{read}, {nms}; {order} to {white}, {:?} in {:?}",
             input_format.fit,
             input_format.shape(1)
         ))
@@ -204,17 +213,59 @@ fn the_pixels_that_it_takes_are_known_or_asked_for() {
 }
 
 #[test]
+fn each_task_divides_its_table() {
+    in_pixels().check(&[
+        (
+            "o 1x25200x117, p 1x32x160x160",
+            "segment of 32, 25200 rows of 80 classes, centred x1, for NMS; rgb to 1, Centre",
+        ),
+        (
+            "o 1x116x8400, p 1x32x160x160",
+            "segment of 32, 8400 rows of 80 classes, centred x1, for NMS; rgb to 1, WholePixels",
+        ),
+        ("o 1x8400x53, p 1x160x160x48", "segment of 48, 8400 rows of 1 classes"),
+        ("o 1x36x8400, p 1x32x160x160", "does not fit that task"),
+    ]);
+    in_pixels().named(3).check(&[("o 1x116x8400, p 1x32x160x160", "there are 3, but it has 80")]);
+    deepstream().check(&[
+        (
+            "o 1x300x38, p 1x32x160x160",
+            "segment of 32, 300 rows of 65536 classes, corners x1, final",
+        ),
+        ("o 1x116x8400, p 1x32x160x160", "has corners in place of"),
+    ]);
+    in_pixels().doing(Task::Segment).check(&[("o 1x116x8400", "the masks' prototypes")]);
+    in_pixels().doing(Task::Pose).check(&[
+        ("o 1x56x8400", "pose of 51, 8400 rows of 1 classes"),
+        ("o 1x25200x57", "pose of 51, 25200 rows of 1 classes"),
+        ("o 1x12x8400", "its keypoints are not"),
+        ("o 1x300x57", "no whole numbers"),
+    ]);
+    in_pixels().doing(Task::Pose).named(2).check(&[("o 1x14x8400", "pose of 8, 8400 rows of 2")]);
+    in_pixels().doing(Task::Obb).check(&[("o 1x20x8400", "obb of 1, 8400 rows of 15 classes")]);
+    deepstream()
+        .doing(Task::Obb)
+        .check(&[("o 1x300x7", "300 rows of 65536 classes, centred x1, final")]);
+    Case::giving(|y| vec![across(y), y, 0.1, 0.2, 0.25])
+        .doing(Task::Obb)
+        .check(&[("o 1x20x8400", "not in pixels")]);
+    plain().doing(Task::Classify).check(&[
+        ("o 1x1000", "do not add up to 1"),
+        ("o 1x84x8400", "not one score for each class"),
+        ("images ?x3x?x?, o ?x?", "[1, 3, 224, 224]"),
+    ]);
+}
+
+#[test]
 fn other_models_are_refused_by_name() {
     plain().check(&[
-        ("o 1x25200x117, p 1x32x160x160", "segmentation"),
-        ("o 1x116x8400, p 1x32x160x160", "segmentation"),
-        ("data 1x3x640x640, prob 1x38001x1x1, proto 1x32x160x160", "segmentation"),
+        ("data 1x3x640x640, prob 1x38001x1x1, proto 1x32x160x160", "not in one table"),
         ("o 1x1000", "classification"),
         ("data 1x3x224x224, prob 1x61", "classification"),
         ("o 100x7", "a part for each image"),
         ("o 1x25200x85 i32", "not of floats"),
     ]);
-    plain().named(1).check(&[("o 1x56x8400", "it is a pose model\n")]);
+    plain().named(1).check(&[("o 1x56x8400", "--model-task pose")]);
     Case::giving(|y| vec![640.0 * across(y), 640.0 * y, 30.0, 40.0, 0.25, 640.0 * y]).check(&[
         ("o 1x56x8400", "face or pose model"),
         ("o 1x25200x16", "face or pose model"),
@@ -224,7 +275,7 @@ fn other_models_are_refused_by_name() {
     Case::giving(|y| vec![640.0 * across(y), 640.0 * y, 30.0, 40.0, 0.25, 0.0, y - 0.3])
         .check(&[("o 1x7x8400", "oriented boxes"), ("o 1x300x7", "oriented boxes")]);
     let turning = in_pixels().with(|case| case.clues.ends_in_angles = true);
-    turning.check(&[("o 1x20x8400", "it is a model of oriented boxes")]);
+    turning.check(&[("o 1x20x8400", "--model-task obb")]);
     Case::giving(|_| vec![0.3, -0.2, 0.1, 0.5, -9.0]).check(&[("o 1x25200x85", "its sigmoid")]);
 }
 

@@ -9,13 +9,15 @@
 //! ```
 //!
 //! A frame adds `frame`, and its time: `seconds` in a video, or `timestamp` and `dropped` in a stream.
-//! A tracked box adds its `id`.
+//! A tracked box adds its `id`. A mask adds its outline as `polygon`, and a pose its `keypoints`, each
+//! an x, a y and perhaps a visibility. A rotated box adds its corners as `polygon`, and `rotated`: its
+//! centre's x and y, its width, its height and its angle. A picture's class has no `box`.
 
 use serde::Serialize;
 use trt_media::source::Source;
 
 use super::rounded;
-use crate::pipeline::Found;
+use crate::{Detection, Keypoint, RotatedBox, Shape, pipeline::Found};
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -42,7 +44,49 @@ struct Object<'a> {
     class: usize,
     name: &'a str,
     confidence: f32,
-    r#box: [f64; 4],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    r#box: Option<[f64; 4]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    polygon: Option<Vec<[f64; 2]>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keypoints: Option<Vec<Vec<f64>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rotated: Option<[f64; 5]>,
+}
+
+impl<'a> Object<'a> {
+    fn new(found: &Detection, classes: &'a [String]) -> Self {
+        let pixels = |at: f32| rounded(at, 2);
+        let polygon = |points: &[[f32; 2]]| Some(points.iter().map(|it| it.map(pixels)).collect());
+        let mut object = Self {
+            id: found.id,
+            class: found.class,
+            name: &classes[found.class],
+            confidence: found.confidence,
+            r#box: Some(found.edges().map(pixels)),
+            polygon: None,
+            keypoints: None,
+            rotated: None,
+        };
+        match &found.shape {
+            Shape::Box => {}
+            Shape::Picture => object.r#box = None,
+            Shape::Mask(mask) => object.polygon = polygon(&mask.outline()),
+            Shape::Pose(keypoints) => {
+                let numbers = |&Keypoint { x, y, visibility }| {
+                    let visibility = visibility.map(|it| rounded(it, 4));
+                    [x, y].map(pixels).into_iter().chain(visibility).collect()
+                };
+                object.keypoints = Some(keypoints.iter().map(numbers).collect());
+            }
+            Shape::Rotated(rotated @ RotatedBox { centre, size, angle }) => {
+                let [[x, y], [width, height]] = [centre, size].map(|pair| pair.map(pixels));
+                object.polygon = polygon(&rotated.corners());
+                object.rotated = Some([x, y, width, height, rounded(*angle, 5)]);
+            }
+        }
+        object
+    }
 }
 
 /// The line for a picture or a frame, with its newline. `classes` are the model's names.
@@ -50,13 +94,7 @@ struct Object<'a> {
 /// # Panics
 /// If a detection's class is not an index into `classes`.
 pub fn found(source: &Source, found: &Found, classes: &[String]) -> String {
-    let detections = found.detections.iter().map(|found| Object {
-        id: found.id,
-        class: found.class,
-        name: &classes[found.class],
-        confidence: found.confidence,
-        r#box: found.edges().map(|edge| rounded(edge, 2)),
-    });
+    let detections = found.detections.iter().map(|found| Object::new(found, classes));
     let (width, height) = found.pixels.size();
     let time = found.moment.map(|at| rounded(at.seconds, 3));
     // Only a live stream drops frames, so this also tells a stream from a video.

@@ -1,4 +1,5 @@
-//! Writing YOLO label files, byte for byte as YOLOv5's `detect.py` and `val.py` do.
+//! Writing YOLO label files, byte for byte as YOLOv5's `detect.py` and `val.py` do, and as
+//! Ultralytics does for the other tasks.
 
 use std::{
     fs,
@@ -10,14 +11,21 @@ use trt_io::Replacement;
 use trt_media::files;
 
 use crate::{
-    Detection,
+    Detection, Shape,
     pipeline::{Error, Result},
 };
 
 /// The format of a YOLO label file, which has a line for each box.
 ///
 /// By default a line is `class cx cy w h`: the box's centre and size, in fractions of the picture's size.
-/// A tracked box ends with its id, as in Ultralytics.
+/// A tracked box ends with its id, as in Ultralytics. Other shapes have Ultralytics' lines:
+///
+/// | Shape | Line |
+/// | --- | --- |
+/// | A mask | `class x1 y1 ... xn yn`, its [outline](crate::Mask::outline), if that has three points |
+/// | A pose | `class cx cy w h`, then `x y visibility` for each keypoint |
+/// | A rotated box | `class x1 y1 ... x4 y4` |
+/// | A picture's class | `probability name` |
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct LabelFormat {
     /// Ends each line with the confidence.
@@ -29,19 +37,32 @@ pub struct LabelFormat {
 impl LabelFormat {
     /// The contents of the label file for a picture of this width and height.
     ///
-    /// As in `detect.py`, the corners are rounded to whole pixels and the last box comes first.
+    /// As in `detect.py`, the corners of a plain box are rounded to whole pixels and the last comes
+    /// first. Only a classifier's lines use `names`.
     ///
     /// ```
     /// use yolo_infer::{Detection, output::LabelFormat};
     ///
     /// let format = LabelFormat { with_confidence: true, as_corners: true };
     /// let found = [Detection::new(2, 0.75, [10.0, 20.0, 50.0, 100.0])];
-    /// assert_eq!(format.text(&found, (100, 200)), "2 0.1 0.1 0.5 0.5 0.75\n");
+    /// assert_eq!(format.text(&found, (100, 200), &[]), "2 0.1 0.1 0.5 0.5 0.75\n");
     /// ```
-    pub fn text(self, detections: &[Detection], size: (u32, u32)) -> String {
-        let line =
-            |found: &Detection| self.line(found, found.edges().map(f32::round_ties_even), size);
-        detections.iter().rev().map(line).collect()
+    pub fn text(self, detections: &[Detection], size: (u32, u32), names: &[String]) -> String {
+        let line = |found: &Detection| match found.shape {
+            Shape::Box => self.line(found, found.edges().map(f32::round_ties_even), size),
+            Shape::Picture => {
+                let name = names.get(found.class).cloned().unwrap_or(found.class.to_string());
+                format!("{:.2} {}\n", found.confidence, name.replace(char::is_control, " "))
+            }
+            _ => self.line(found, found.edges(), size),
+        };
+        match detections.first().map(|first| &first.shape) {
+            Some(Shape::Box) => detections.iter().rev().map(line).collect(),
+            Some(Shape::Mask(mask)) if mask.is_yolov5 => {
+                detections.iter().rev().map(line).collect()
+            }
+            _ => detections.iter().map(line).collect(),
+        }
     }
 
     /// Like [`Self::text`], but as in `val.py`, the boxes keep their order and are not rounded.
@@ -53,20 +74,41 @@ impl LabelFormat {
     /// A reader never sees half a file.
     ///
     /// A picture with no detections has no label file, so then a file at `path` is removed.
-    pub fn save(self, path: &Path, detections: &[Detection], size: (u32, u32)) -> Result<()> {
+    pub fn save(
+        self,
+        path: &Path,
+        detections: &[Detection],
+        size: (u32, u32),
+        names: &[String],
+    ) -> Result<()> {
         let folder = trt_io::folder_of(path);
         fs::create_dir_all(folder).map_err(Error::writing(folder))?;
-        replace(path, &self.text(detections, size)).map(drop).map_err(Error::writing(path))
+        replace(path, &self.text(detections, size, names)).map(drop).map_err(Error::writing(path))
     }
 
     fn line(self, found: &Detection, corners: [f32; 4], (width, height): (u32, u32)) -> String {
         let [left, top, right, bottom] = corners;
         let centred = [(left + right) / 2.0, (top + bottom) / 2.0, right - left, bottom - top];
         let [a, b, c, d] = if self.as_corners { corners } else { centred };
-        let (width, height) = (width as f32, height as f32);
-        let numbers =
-            [a / width, b / height, c / width, d / height, found.confidence].map(percent_g);
-        let numbers = numbers[..4 + usize::from(self.with_confidence)].join(" ");
+        let share = |[x, y]: [f32; 2]| [x / width as f32, y / height as f32];
+        let points = match &found.shape {
+            Shape::Mask(mask) => match mask.outline() {
+                outline if outline.len() < 3 => return String::new(),
+                outline => outline,
+            },
+            Shape::Rotated(rotated) => rotated.corners().into(),
+            _ => vec![[a, b], [c, d]],
+        };
+        let mut numbers = Vec::from_iter(points.into_iter().flat_map(share));
+        if let Shape::Pose(keypoints) = &found.shape {
+            numbers.extend(
+                keypoints
+                    .iter()
+                    .flat_map(|it| share([it.x, it.y]).into_iter().chain(it.visibility)),
+            );
+        }
+        numbers.extend(self.with_confidence.then_some(found.confidence));
+        let numbers = Vec::from_iter(numbers.into_iter().map(percent_g)).join(" ");
         let id = found.id.map_or(String::new(), |id| format!(" {id}"));
         format!("{} {numbers}{id}\n", found.class)
     }

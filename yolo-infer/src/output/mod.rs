@@ -6,7 +6,7 @@
 //! # let folder = tempfile::tempdir()?;
 //! let path = folder.path().join("labels/bus.txt");
 //! let found = [Detection::new(5, 0.9, [160.0, 120.0, 480.0, 240.0])];
-//! LabelFormat::default().save(&path, &found, (640, 480))?;
+//! LabelFormat::default().save(&path, &found, (640, 480), &[])?;
 //! assert_eq!(std::fs::read_to_string(path)?, "5 0.5 0.375 0.5 0.25\n");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

@@ -1,4 +1,4 @@
-//! What can be drawn on, and the two things that are drawn: rectangles and text.
+//! What can be drawn on, and the things that are drawn: rectangles, lines, discs and text.
 
 use std::ops::{DerefMut, Range};
 
@@ -28,6 +28,11 @@ pub trait Canvas {
     /// default it blends each in turn, which is slow.
     fn cover(&mut self, across: Range<u32>, down: Range<u32>, ink: [u8; 3]) {
         down.for_each(|y| across.clone().for_each(|x| self.blend(x, y, ink, 1.0)));
+    }
+
+    /// Mixes `ink` into some pixels of one row, as [`Self::blend`] does into each.
+    fn tint(&mut self, across: Range<u32>, y: u32, ink: [u8; 3], share: f32) {
+        across.for_each(|x| self.blend(x, y, ink, share));
     }
 }
 
@@ -86,6 +91,19 @@ impl Canvas for VideoFrame {
             }
         }
     }
+
+    /// Four pixels share a U and a V, which must be mixed only once.
+    fn tint(&mut self, across: Range<u32>, y: u32, ink: [u8; 3], share: f32) {
+        let (offsets, strides) = (self.format.offsets(), self.format.strides());
+        for (plane, new) in
+            ink.into_iter().enumerate().take(if y.is_multiple_of(2) { 3 } else { 1 })
+        {
+            let [start, end, y] =
+                [across.start, across.end, y].map(|at| at.div_ceil(1 << plane.min(1)) as usize);
+            let row = &mut self.bytes[offsets[plane] + y * strides[plane]..];
+            row[start..end].iter_mut().for_each(|old| mix(old, new, share));
+        }
+    }
 }
 
 /// Writes a line of text that is `size` pixels high, from its top left `corner`, clipped to the canvas.
@@ -118,6 +136,44 @@ pub(crate) fn fill(canvas: &mut impl Canvas, across: Range<i64>, down: Range<i64
     if !across.is_empty() && !down.is_empty() {
         canvas.cover(across, down, canvas.ink(colour));
     }
+}
+
+/// Fills a disc, clipped to the canvas.
+pub(crate) fn disc(canvas: &mut impl Canvas, [x, y]: [f32; 2], radius: f32, colour: Colour) {
+    for row in rows(canvas, y - radius, y + radius) {
+        let half = (radius.powi(2) - (row as f32 + 0.5 - y).powi(2)).max(0.0).sqrt();
+        fill(canvas, (x - half).round() as i64..(x + half).round() as i64, row..row + 1, colour);
+    }
+}
+
+/// Draws a line with round ends, clipped to the canvas.
+pub(crate) fn line(
+    canvas: &mut impl Canvas,
+    from: [f32; 2],
+    to: [f32; 2],
+    thickness: u32,
+    colour: Colour,
+) {
+    let (radius, along) = (thickness as f32 / 2.0, [to[0] - from[0], to[1] - from[1]]);
+    let [x, y] = [-along[1], along[0]].map(|it| it * radius / along[0].hypot(along[1]));
+    let corners = [(from, 1.0), (to, 1.0), (to, -1.0), (from, -1.0)];
+    let corners = corners.map(|(end, side)| [end[0] + side * x, end[1] + side * y]);
+    for row in rows(canvas, from[1].min(to[1]) - radius, from[1].max(to[1]) + radius) {
+        let middle = row as f32 + 0.5;
+        let sides = (0..4).map(|side| (corners[side], corners[(side + 1) % 4]));
+        let crossed = sides.filter(|(a, b)| (a[1] <= middle) != (b[1] <= middle));
+        let mut places =
+            crossed.map(|(a, b)| a[0] + (middle - a[1]) / (b[1] - a[1]) * (b[0] - a[0]));
+        if let Some((a, b)) = places.next().zip(places.next()) {
+            fill(canvas, a.min(b).round() as i64..a.max(b).round() as i64, row..row + 1, colour);
+        }
+    }
+    [from, to].into_iter().for_each(|end| disc(canvas, end, radius, colour));
+}
+
+/// The rows of the canvas between two heights.
+fn rows(canvas: &impl Canvas, top: f32, bottom: f32) -> Range<i64> {
+    (top as i64).max(0)..(bottom.ceil() as i64).min(canvas.size().1.into())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Drawing labelled boxes on pictures and video frames, and cutting objects out of them.
+//! Drawing labelled boxes, masks and poses on pictures and video frames, and cutting objects out of them.
 //!
 //! ```no_run
 //! use yolo_infer::{Detector, Frame, PixelFormat, render::{Painter, Style}};
@@ -20,6 +20,7 @@ pub(crate) mod canvas;
 mod crop;
 pub(crate) mod lettering;
 mod painter;
+mod shapes;
 
 pub use canvas::{Canvas, Colour};
 pub use crop::crop;

@@ -9,16 +9,18 @@ use super::{
     Canvas, Colour,
     canvas::{fill, text},
     lettering::Lettering,
+    shapes,
 };
-use crate::Detection;
+use crate::{Detection, Shape};
 
 const ID_SIGNS: &str = "0123456789# ";
 
-/// How boxes look. The default is that of YOLOv5's `detect.py`.
+/// How boxes look.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Style {
-    /// The width of a box's lines in pixels, with which its label grows too. The default is 3.
-    pub thickness: u32,
+    /// The width of a box's lines in pixels, with which its label grows too. By default it is
+    /// 3, as in YOLOv5's `detect.py`, and more on a picture larger than 1280 x 1024.
+    pub thickness: Option<u32>,
     /// Whether a box has a label with its class's name. It is on by default.
     pub with_label: bool,
     /// Whether a label also shows the confidence. It is on by default.
@@ -27,7 +29,14 @@ pub struct Style {
 
 impl Default for Style {
     fn default() -> Self {
-        Self { thickness: 3, with_label: true, with_confidence: true }
+        Self { thickness: None, with_label: true, with_confidence: true }
+    }
+}
+
+impl Style {
+    /// The width of lines on a picture of this size.
+    pub fn thickness_on(&self, (width, height): (u32, u32)) -> u32 {
+        self.thickness.unwrap_or((((width as f32 + height as f32) * 0.0015).round() as u32).max(3))
     }
 }
 
@@ -37,7 +46,7 @@ impl Default for Style {
 /// ```
 /// use yolo_infer::{Detection, render::{self, Painter, Style}};
 ///
-/// let painter = Painter::new(["cat", "dog"], Style { thickness: 2, ..Style::default() });
+/// let painter = Painter::new(["cat", "dog"], Style { thickness: Some(2), ..Style::default() });
 /// let mut picture = image::RgbImage::new(320, 240);
 /// painter.draw(&mut picture, &[Detection::new(1, 0.87, [40.0, 60.0, 200.0, 180.0])]);
 /// assert_eq!(picture[(40, 100)].0, render::colour_of(1));
@@ -68,17 +77,40 @@ impl Painter {
     /// Draws the detections from last to first. A detector gives the most confident first, so that one
     /// ends up on top.
     pub fn draw(&self, canvas: &mut impl Canvas, detections: &[Detection]) {
-        let thickness = i64::from(self.style.thickness);
+        let width = self.style.thickness_on(canvas.size());
+        let thickness = i64::from(width);
         // The pixels that a line covers, if its middle is at this coordinate.
         let line = |at: i64| at - thickness / 2..at - thickness / 2 + thickness;
         for found in detections.iter().rev() {
+            if let Shape::Mask(mask) = &found.shape {
+                shapes::mask(canvas, mask, colour_of(found.class));
+            }
+        }
+        for (rank, found) in detections.iter().enumerate().rev() {
             let colour = colour_of(found.class);
             let [left, top, right, bottom] = found.edges().map(|at| i64::from(at.round() as i32));
-            for y in [top, bottom] {
-                fill(canvas, line(left).start..line(right).end, line(y), colour);
-            }
-            for x in [left, right] {
-                fill(canvas, line(x), top..bottom, colour);
+            let corner = match &found.shape {
+                Shape::Picture => {
+                    (0, (rank as i64 + 1) * (self.text_size(canvas.size()) as i64 + 2))
+                }
+                Shape::Rotated(rotated) => {
+                    shapes::rotated(canvas, rotated, width, colour);
+                    let highest =
+                        rotated.corners().into_iter().min_by(|a, b| a[1].total_cmp(&b[1]));
+                    (highest.map_or(left, |corner| i64::from(corner[0] as i32)), top)
+                }
+                _ => {
+                    for y in [top, bottom] {
+                        fill(canvas, line(left).start..line(right).end, line(y), colour);
+                    }
+                    for x in [left, right] {
+                        fill(canvas, line(x), top..bottom, colour);
+                    }
+                    (line(left).start, top)
+                }
+            };
+            if let Shape::Pose(keypoints) = &found.shape {
+                shapes::pose(canvas, keypoints, width);
             }
             if self.style.with_label {
                 let numbered = OnceLock::new();
@@ -86,7 +118,7 @@ impl Painter {
                 let mut words = Vec::from_iter(id.chars().map(|sign| self.sign(sign)));
                 words.push(self.name(found.class, &numbered));
                 words.extend(self.style.with_confidence.then(|| self.confidence(found)));
-                self.label(canvas, &words, line(left).start, top, colour);
+                self.label(canvas, &words, corner.0, corner.1, colour);
             }
         }
     }
@@ -114,6 +146,13 @@ impl Painter {
         self.confidences[hundredths].get_or_init(make)
     }
 
+    /// The height of text. It grows with the picture, and with a thickness that is given. It is in whole
+    /// pixels, so that pictures of about one size share the text that has been drawn.
+    fn text_size(&self, (across, down): (u32, u32)) -> f32 {
+        let usual = (across.max(down) as f32 / 45.0).max(14.0);
+        (usual * self.style.thickness.unwrap_or(3) as f32 / 3.0).clamp(11.0, 500.0).round()
+    }
+
     /// Writes `words` on a coloured tab above a box's top left corner, or as near as the picture allows.
     fn label(
         &self,
@@ -123,11 +162,7 @@ impl Painter {
         top: i64,
         colour: Colour,
     ) {
-        let (across, down) = canvas.size();
-        // Text grows with the lines, as in `detect.py`. Its size is in whole pixels, so that pictures
-        // of about one size share the text that has been drawn.
-        let usual = (across.max(down) as f32 / 45.0).max(14.0);
-        let size = (usual * self.style.thickness as f32 / 3.0).clamp(11.0, 500.0).round();
+        let (across, size) = (canvas.size().0, self.text_size(canvas.size()));
         let margin = (size / 6.0).round() as i64;
         let width = words.iter().map(|word| word.width(size)).sum::<i64>() + 2 * margin;
         let height = size.ceil() as i64 + 2;

@@ -178,9 +178,9 @@ pub struct SaveArgs {
     #[arg(long)]
     pub view_img: bool,
 
-    /// The thickness of a box's lines
-    #[arg(long, value_name = "PIXELS", default_value_t = 3, value_parser = values::count::<100>)]
-    pub line_thickness: usize,
+    /// The thickness of a box's lines [default: 3, and more on a large picture]
+    #[arg(long, value_name = "PIXELS", value_parser = values::count::<100>)]
+    pub line_thickness: Option<usize>,
 
     /// Draw boxes with no text
     #[arg(long)]
@@ -224,7 +224,7 @@ impl SaveArgs {
             crops: self.save_crop,
             window: self.view_img,
             style: Style {
-                thickness: self.line_thickness as u32,
+                thickness: self.line_thickness.map(|pixels| pixels as u32),
                 with_label: !self.hide_labels,
                 with_confidence: !self.hide_conf,
             },

@@ -6,7 +6,7 @@ use clap::{ArgAction::Set, Args};
 use trt::LoadOptions;
 use trt_console::{Failure, PlanArgs, PluginArgs, Result};
 use yolo_infer::{
-    InputPixels, Layout,
+    InputPixels, Layout, Task,
     pipeline::{JpegDecoder, ModelSettings, Pipeline},
 };
 
@@ -51,6 +51,9 @@ pub struct ModelArgs {
 
 #[derive(Debug, Args)]
 pub struct LayoutArgs {
+    /// What the model finds, if it has lost the metadata that says so
+    #[arg(long, value_name = "TASK", value_parser = values::named(&Task::ALL))]
+    model_task: Option<Task>,
     /// How to read outputs that fit more than one layout
     #[arg(long, value_parser = values::named(&LAYOUTS))]
     layout: Option<Layout>,
@@ -139,6 +142,7 @@ pub fn input_settings(size: &SizeArgs, layout: &LayoutArgs) -> Result<ModelSetti
         input_size: width_and_height.map(|(&width, &height)| (width as u32, height as u32)),
         batch: size.batch_size,
         fp16: (size.half || size.no_half).then_some(size.half),
+        task: layout.model_task,
         layout: layout.layout,
         pixels: layout.pixels,
         anchors: anchors.into(),

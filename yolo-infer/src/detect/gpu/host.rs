@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, pod_read_unaligned};
 use trt::{
     DataType, DeviceTensor,
-    cuda::{PinnedBuffer, Stream},
+    cuda::{PinnedBuffer, Queue, Stream},
     half::{f16, slice::HalfFloatSliceExt},
 };
 
@@ -12,7 +12,6 @@ use crate::Result;
 /// The outputs of a model that the host decodes, with the buffers that they are downloaded to after
 /// every run.
 pub(super) struct Downloads {
-    stream: Stream,
     tensors: Vec<(DeviceTensor, PinnedBuffer<u8>)>,
     values: Vec<Vec<f32>>,
 }
@@ -24,18 +23,20 @@ impl Downloads {
             PinnedBuffer::zeros(&device, tensor.buffer().len()).map(|host| (tensor, host))
         };
         let tensors: Vec<_> = outputs.into_iter().map(staged).collect::<trt::Result<_>>()?;
-        Ok(Self { stream: Stream::new(&device)?, values: vec![Vec::new(); tensors.len()], tensors })
+        Ok(Self { values: vec![Vec::new(); tensors.len()], tensors })
     }
 
-    /// Downloads every output, and gives the values of each.
-    pub(super) fn fetch(&mut self) -> Result<&[Vec<f32>]> {
-        let mut tensors = self.tensors.iter_mut();
-        self.stream
-            .scope(|queue| tensors.try_for_each(|(from, to)| queue.download(from.buffer(), to)))?;
+    /// Queues the download of every output.
+    pub(super) fn queue<'env>(&'env mut self, queue: &Queue<'env>) -> trt::Result<()> {
+        self.tensors.iter_mut().try_for_each(|(from, to)| queue.download(from.buffer(), to))
+    }
+
+    /// The values of each output, as they were last downloaded.
+    pub(super) fn values(&mut self) -> &[Vec<f32>] {
         for ((tensor, bytes), values) in self.tensors.iter().zip(&mut self.values) {
             to_floats(tensor.data_type(), bytes, values);
         }
-        Ok(&self.values)
+        &self.values
     }
 }
 

@@ -2,8 +2,12 @@
 //! kernel, the engine, and the kernels for decoding and NMS.
 
 mod host;
+mod mirrored;
 mod planes;
+mod selection;
 mod stages;
+#[cfg(test)]
+mod task_tests;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +17,7 @@ use host::Downloads;
 use stages::Stages;
 use trt::{BoundContext, Context, DeviceTensor, Engine, cuda::Graph};
 
-use super::{Filter, decode::Decoder, letterbox::Letterbox, nms::Candidate};
+use super::{Filter, decode::Decoder, extras::Kept, letterbox::Letterbox};
 use crate::{
     Frame, Result,
     model::{Model, ModelSpec, Trial},
@@ -34,7 +38,7 @@ enum Outputs {
     /// Kernels that follow the engine in the graph decode them.
     Kernels,
     /// The host downloads and decodes them after the graph.
-    Downloaded(Downloads),
+    Downloaded,
     /// The graph only letterboxes. The host then runs the engine, and decodes its output.
     Unbound(Box<Unbound>),
 }
@@ -129,7 +133,10 @@ impl Gpu {
                     Decoder::Grid(grid) => {
                         (stages.add_selection(graph, grid, &outputs)?, Outputs::Kernels)
                     }
-                    Decoder::Records(_) => (graph, Outputs::Downloaded(Downloads::new(outputs)?)),
+                    Decoder::Records(_) | Decoder::Classes(_) => {
+                        stages.downloads = Some(Downloads::new(outputs)?);
+                        (graph, Outputs::Downloaded)
+                    }
                 }
             }
         };
@@ -143,17 +150,21 @@ impl Gpu {
         frames: &[Frame],
         letterboxes: &[Letterbox],
         filter: &Filter,
-        mut found: impl FnMut(usize, &[Candidate]) -> Result<()>,
+        mut found: impl FnMut(usize, &ModelSpec, Kept) -> Result<()>,
     ) -> Result<()> {
         self.stages.run(&self.graph, frames, letterboxes, filter)?;
+        let mut images = 0..frames.len();
         let outputs = match &mut self.outputs {
-            Outputs::Kernels => None,
-            Outputs::Downloaded(downloads) => Some(downloads.fetch()?),
-            Outputs::Unbound(unbound) => Some(unbound.run()?),
+            Outputs::Kernels => {
+                return images
+                    .try_for_each(|image| found(image, &self.spec, self.stages.kept(image)));
+            }
+            Outputs::Downloaded => self.stages.downloads.as_mut().expect("it was set").values(),
+            Outputs::Unbound(unbound) => unbound.run()?,
         };
-        (0..frames.len()).try_for_each(|image| match outputs {
-            Some(outputs) => found(image, &self.spec.decoder.select(outputs, image, filter)?),
-            None => found(image, self.stages.kept(image)),
+        images.try_for_each(|image| {
+            let candidates = &self.spec.decoder.select(outputs, image, filter)?;
+            found(image, &self.spec, Kept { candidates, words: &[] })
         })
     }
 }

@@ -65,6 +65,9 @@ fn letterbox_equals_the_cpu() {
         ),
         (2, InputFormat { channels: 1, ..small }, DataType::F16, false),
         (3, bytes, DataType::U8, false),
+        (2, InputFormat { fit: Fit::Crop, ..InputFormat::usual(224, 224) }, DataType::F32, false),
+        (3, InputFormat { fit: Fit::Crop, ..InputFormat::usual(33, 33) }, DataType::F16, true),
+        (3, InputFormat { fit: Fit::Crop, channels: 1, ..bytes }, DataType::U8, false),
         (3, InputFormat { is_channels_last: true, is_bgr: true, ..bytes }, DataType::U8, true),
         (3, InputFormat { is_channels_last: true, channels: 1, ..bytes }, DataType::U8, false),
     ] {
@@ -191,7 +194,7 @@ fn grid(way: usize, (rows, classes): (usize, usize)) -> Grid {
     let (columns, len) = (5 + classes, rows * (5 + classes));
     let head = |first: usize, rows, stride| Map {
         offset: (first * columns) as u32,
-        has_logits: (way == 3).into(),
+        scores: if way == 3 { Map::LOGITS } else { Map::PROBABILITIES },
         form: if way == 5 { Map::OFFSETS } else { Map::ANCHORED },
         cells_across: 7,
         stride,
@@ -266,7 +269,7 @@ fn compare_selection(sizes: &[(usize, usize)], batch: usize) -> usize {
             for image in 0..images {
                 let expected =
                     Decoder::Grid(grid.clone()).select(&outputs, image, &filter).unwrap();
-                let actual = stages.kept(image);
+                let actual = stages.kept(image).candidates;
                 let counts = (actual.len(), expected.len());
                 let rows = |kept: &[Candidate]| Vec::from_iter(kept.iter().map(|it| it.row));
                 assert!(

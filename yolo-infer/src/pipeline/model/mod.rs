@@ -15,7 +15,7 @@ use trt_media::memory::FrameMemory;
 pub use workload::Workload;
 
 use super::{DownloadProgress, Error, Result, demo, weights, worker::Worker};
-use crate::{Backend, Detector, DetectorBuilder};
+use crate::{Backend, Detector, DetectorBuilder, Task};
 
 /// What is logged if the GPU decodes JPEG files. A benchmark looks for it in its child's messages.
 pub(crate) const DECODING_ON_GPU: &str = "Decoding JPEG files on the GPU";
@@ -189,5 +189,12 @@ fn announce(detector: &Detector, settings: &ModelSettings) {
     if settings.fp16 == Some(true) && detector.engine().is_none() {
         tracing::warn!("--half is ignored: the CPU computes in fp32");
     }
-    tracing::info!("Detecting {classes} at {width}x{height} on {place}");
+    let work = match detector.task() {
+        Task::Detect => "Detecting",
+        Task::Segment => "Finding the masks of",
+        Task::Pose => "Finding the poses of",
+        Task::Obb => "Finding the rotated boxes of",
+        Task::Classify => "Choosing among",
+    };
+    tracing::info!("{work} {classes} at {width}x{height} on {place}");
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use trt::{Device, LoadOptions};
 
-use crate::{Backend, DetectorBuilder, InputPixels, Layout, Thresholds, model::Hints};
+use crate::{Backend, DetectorBuilder, InputPixels, Layout, Task, Thresholds, model::Hints};
 
 /// The settings of a [`Model`](super::Model). The default is the demo model, which finds shapes.
 ///
@@ -31,6 +31,8 @@ pub struct ModelSettings {
     pub batch: Option<usize>,
     /// Whether to build an fp32 model in fp16. By default only a Jetson does.
     pub fp16: Option<bool>,
+    /// What it finds, where its metadata does not say.
+    pub task: Option<Task>,
     /// How to read outputs that fit more than one layout.
     pub layout: Option<Layout>,
     /// What its input holds, where the model does not show that.
@@ -73,6 +75,7 @@ impl ModelSettings {
             batch: Some(self.batch.unwrap_or(default_batch)),
             names: self.names.clone(),
             are_names_a_datasets: self.names_are_a_datasets,
+            task: self.task,
             layout: self.layout,
             pixels: self.pixels,
             anchors: (!self.anchors.is_empty()).then(|| anchors.collect()),
