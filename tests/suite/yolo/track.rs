@@ -81,7 +81,7 @@ fn what_cannot_be_tracked_is_refused() -> Outcome {
     let track = |flags: &str| sandbox.run(&format!("{TRACK} --nosave --vid-stride 6 {flags}"));
     assert_says!(track("--source a.mp4 shapes.jpg").fails(1), "shapes.jpg is a picture");
     assert_says!(track("--source a.mp4 --save-mot a.mp4").fails(1), "a.mp4: it exists");
-    assert_says!(track("--source a.mp4 --save-mot new/").fails(1), "names a folder", "--save-mot");
+    assert_says!(track("--source a.mp4 --save-mot new/").fails(1), "it is a folder", "--save-mot");
     assert_says!(track("--source a.mp4 --save-mot t.txt --resume").fails(2), "one whole video");
     assert_says!(track("--json").exits(2).stderr, "--source");
 
@@ -111,7 +111,7 @@ fn a_file_of_detections_is_tracked_and_never_replaced() -> Outcome {
                     3,1,14.00,20.00,30.00,40.00,0.500,-1,-1,-1\n\
                     900,2,14.00,20.00,30.00,40.00,1.000,-1,-1,-1\n";
     assert_eq!(fs::read_to_string(sandbox.path("out/t.txt")).unwrap(), expected);
-    assert_says!(track("--fps 30 --save-mot det.txt").fails(1), "it holds the detections");
+    assert_says!(track("--fps 30 --save-mot det.txt").fails(1), "reads that file");
     sandbox.write("gt.txt", "1,1,10,20,30,40,1,-1,-1,-1\n");
     assert_says!(track("--fps 30 --save-mot gt.txt").fails(1), "gt.txt: it exists");
     assert_says!(track("--save-mot t.txt").exits(2).stderr, "--fps");

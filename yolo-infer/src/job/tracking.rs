@@ -43,7 +43,7 @@ pub fn check(settings: &Settings, sources: &[Source]) -> Result<()> {
             "track one video, with no --resume or --shard, or use --json or --save-txt",
         ));
     }
-    settings.save.mot.as_deref().map_or(Ok(()), mot::check_place)
+    settings.save.mot.as_deref().map_or(Ok(()), |path| mot::check_place(path, &[]))
 }
 
 impl Tracking {

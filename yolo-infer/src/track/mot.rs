@@ -19,7 +19,6 @@ use std::{
     fmt::Display,
     fs::File,
     io::{self, BufWriter, Read, Write},
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -98,11 +97,7 @@ pub fn track(input: &Path, per_second: f64, mut tracker: Tracker, output: &Path)
         let problem = format!("a video cannot have {per_second} frames a second");
         return Err(Error::settings(problem, "give its true rate"));
     }
-    let file = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
-    if file(input).is_some() && file(input) == file(output) {
-        return Err(unwritable(output, "it holds the detections"));
-    }
-    check_place(output)?;
+    check_place(output, &[input])?;
     let frames = read(input)?;
     let mut writer = Writer::create(output)?;
     let (mut last, mut objects) = (0, 0);
@@ -128,7 +123,7 @@ pub struct Writer {
 impl Writer {
     /// Starts the file, and any missing folders. It replaces no file but one that a `Writer` wrote.
     pub fn create(path: &Path) -> Result<Self> {
-        check_place(path)?;
+        check_place(path, &[])?;
         let file = Replacement::new(path).map_err(|why| unwritable(path, why))?;
         Ok(Self { file: BufWriter::new(file), path: path.into() })
     }
@@ -156,11 +151,13 @@ impl Writer {
     }
 }
 
-/// Refuses a path that a [`Writer`] must not, or cannot, make its file.
-pub(crate) fn check_place(path: &Path) -> Result<()> {
-    if path.as_os_str().as_encoded_bytes().ends_with(b"/") || path.exists() && !path.is_file() {
-        Err(unwritable(path, "it names a folder or a device"))
-    } else if path.exists() && !is_ours(path).map_err(|why| unwritable(path, why))? {
+/// Refuses a path that a [`Writer`] must not, or cannot, make its file, such as one that is `read`.
+pub(crate) fn check_place(path: &Path, read: &[&Path]) -> Result<()> {
+    trt::destination::check_name(path, read).map_err(|error| match error {
+        trt::Error::Io { error, .. } => unwritable(path, error),
+        other => other.into(),
+    })?;
+    if path.exists() && !is_ours(path).map_err(|why| unwritable(path, why))? {
         Err(unwritable(path, "it exists, and holds no tracks from yolo-infer"))
     } else {
         Ok(())
