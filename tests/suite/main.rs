@@ -53,6 +53,7 @@ fn main() -> std::process::ExitCode {
         promised::TESTS,
         releases::TESTS,
         session::TESTS,
+        yolo::exports::TESTS,
         yolo::formats::TESTS,
         yolo::frames::TESTS,
         yolo::jobs::TESTS,

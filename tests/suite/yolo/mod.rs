@@ -1,5 +1,6 @@
 //! `yolo-infer` and the `Detector` library. Here they run on the CPU.
 
+pub mod exports;
 pub mod formats;
 pub mod frames;
 pub mod jobs;

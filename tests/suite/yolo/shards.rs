@@ -18,13 +18,16 @@ use crate::support::{
 
 tests! {
     shards_killed_halfway_and_resumed_add_up_to_the_single_run,
+    a_mirror_and_its_tables_add_up_likewise,
     a_stop_leaves_whole_files_and_can_be_resumed,
     resuming_with_other_settings_is_refused,
     memory_is_flat_from_200_to_20_000_images,
+    memory_is_flat_with_a_mirror_and_its_tables,
 }
 
 const JOB: &str =
     "--weights quick.onnx --source in --save-txt --save-conf --save-csv --save-crop --max-det 3";
+const EXPORTS: &str = "--keep-folders --save-boxes --save-coco";
 
 /// With `count` different pictures in `in`, a fifth of them too dark for a box.
 fn with_pictures(count: u32) -> Sandbox {
@@ -51,11 +54,24 @@ fn assert_same(sandbox: &Sandbox, a: &str, b: &str) {
 }
 
 fn shards_killed_halfway_and_resumed_add_up_to_the_single_run() -> Outcome {
+    check_shards(with_pictures(1500), JOB)
+}
+
+fn a_mirror_and_its_tables_add_up_likewise() -> Outcome {
     let sandbox = with_pictures(1500);
-    sandbox.run(&format!("{DETECT} {JOB} --name single")).exits(0);
+    for number in 0..1500 {
+        let name =
+            format!("in/{}/{}.png", ["labels", "x", "x/y", "images"][number % 4], number / 4);
+        fs::rename(sandbox.path(format!("in/{number}.png")), sandbox.write(&name, "")).unwrap();
+    }
+    check_shards(sandbox, &format!("{JOB} {EXPORTS}"))
+}
+
+fn check_shards(sandbox: Sandbox, job: &str) -> Outcome {
+    sandbox.run(&format!("{DETECT} {job} --name single")).exits(0);
     let shard = |index: usize| {
         let mut command =
-            sandbox.command(&format!("{DETECT} {JOB} --name split --shard auto --resume"));
+            sandbox.command(&format!("{DETECT} {job} --name split --shard auto --resume"));
         command.env("JOB_COMPLETION_INDEX", index.to_string()).env("JOB_COMPLETIONS", "3");
         command
     };
@@ -142,6 +158,13 @@ pub fn check_memory(sandbox: &Sandbox, command: &str, folder: &Path, few: usize)
     // The names of 20,000 sources take 12 MB.
     assert!(long - short < 12.0 + 0.05 * short);
     assert!(long - middle < 12.0 + 0.02 * short);
+}
+
+fn memory_is_flat_with_a_mirror_and_its_tables() -> Outcome {
+    let sandbox = with_pictures(200);
+    let command = format!("{DETECT} --weights quick.onnx --nosave {EXPORTS}");
+    check_memory(&sandbox, &command, &sandbox.path("in"), 200);
+    Ok(())
 }
 
 fn memory_is_flat_from_200_to_20_000_images() -> Outcome {

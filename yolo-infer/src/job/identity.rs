@@ -15,11 +15,15 @@ use trt_media::{files::digest, source::Shard};
 use super::{
     Settings,
     journal::{self, is_older, log::Log},
+    tree::Tree,
 };
 use crate::{
     Task,
     pipeline::{Error, Model, Result},
 };
+
+/// The settings that are stored only when they are on, so that a log from before them still matches.
+const SWITCHES: [&str; 3] = ["--keep-folders", "--save-boxes", "--save-coco"];
 
 /// A job as its journal knows it.
 #[derive(Clone)]
@@ -34,7 +38,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn of(settings: &Settings, model: &Model) -> Result<Self> {
+    pub fn of(settings: &Settings, model: &Model, tree: &Tree) -> Result<Self> {
         let spell = |name: &PathBuf| match fs::canonicalize(name) {
             Ok(path) if path.is_dir() || path.is_file() => path.to_string_lossy().into(),
             _ => url::hide(&name.to_string_lossy()),
@@ -84,6 +88,14 @@ impl Identity {
             stored["--conf-thres"] = track.confidence.to_string().into();
             stored["--memory"] = track.memory.as_secs_f64().to_string().into();
         }
+        for (flag, is_on) in SWITCHES.iter().zip([settings.keep_folders, save.boxes, save.coco]) {
+            if is_on {
+                stored[flag] = true.into();
+            }
+        }
+        if let Some(top) = &tree.top {
+            stored["top folder of --source"] = digest(&[spell(top).as_bytes()]).into();
+        }
         let shard = settings.shard.unwrap_or(Shard::WHOLE);
         Ok(Self { id: digest(&[sources.as_bytes()]), shard, settings: stored, weights })
     }
@@ -111,12 +123,19 @@ impl Identity {
 
     /// The settings that a log was started with and that now differ, named by their flags.
     pub fn changed<'a>(&self, log: &'a Log) -> Vec<&'a str> {
+        let earlier = &log.header["settings"];
+        if earlier.is_null() {
+            // Its run is only just starting, or was killed then.
+            return Vec::new();
+        }
         // Only the log of a job that tracks has this key.
         let tracks = |settings: &Value| !settings["--memory"].is_null();
-        if tracks(&log.header["settings"]) != tracks(&self.settings) {
+        if tracks(earlier) != tracks(&self.settings) {
             return vec!["subcommand"];
         }
         let mut changed = log.changed(&self.settings);
+        let is_new = |flag: &&str| earlier[flag].is_null() && !self.settings[flag].is_null();
+        changed.extend(SWITCHES.into_iter().filter(is_new));
         // A log of format 1 has no digest of external weights, so their times must tell.
         if log.since.is_some_and(|time| !self.weights.iter().all(|file| is_older(file, time))) {
             changed.push("--weights");

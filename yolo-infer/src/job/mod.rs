@@ -1,8 +1,9 @@
 //! A detection job: a [pipeline](crate::pipeline) that saves its results in a folder, as YOLOv5's
 //! `detect.py` does.
 //!
-//! A job writes pictures, videos, label files, crops and a CSV file. It keeps a journal beside them,
-//! so that it can be resumed after a crash, and several processes can each take a shard of it.
+//! A job writes pictures, videos, label files, crops, CSV files and a COCO dataset. It keeps a journal
+//! beside them, so that it can be resumed after a crash, and several processes can each take a shard
+//! of it.
 //!
 //! ```no_run
 //! use yolo_infer::{
@@ -35,7 +36,9 @@ mod journal;
 mod results;
 mod saver;
 mod settings;
+mod tables;
 mod tracking;
+mod tree;
 
 use std::{path::PathBuf, thread};
 
@@ -45,7 +48,9 @@ use journal::Journal;
 use results::Results;
 use saver::Saver;
 pub use settings::{Outputs, Settings};
+use tables::Tables;
 use tracking::Tracking;
+use tree::Tree;
 use trt_io::counted;
 use trt_media::{
     source::{Kind, Origin, Shard, Source},
@@ -55,6 +60,7 @@ use trt_media::{
 use crate::{
     Task,
     eval::Dataset,
+    output::coco::Categories,
     pipeline::{DownloadProgress, Error, Model, Pipeline, Result, Step, Workload},
 };
 
@@ -63,6 +69,7 @@ pub struct Job {
     settings: Settings,
     /// The sources of every shard. They are named together, so that no two shards choose one name.
     all: Vec<Source>,
+    tree: Tree,
     model: Model,
 }
 
@@ -111,12 +118,13 @@ impl Job {
             let problem = format!("there is no shard {index} among {count}");
             return Err(Error::settings(problem, "count the shards from 0 (`Settings::shard`)"));
         }
-        let all = thread::scope(|scope| {
+        let (tree, all) = thread::scope(|scope| {
             // The driver takes longer to start than a large folder does to list.
             scope.spawn(|| settings.model.gpus());
-            settings.pipeline.sources(&settings.sources)
+            Tree::list(&settings)
         })?;
         tracking::check(&settings, &all)?;
+        tables::check_sources(&settings.save, &all)?;
         if let Some(track) = &settings.track {
             settings.model.thresholds.confidence = track.detector_confidence();
         }
@@ -139,16 +147,18 @@ impl Job {
         let streams = ours.iter().filter(|source| source.kind == Kind::Live).count();
         let workload = Workload { streams, ..Workload::of(&all) };
         let model = Model::open(&settings.model, workload, on_download)?;
+        let Outputs { crops, boxes, coco, .. } = settings.save;
         if model.detector().task() == Task::Classify
-            && (settings.track.is_some() || settings.save.crops)
+            && (settings.track.is_some() || crops || boxes || coco)
         {
             return Err(Error::settings(
-                "a classifier gives no boxes to track or to crop",
-                "run detect without --save-crop (`Settings::track`, `Outputs::crops`), or use a detector",
+                "a classifier gives no boxes to track, to crop or to export",
+                "run detect without --save-crop, --save-boxes and --save-coco (`Settings::track`, \
+                 `Settings::save`), or use a detector",
             ));
         }
         dataset.iter().try_for_each(|dataset| dataset.check_order(model.names()))?;
-        Ok(Self { settings, all, model })
+        Ok(Self { settings, all, tree, model })
     }
 
     /// The sources of all the shards.
@@ -170,13 +180,14 @@ impl Job {
         self,
         mut on_event: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<Summary, E> {
-        let Self { settings, mut all, mut model } = self;
-        let identity = Identity::of(&settings, &model)?;
-        let folder = Folder::open(&settings, &identity, &mut all)?;
+        let Self { settings, mut all, tree, mut model } = self;
+        let names = model.names().to_vec();
+        let categories = Categories { names: &names, task: model.detector().task() };
+        let identity = Identity::of(&settings, &model, &tree)?;
+        let folder = Folder::open(&settings, &identity, &tree, categories, &mut all)?;
         let mut tracking = Tracking::new(&settings)?;
         let mut sources = share_of(&all, settings.shard);
         let journal = open_journal(&settings, &folder, identity, &mut sources)?;
-        let names = model.names().to_vec();
         let saver = Saver::new(&settings, &names, folder)?;
         let pipeline = Pipeline {
             keep_pixels: saver.needs_pixels(),
@@ -184,7 +195,9 @@ impl Job {
             cancel: settings.pipeline.cancel.child(),
             ..settings.pipeline.clone()
         };
-        let mut results = Results::new(&saver, journal, &sources, &pipeline.cancel)?;
+        let tables =
+            Tables::new(&settings.save, &saver.folder.path, &tree, categories, journal.is_some())?;
+        let mut results = Results::new(&saver, journal, tables, &sources, &pipeline.cancel);
 
         let ran = on_event(Event::Started { sources: &sources }).and_then(|()| {
             let save = |source: &_, found: &mut _| saver.picture(source, found);

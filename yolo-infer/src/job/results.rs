@@ -1,11 +1,9 @@
-//! The results that must be handled in order: CSV rows, videos, windows and the journal.
+//! The results that must be handled in order: tables, videos, windows and the journal.
 
 use std::{
-    collections::{BTreeMap, HashSet, btree_map::Entry},
-    fs::File,
-    io::{self, Seek, Write},
+    collections::{BTreeMap, btree_map::Entry},
+    io::{Seek, Write},
     mem,
-    path::Path,
     time::Instant,
 };
 
@@ -18,14 +16,13 @@ use trt_media::{
     video::{Limits, Recorder, VideoFile, Window},
 };
 
-use super::{journal::Journal, saver::Saver};
+use super::{journal::Journal, saver::Saver, tables::Tables};
 use crate::{
-    Detection,
-    output::{crops::Crops, csv},
+    output::crops::Crops,
     pipeline::{Error, Found, Result, Step},
 };
 
-/// How many bytes of a video's CSV rows are kept in memory. More go to a file with no name.
+/// How many bytes of a video's rows are kept in memory. More go to a file with no name.
 const ROWS_IN_MEMORY: usize = 1 << 20;
 
 /// Takes each step of the pipeline, on the caller's thread.
@@ -42,17 +39,14 @@ pub struct Results<'a> {
     window: Option<Window>,
     /// It is cancelled when the user closes a stream's window.
     cancel: &'a CancellationToken,
-    /// The CSV file, if there is no journal to collect its rows.
-    csv: Option<File>,
-    /// The CSV names of the sources with no boxes, whose rows from an earlier run must go.
-    redone: HashSet<Vec<u8>>,
+    tables: Tables<'a>,
 }
 
 /// A video or a stream whose frames are coming in.
 struct OpenVideo<'a> {
     source: &'a Source,
     crops: Crops<'a>,
-    /// Its rows of the CSV file. The journal needs a source's rows together, and videos take turns.
+    /// Its rows of the tables. The journal needs a source's rows together, and videos take turns.
     rows: SpooledTempFile,
     /// The saved copy of a video.
     file: Option<VideoFile>,
@@ -69,15 +63,14 @@ impl<'a> Results<'a> {
     pub fn new(
         saver: &'a Saver<'a>,
         journal: Option<Journal>,
+        tables: Tables<'a>,
         sources: &[&Source],
         cancel: &'a CancellationToken,
-    ) -> Result<Self> {
+    ) -> Self {
         let save = &saver.settings.save;
-        let path = saver.folder.path.join(csv::FILE);
-        let csv = (save.csv && journal.is_none()).then(|| open_csv(&path)).transpose();
         let streams = sources.iter().filter(|source| source.kind == Kind::Live).count();
         let shares_window = save.window && streams < sources.len();
-        Ok(Self {
+        Self {
             saver,
             journal,
             failed: 0,
@@ -85,9 +78,8 @@ impl<'a> Results<'a> {
             open: BTreeMap::new(),
             window: shares_window.then(|| Window::open("yolo-infer".into(), None)),
             cancel,
-            csv: csv.map_err(Error::writing(&path))?,
-            redone: HashSet::new(),
-        })
+            tables,
+        }
     }
 
     /// Saves a step's results and reports it. Only then does the journal count a source as done.
@@ -142,25 +134,20 @@ impl<'a> Results<'a> {
         } else if let Pixels::Picture(picture) = pixels {
             self.window.iter().for_each(|window| window.show_picture(&picture));
         }
-        if saver.settings.save.csv {
-            self.add_rows(source, &found.detections)?;
-        }
+        self.add_rows(source, found)?;
         found.times.save += started.elapsed();
         Ok(())
     }
 
-    fn add_rows(&mut self, source: &Source, detections: &[Detection]) -> Result<()> {
-        let rows = csv::rows(&source.names.file, detections, self.saver.classes);
-        if rows.is_empty() {
-            self.redone.insert(csv::name(&source.names.file).into());
-        }
-        let written = match (&mut self.journal, self.open.get_mut(&source.place), &mut self.csv) {
-            (Some(_), Some(video), _) => video.rows.write_all(&rows),
-            (Some(journal), None, _) => return journal.add_rows(&rows[..]),
-            (None, _, Some(file)) => file.write_all(&rows),
+    fn add_rows(&mut self, source: &Source, found: &Found) -> Result<()> {
+        let rows = self.tables.add(source, found)?;
+        match (&mut self.journal, self.open.get_mut(&source.place)) {
+            (Some(journal), None) if !rows.is_empty() => journal.add_rows(&rows[..]),
+            (Some(_), Some(video)) => {
+                video.rows.write_all(&rows).map_err(Error::writing(&self.saver.folder.path))
+            }
             _ => Ok(()),
-        };
-        written.map_err(|error| Error::writing(&self.saver.folder.path.join(csv::FILE))(error))
+        }
     }
 
     /// Completes a source's files, and records it in the journal.
@@ -189,23 +176,10 @@ impl<'a> Results<'a> {
         if let Some(journal) = &mut self.journal {
             let settings = self.saver.settings;
             outcomes.push(journal.stop_syncing(settings.continues_other_runs()));
-            if settings.save.csv {
-                outcomes.push(journal.merge(mem::take(&mut self.redone)));
-            }
+            outcomes.push(self.tables.finish(journal));
         }
         outcomes.into_iter().collect()
     }
-}
-
-/// Opens the CSV file for appending. The lock keeps two processes from both writing its header.
-fn open_csv(path: &Path) -> io::Result<File> {
-    let mut file = File::options().create(true).append(true).open(path)?;
-    _ = file.lock();
-    if file.metadata()?.len() == 0 {
-        file.write_all(csv::HEADER)?;
-    }
-    _ = file.unlock();
-    Ok(file)
 }
 
 impl<'a> OpenVideo<'a> {
@@ -223,7 +197,8 @@ impl<'a> OpenVideo<'a> {
             let file = match &mut self.file {
                 Some(file) => file,
                 none => {
-                    let path = saver.folder.drawn_of(self.source);
+                    let path = saver.folder.way_to_drawn(self.source);
+                    let path = path.map_err(Error::writing(&saver.folder.path))?;
                     let stride = saver.settings.pipeline.frame_stride;
                     none.insert(VideoFile::create(path, frame.format, stride)?)
                 }

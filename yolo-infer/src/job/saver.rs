@@ -80,7 +80,7 @@ impl<'a> Saver<'a> {
             self.painter.draw(picture, detections);
         }
         if self.settings.save.drawn {
-            save_picture(&self.folder.drawn_of(source), picture)?;
+            save_picture(&self.folder.way_to_drawn(source)?, picture)?;
         }
         Ok(())
     }
@@ -145,7 +145,7 @@ impl<'a> Saver<'a> {
             return Ok(());
         }
         let text = save.label_format.text(detections, size, self.classes);
-        let path = self.folder.label_of(source, frame);
+        let path = self.folder.way_to_label(source, frame)?;
         if self.folder.is_dataset {
             labels::add(&path, &text)?;
         } else if labels::replace(&path, &text)? {

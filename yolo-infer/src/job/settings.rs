@@ -19,6 +19,9 @@ pub(super) const DEFAULT_NAME: &str = "exp";
 pub struct Settings {
     /// The names of the sources, as for [`Pipeline::sources`].
     pub sources: Vec<PathBuf>,
+    /// Look in the subfolders of a source folder too, and save each file's results in the same
+    /// subfolders. These count from the deepest folder that holds all the sources.
+    pub keep_folders: bool,
     /// A dataset's YAML file, or a text file with a class name on each line. It takes the place of
     /// [`ModelSettings::names`].
     pub data: Option<PathBuf>,
@@ -69,6 +72,10 @@ pub struct Outputs {
     pub label_format: LabelFormat,
     /// Write each box's image, class and confidence to `predictions.csv`.
     pub csv: bool,
+    /// Write each box's image, frame, time, id, class, confidence and edges to `boxes.csv`.
+    pub boxes: bool,
+    /// Write the images and their objects to `coco.json`, as a COCO dataset. No source may be a stream.
+    pub coco: bool,
     /// Write the tracks to this file, in [MOTChallenge's format](track::mot). It needs
     /// [`Settings::track`], and one video as the only source.
     pub mot: Option<PathBuf>,
@@ -89,6 +96,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             sources: Vec::new(),
+            keep_folders: false,
             data: None,
             model: ModelSettings::default(),
             pipeline: Pipeline::default(),
@@ -110,6 +118,8 @@ impl Default for Outputs {
             labels: false,
             label_format: LabelFormat::default(),
             csv: false,
+            boxes: false,
+            coco: false,
             mot: None,
             crops: false,
             window: false,
@@ -140,6 +150,6 @@ impl Settings {
 impl Outputs {
     /// Whether any of these results is a file in the results folder.
     pub fn writes_files(&self) -> bool {
-        self.drawn || self.labels || self.csv || self.crops
+        self.drawn || self.labels || self.csv || self.boxes || self.coco || self.crops
     }
 }

@@ -17,6 +17,7 @@ use trt_media::{
     source::{Kind, Names, Source},
 };
 
+use super::folder::make_way;
 use crate::{Detection, render};
 
 /// Where the comment goes in a JPEG file: after the start marker and the JFIF segment.
@@ -28,7 +29,7 @@ const COMMENT: &[u8] = b"\xff\xfe\x00\x1acrop of ";
 #[derive(Default)]
 pub struct CropFolder {
     path: PathBuf,
-    /// The names of the files that were in each class's folder.
+    /// The names of the files that were in each class's folder, with their subfolders.
     earlier: HashMap<PathBuf, BTreeSet<Vec<u8>>>,
 }
 
@@ -47,9 +48,9 @@ impl CropFolder {
         let mut earlier = HashMap::new();
         for class in fs::read_dir(&path).into_iter().flatten() {
             let class = class?.path();
-            let names = fs::read_dir(&class).into_iter().flatten();
-            let names = names.map(|entry| Ok(entry?.file_name().as_bytes().to_vec()));
-            earlier.insert(class, names.collect::<io::Result<_>>()?);
+            let mut names = BTreeSet::new();
+            list(&class, Path::new(""), &mut names)?;
+            earlier.insert(class, names);
         }
         Ok(Self { path, earlier })
     }
@@ -80,6 +81,20 @@ impl CropFolder {
         }
         Ok(crops)
     }
+}
+
+/// Adds the names of the files in a `subfolder` of a class's folder, and below it.
+fn list(class: &Path, subfolder: &Path, names: &mut BTreeSet<Vec<u8>>) -> io::Result<()> {
+    for entry in fs::read_dir(class.join(subfolder)).into_iter().flatten() {
+        let entry = entry?;
+        let name = subfolder.join(entry.file_name());
+        if entry.file_type().is_ok_and(|it| it.is_dir()) {
+            list(class, &name, names)?;
+        } else {
+            names.insert(name.as_os_str().as_bytes().to_vec());
+        }
+    }
+    Ok(())
 }
 
 /// A crop's number, from what follows the stem in its name.
@@ -118,6 +133,7 @@ impl Crops<'_> {
         let mut count = self.counts.get(&class).copied().unwrap_or(0);
         if count == 0 {
             fs::create_dir_all(&class)?;
+            make_way(&class, self.names)?;
         }
         loop {
             count += 1;

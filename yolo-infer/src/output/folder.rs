@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use trt_media::source::{Kind, sniff};
+use trt_media::source::{Kind, Names, sniff};
 
 use crate::pipeline::{Error, Result};
 
@@ -37,6 +37,24 @@ pub fn make_folder(project: &Path, name: &Path, reused: bool) -> Result<(PathBuf
 /// `PROJECT/NAME` with no slash at its end, so that a number can be added.
 pub fn first_folder(project: &Path, name: &Path) -> PathBuf {
     project.join(name).components().collect()
+}
+
+/// Makes the subfolders that a source's names start with, in `folder`.
+pub fn make_way(folder: &Path, names: &Names) -> io::Result<()> {
+    let mut below = folder.to_owned();
+    for name in Path::new(&names.file).parent().into_iter().flatten() {
+        below.push(name);
+        match below.symlink_metadata() {
+            Ok(there) if there.is_symlink() => {
+                let why = format!("{} is a link, which may lead out of it", below.display());
+                return Err(io::Error::other(why));
+            }
+            Ok(there) if there.is_dir() => {}
+            Ok(_) => return Err(io::Error::other(format!("{} is no folder", below.display()))),
+            Err(_) => fs::create_dir_all(&below)?,
+        }
+    }
+    Ok(())
 }
 
 /// Whether any of these files is in `folder`, or with `deep` anywhere below it, by its own path or

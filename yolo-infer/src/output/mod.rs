@@ -18,8 +18,9 @@
 //! | A line of JSON for each picture or frame of a pipeline | [`json`] |
 //! | COCO JSON | [`Evaluation::save_predictions`](crate::eval::Evaluation::save_predictions) |
 //!
-//! To have a whole folder of results written for you, run a [`job`](crate::job).
+//! To have a whole folder of results written for you, or a COCO dataset, run a [`job`](crate::job).
 
+pub(crate) mod coco;
 pub(crate) mod crops;
 pub mod csv;
 pub(crate) mod folder;

@@ -40,6 +40,7 @@ use std::{fs, os::unix::fs::MetadataExt, path::Path, sync::OnceLock};
 pub use list::Lister;
 pub use naming::Names;
 pub use origin::Origin;
+pub use search::searched_folder;
 pub use shard::{InvalidShard, Shard};
 
 use crate::files;
@@ -118,7 +119,7 @@ pub fn named(found: Vec<(Origin, Kind)>) -> Vec<Source> {
         stamp: OnceLock::new(),
     };
     let mut all = Vec::from_iter(found.into_iter().enumerate().map(source));
-    naming::assign(&mut all, &Default::default());
+    naming::assign(&mut all, &Default::default(), &|_| None);
     all
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A source keeps its own name where it can. Where sources in several folders have one name, each
 //! is named after its whole path. That depends on no other source, so it stays the same when more
-//! folders join.
+//! folders join. A source that is given a [subfolder](Subfolders) keeps its own name in that.
 //!
 //! ```
 //! use trt_media::source::{self, Kind, Origin};
@@ -19,7 +19,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     os::unix::ffi::{OsStrExt, OsStringExt},
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
 };
 
 use super::{Kind, Source, has_extension};
@@ -32,7 +32,8 @@ const LONGEST: usize = 180;
 /// What the files that are made from one source are called.
 #[derive(Debug, Clone, Default)]
 pub struct Names {
-    /// The source's file name, with its extension. No other source has it.
+    /// The source's file name, with its extension. No other source has it. Like all of its names, it
+    /// starts with its [subfolder](Subfolders) if it has one.
     pub file: Box<OsStr>,
     /// The [`stem`](Self::stem) and the [`crop_stem`](Self::crop_stem), unless both are `file`
     /// without its extension. They nearly always are, and a job may have millions of sources.
@@ -80,6 +81,9 @@ impl Names {
 /// index.
 pub type Pins = HashMap<usize, [OsString; 2]>;
 
+/// Gives the relative folder that a source's names start with, or `None` to name it as in one folder.
+pub type Subfolders<'a> = &'a dyn Fn(&Source) -> Option<PathBuf>;
+
 /// A file's name, which need not be UTF-8.
 type Name = Vec<u8>;
 
@@ -88,7 +92,13 @@ fn bytes(name: Option<&OsStr>) -> Name {
 }
 
 fn stem_of(name: &[u8]) -> &[u8] {
-    Path::new(OsStr::from_bytes(name)).file_stem().unwrap_or_default().as_bytes()
+    let extension = Path::new(OsStr::from_bytes(name)).extension();
+    &name[..name.len() - extension.map_or(0, |it| it.len() + 1)]
+}
+
+/// A source's own name within its subfolder, if it has one.
+fn in_subfolder(source: &Source, subfolders: Subfolders) -> Option<Name> {
+    Some(subfolders(source)?.join(path_of(source).file_name()?).into_os_string().into_vec())
 }
 
 /// The path that a source is named after. A picture that has no extension gets `.jpg`.
@@ -127,7 +137,22 @@ fn marked(name: &[u8], source: &Source) -> Name {
 ///
 /// Call it for the sources in order, with one `namesakes` that starts empty. That counts the
 /// sources so far by their folder's name and their own.
-pub fn earlier(source: &Source, namesakes: &mut HashMap<Name, usize>) -> Vec<[OsString; 2]> {
+pub fn earlier(
+    source: &Source,
+    namesakes: &mut HashMap<Name, usize>,
+    subfolders: Subfolders,
+) -> Vec<[OsString; 2]> {
+    let files = match in_subfolder(source, subfolders) {
+        Some(name) => vec![marked(&name, source), name],
+        None => earlier_files(source, namesakes),
+    };
+    let stems = |file: &Name| [stem_of(file).into(), file.clone(), [&file[..], b"~"].concat()];
+    let pairs = files.iter().flat_map(|file| stems(file).map(|stem| [file.clone(), stem]));
+    pairs.map(|pair| pair.map(OsString::from_vec)).collect()
+}
+
+/// The file names that a source with no subfolder may have had.
+fn earlier_files(source: &Source, namesakes: &mut HashMap<Name, usize>) -> Vec<Name> {
     let path = path_of(source);
     let plain = bytes(path.file_name());
     let folder = bytes(path.parent().and_then(Path::file_name));
@@ -139,21 +164,21 @@ pub fn earlier(source: &Source, namesakes: &mut HashMap<Name, usize>) -> Vec<[Os
     *count += 1;
     files.extend((*count..*count + 3).map(|number| in_folder(&number.to_string())));
     files.extend([in_folder(""), plain]);
-    let stems = |file: &Name| [stem_of(file).into(), file.clone(), [&file[..], b"~"].concat()];
-    let pairs = files.iter().flat_map(|file| stems(file).map(|stem| [file.clone(), stem]));
-    pairs.map(|pair| pair.map(OsString::from_vec)).collect()
+    files
 }
 
 /// Names all the sources anew, so that those in `pins` keep their names and the others avoid them.
-pub fn assign(all: &mut [Source], pins: &Pins) {
+pub fn assign(all: &mut [Source], pins: &Pins, subfolders: Subfolders) {
     let pinned = |part: usize| {
         HashMap::from_iter(
             pins.iter().map(|(&place, names)| (place, names[part].as_bytes().into())),
         )
     };
-    let numbered =
-        |_, name: &[u8], attempt: usize| [format!("{}_", attempt + 1).as_bytes(), name].concat();
-    let mut files = wanted_files(all, &pinned(0));
+    let numbered = |_, name: &[u8], attempt: usize| {
+        let start = name.iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1);
+        [&name[..start], format!("{}_", attempt + 1).as_bytes(), &name[start..]].concat()
+    };
+    let mut files = wanted_files(all, &pinned(0), subfolders);
     for (place, other) in changes(&files, &pinned(0), |_, _| true, numbered) {
         files[place] = other;
     }
@@ -209,7 +234,11 @@ pub fn assign(all: &mut [Source], pins: &Pins) {
 
 /// The file name that each source would like: its own, or else its whole path, or if even that is
 /// another's, one with a hash.
-fn wanted_files(all: &[Source], pinned: &HashMap<usize, Name>) -> Vec<Name> {
+fn wanted_files(
+    all: &[Source],
+    pinned: &HashMap<usize, Name>,
+    subfolders: Subfolders,
+) -> Vec<Name> {
     let paths = Vec::from_iter(all.iter().map(path_of));
     // For each stem, the folder of the sources that have it, or `None` if they are in several.
     let mut folders = HashMap::new();
@@ -219,8 +248,12 @@ fn wanted_files(all: &[Source], pinned: &HashMap<usize, Name>) -> Vec<Name> {
     }
     let here = env::current_dir().unwrap_or_default();
     let is_whole = |path: &Path| folders[&path.file_stem()].is_none();
-    let name = |(place, path): (usize, &Cow<Path>)| match pinned.get(&place) {
-        Some(name) => name.clone(),
+    let name = |(place, path): (usize, &Cow<Path>)| match pinned
+        .get(&place)
+        .cloned()
+        .or_else(|| in_subfolder(&all[place], subfolders))
+    {
+        Some(name) => name,
         None if is_whole(path) => whole(path, &here),
         None => bytes(path.file_name()),
     };
@@ -333,21 +366,24 @@ mod tests {
     #[test]
     fn names_stay_unique_and_pinned_names_stay_as_sources_join() {
         let mut rng = SmallRng::seed_from_u64(1);
-        for _ in 0..2000 {
+        let own_folder = |source: &Source| Some(source.origin.path()?.parent()?.into());
+        for subfolders in [&(|_: &Source| None) as Subfolders, &own_folder].repeat(2000) {
             let parts =
                 [&["", "x/", "y/", "x_y/", "x/y/"][..], &["a", "y_a", "a.png"], &[".jpg", ".png"]];
             let count = rng.random_range(2..9);
             let mut path = || String::from_iter(parts.map(|part| *part.choose(&mut rng).unwrap()));
             let paths = BTreeSet::from_iter((0..count).map(|_| path()));
-            let before = sources(paths.iter().step_by(2).map(String::as_str));
+            let mut before = sources(paths.iter().step_by(2).map(String::as_str));
+            assign(&mut before, &Pins::new(), subfolders);
             let pair = |source: &Source| {
                 [source.names.file.to_os_string(), source.names.stem().to_owned()]
             };
             let pins = Pins::from_iter(before.iter().map(|it| (2 * it.place, pair(it))));
             let mut after = sources(paths.iter().map(String::as_str));
-            assign(&mut after, &pins);
+            assign(&mut after, &pins, subfolders);
             assert!(pins.iter().all(|(place, names)| pair(&after[*place]) == *names), "{paths:?}");
-            let is_found = |it: &Source| earlier(it, &mut HashMap::new()).contains(&pair(it));
+            let is_found =
+                |it: &Source| earlier(it, &mut HashMap::new(), subfolders).contains(&pair(it));
             assert!(before.iter().all(is_found), "{paths:?}");
             for part in 0..2 {
                 let distinct = BTreeSet::from_iter(after.iter().map(|it| pair(it)[part].clone()));

@@ -61,11 +61,28 @@ pub fn folder(folder: &Path, depth: usize) -> io::Result<Found> {
     Ok(Found { hidden, ..found })
 }
 
+/// The folder that a glob is searched from, which is empty for the working directory.
+fn start_of(pattern: &Path) -> &Path {
+    let is_plain = |start: &&Path| !is_pattern(start) || start.is_dir();
+    pattern.ancestors().find(is_plain).unwrap_or(Path::new(""))
+}
+
+/// The folder that is searched for a source's name, if that is a folder or a glob.
+///
+/// ```
+/// use trt_media::source::searched_folder;
+///
+/// assert_eq!(searched_folder("/usr/*/a.jpg".as_ref()), Some("/usr".as_ref()));
+/// assert_eq!(searched_folder("http://host/a.jpg?size=2".as_ref()), None);
+/// ```
+pub fn searched_folder(name: &Path) -> Option<&Path> {
+    Some(start_of(name)).filter(|start| !name.is_file() && Path::new(".").join(start).is_dir())
+}
+
 /// Lists the files that match a glob. `*`, `?` and `[a-z]` match within one name, and `**` matches
 /// any folders.
 pub fn matching(pattern: &Path) -> io::Result<Found> {
-    let is_plain = |start: &&Path| !is_pattern(start) || start.is_dir();
-    let start = pattern.ancestors().find(is_plain).unwrap_or(Path::new(""));
+    let start = start_of(pattern);
     let rest = pattern.strip_prefix(start).unwrap_or(pattern);
     let text = rest.to_string_lossy();
     let glob = GlobBuilder::new(&text).literal_separator(true).build().map_err(io::Error::other)?;

@@ -142,6 +142,10 @@ pub struct SaveArgs {
     #[arg(long)]
     pub exist_ok: bool,
 
+    /// Look in a source folder's subfolders too, and save the results in the same subfolders
+    #[arg(long)]
+    pub keep_folders: bool,
+
     /// Print a line of JSON for each image or frame
     #[arg(long)]
     pub json: bool,
@@ -165,6 +169,14 @@ pub struct SaveArgs {
     /// Write each box's image, class and confidence to predictions.csv
     #[arg(long)]
     pub save_csv: bool,
+
+    /// Write each box's image, frame, time, id, class, confidence and edges in pixels to boxes.csv
+    #[arg(long)]
+    pub save_boxes: bool,
+
+    /// Write the images and their objects to coco.json, as a COCO dataset
+    #[arg(long)]
+    pub save_coco: bool,
 
     /// Save what is in each box to crops/CLASS/
     #[arg(long)]
@@ -220,6 +232,8 @@ impl SaveArgs {
                 as_corners: self.save_format == 1,
             },
             csv: self.save_csv,
+            boxes: self.save_boxes,
+            coco: self.save_coco,
             mot: None,
             crops: self.save_crop,
             window: self.view_img,
@@ -238,6 +252,7 @@ impl DetectArgs {
     pub fn settings(&self) -> Result<Settings> {
         Ok(Settings {
             sources: self.source.clone(),
+            keep_folders: self.save.keep_folders,
             data: self.model.data.clone(),
             model: ModelSettings {
                 thresholds: self.boxes.thresholds(),

@@ -32,7 +32,8 @@ pub struct TrackArgs {
     /// Track the boxes in this file of MOTChallenge's format, with no model and no video
     #[arg(long, help_heading = "Tracking", value_name = "FILE", requires_all = ["fps", "save_mot"],
           conflicts_with_all = ["source", "weights", "json", "save_txt", "save_csv", "save_crop", "view_img",
-                                "classes", "vid_stride", "iou_thres", "max_det", "shard", "resume"])]
+                                "classes", "vid_stride", "iou_thres", "max_det", "shard", "resume",
+                                "save_boxes", "save_coco", "keep_folders"])]
     pub detections: Option<PathBuf>,
 
     /// The frames in a second of --detections

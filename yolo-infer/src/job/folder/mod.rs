@@ -3,9 +3,10 @@
 mod reuse;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     ffi::{OsStr, OsString},
     fs::{self, File},
+    io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -19,11 +20,20 @@ use super::{
     Identity, Settings,
     journal::{self, log::Log},
     settings::DEFAULT_NAME,
+    tables,
+    tree::Tree,
 };
 use crate::{
-    output::folder::{first_folder, holds, make_folder},
+    output::{
+        coco::Categories,
+        folder::{first_folder, holds, make_folder, make_way},
+    },
     pipeline::{Error, Result},
 };
+
+/// A file in the journal's folder. It says that the pictures in the results' subfolders are results
+/// too, and no dataset's. It is made before any of them.
+const MIRROR_MARK: &str = "mirror";
 
 /// For the stem of each video or stream, the highest frame that has a label file.
 type LastFrames = HashMap<OsString, Option<u64>>;
@@ -48,7 +58,13 @@ pub struct Folder {
 impl Folder {
     /// Makes or chooses the folder. In one that was used before, sources get back the names that they
     /// had, and a stream's frame numbers follow those that are there.
-    pub fn open(settings: &Settings, job: &Identity, all: &mut [Source]) -> Result<Self> {
+    pub fn open(
+        settings: &Settings,
+        job: &Identity,
+        tree: &Tree,
+        categories: Categories,
+        all: &mut [Source],
+    ) -> Result<Self> {
         if !settings.needs_folder() {
             return Ok(Self::default());
         }
@@ -62,7 +78,14 @@ impl Folder {
         let mut folder = Self { path, is_new, ..Self::default() };
         if !is_new {
             protect_sources(settings, &folder.path, all)?;
-            folder.reuse(settings, job, all)?;
+            tables::check_folder(settings, &folder.path, categories)?;
+            folder.reuse(settings, job, tree, all)?;
+        }
+        if settings.keep_folders && settings.save.drawn {
+            let journal = folder.path.join(journal::FOLDER);
+            let mark =
+                fs::create_dir_all(&journal).and_then(|()| File::create(journal.join(MIRROR_MARK)));
+            mark.map_err(Error::writing(&journal))?;
         }
         folder.reserve_streams(job, all)?;
         Ok(folder)
@@ -82,12 +105,28 @@ impl Folder {
         }
     }
 
+    /// Makes the subfolders of a [label file](Self::label_of), and returns its path.
+    pub fn way_to_label(&self, source: &Source, frame: Option<u64>) -> io::Result<PathBuf> {
+        make_way(&self.path.join("labels"), &source.names).map(|()| self.label_of(source, frame))
+    }
+
+    /// Makes the subfolders of a [drawn copy](Self::drawn_of), and returns its path.
+    pub fn way_to_drawn(&self, source: &Source) -> io::Result<PathBuf> {
+        make_way(&self.path, &source.names).map(|()| self.drawn_of(source))
+    }
+
     /// For each of these stems, the highest frame that has a label file.
     fn last_frames<'a>(&self, stems: impl Iterator<Item = &'a OsStr>) -> Result<LastFrames> {
         let mut last = LastFrames::from_iter(stems.map(|stem| (stem.to_owned(), None)));
-        let labels = fs::read_dir(self.path.join("labels")).ok().filter(|_| !last.is_empty());
-        for entry in labels.into_iter().flatten() {
-            let name = entry.map_err(Error::writing(&self.path))?.file_name();
+        let subfolders = last.keys().filter_map(|stem| Path::new(stem).parent());
+        let subfolders = HashSet::<_>::from_iter(subfolders.map(Path::to_owned));
+        let names = subfolders.iter().flat_map(|subfolder| {
+            let entries =
+                fs::read_dir(self.path.join("labels").join(subfolder)).into_iter().flatten();
+            entries.map(|entry| entry.map(|entry| subfolder.join(entry.file_name())))
+        });
+        for name in names {
+            let name = name.map_err(Error::writing(&self.path))?.into_os_string();
             let mut parts = name.as_bytes().rsplitn(2, |byte| *byte == b'_');
             let number = parts.next().and_then(|end| {
                 let number = str::from_utf8(end).ok()?.strip_suffix(".txt")?.parse().ok()?;
@@ -147,7 +186,7 @@ fn to_resume(settings: &Settings, job: &Identity) -> Option<PathBuf> {
 /// Refuses results that would replace the sources.
 pub fn protect_sources(settings: &Settings, folder: &Path, all: &[Source]) -> Result<()> {
     let paths = || all.iter().filter_map(|source| source.origin.path());
-    if settings.save.drawn && holds(folder, false, paths())
+    if settings.save.drawn && holds(folder, settings.keep_folders, paths())
         || settings.save.crops && holds(&folder.join("crops"), true, paths())
     {
         return Err(Error::would_replace("the source images", folder));

@@ -10,10 +10,10 @@ use std::{
 
 use trt_media::source::{
     Kind, Source,
-    naming::{self, Pins},
+    naming::{self, Pins, Subfolders},
 };
 
-use super::Folder;
+use super::{Folder, MIRROR_MARK};
 use crate::{
     job::{
         Identity, Settings,
@@ -23,8 +23,12 @@ use crate::{
             logs_in, name_key, origin_key,
         },
         settings::DEFAULT_NAME,
+        tree::Tree,
     },
-    output::{crops::CropFolder, folder::has_its_labels_in},
+    output::{
+        crops::CropFolder,
+        folder::{has_its_labels_in, holds},
+    },
     pipeline::{Error, Result},
 };
 
@@ -34,6 +38,7 @@ impl Folder {
         &mut self,
         settings: &Settings,
         job: &Identity,
+        tree: &Tree,
         all: &mut [Source],
     ) -> Result<()> {
         // Another shard may be starting. It makes its log before any result, so looking for results
@@ -49,13 +54,23 @@ impl Folder {
         if settings.resume && settings.shard.is_none() {
             self.adopt(job, &mut logs, &origins)?;
         }
-        let pins = find_pins(all, &origins, &logs);
+        let subfolders = |source: &Source| tree.subfolder(source);
+        let pins = find_pins(all, &origins, &logs, &subfolders);
         if !pins.is_empty() {
-            naming::assign(all, &pins);
+            naming::assign(all, &pins, &subfolders);
         }
         self.has_job = logs.iter().any(|log| log.path == job.log_in(&self.path));
-        let pictures = all.iter().filter_map(|source| source.origin.path());
-        self.is_dataset = settings.save.labels && has_its_labels_in(&self.path, pictures);
+        self.is_dataset = settings.save.labels && self.holds_dataset(all);
+        let has_labels = settings.save.labels || self.path.join("labels").exists();
+        if settings.keep_folders && settings.save.drawn && has_labels && self.holds_dataset(all) {
+            return Err(Error::folder_taken(
+                format_args!(
+                    "{} holds a dataset, whose pictures the results could replace",
+                    self.path.display()
+                ),
+                "add --nosave, or choose another --name (`Outputs::drawn`, `Settings::name`)",
+            ));
+        }
 
         // Streams are left out, since their results get new numbers and replace nothing.
         let ours =
@@ -75,6 +90,21 @@ impl Folder {
             self.refuse_unlogged(settings, job, &logs, ours())?;
         }
         self.claim(settings, job, &logs, ours(), &origins)
+    }
+
+    /// Whether its labels lie beside pictures that are not a job's results.
+    fn holds_dataset(&self, all: &[Source]) -> bool {
+        let pictures = || all.iter().filter_map(|source| source.origin.path());
+        let is_mirror = || {
+            let is_in_images =
+                |source: &Source| Path::new(&source.names.file).starts_with("images");
+            self.path.join(journal::FOLDER).join(MIRROR_MARK).exists()
+                && !self.path.join("labels").is_symlink()
+                && (!self.path.join("images").exists() || all.iter().any(is_in_images))
+                && !holds(&self.path, true, pictures())
+        };
+        // Another shard may be starting, so its mark is looked for after its pictures.
+        has_its_labels_in(&self.path, pictures()) && !is_mirror()
     }
 
     /// Takes over the log of a job that has only grown, as when a shell's `*.jpg` finds more.
@@ -207,7 +237,7 @@ impl Folder {
 /// The names that the logs have for these sources. `origins` has each source's origin key.
 ///
 /// A source gets only a name that its own path could have given it.
-fn find_pins(all: &[Source], origins: &[Key], logs: &[Log]) -> Pins {
+fn find_pins(all: &[Source], origins: &[Key], logs: &[Log], subfolders: Subfolders) -> Pins {
     let mut oldest_first = Vec::from_iter(logs);
     oldest_first.sort_by_key(|log| log.time);
     // For each origin, the latest log that has it.
@@ -234,7 +264,7 @@ fn find_pins(all: &[Source], origins: &[Key], logs: &[Log]) -> Pins {
     let mut namesakes = HashMap::new();
     for source in &all[..last.map_or(0, |last| last + 1)] {
         let place = source.place;
-        let mut earlier = naming::earlier(source, &mut namesakes).into_iter();
+        let mut earlier = naming::earlier(source, &mut namesakes, subfolders).into_iter();
         if is_sought(&pins, place) {
             pins.extend(
                 earlier.find(|names| take(&origins[place], names)).map(|names| (place, names)),

@@ -1,14 +1,14 @@
 //! The journal, which records the sources that a job has finished so that it can be resumed.
 //!
 //! Each shard has two files in the results folder's `.resume`. One is a log, which [`log`]
-//! describes. The other holds its rows of the CSV file, until they are merged with other shards'.
+//! describes. The other holds its rows of the tables, until they are merged with other shards'.
 
 pub mod log;
 mod merge;
 mod sync;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     ffi::OsStr,
     fs::{self, File, TryLockError},
     io::{self, Read, Write},
@@ -17,15 +17,13 @@ use std::{
 };
 
 use log::{BOOT, Entry, FORMAT, Key, Log};
+pub use merge::Rows;
 use serde_json::json;
 use sync::Syncer;
 use trt_media::source::{Origin, Source, nanoseconds};
 
 use super::Identity;
-use crate::{
-    output::csv,
-    pipeline::{Error, Result},
-};
+use crate::pipeline::{Error, Result};
 
 /// The journal's folder, within the results folder.
 pub const FOLDER: &str = ".resume";
@@ -199,10 +197,9 @@ impl Journal {
         synced.map_err(Error::writing(&self.results))
     }
 
-    /// Writes the CSV file. `redone` names the sources that now have no boxes, whose old rows must go.
-    pub fn merge(&self, redone: HashSet<Vec<u8>>) -> Result<()> {
-        let path = self.results.join(csv::FILE);
-        merge::merge(&self.results, &self.job, redone).map_err(Error::writing(&path))
+    /// The rows of all the job's shards. It waits for any other process that is reading them.
+    pub fn all_rows(&self) -> Result<Rows> {
+        Rows::of(&self.results, &self.job).map_err(Error::writing(&self.path))
     }
 
     /// Notes that the run came to its end.
