@@ -71,6 +71,8 @@ fn main() -> std::process::ExitCode {
         yolo::tasks::TESTS,
         yolo::track::TESTS,
         yolo::val::TESTS,
+        yolo::val_reference::TESTS,
+        yolo::val_tasks::TESTS,
         yolo::video::TESTS,
         yolo::weights::TESTS,
         gpu::bert::TESTS,

@@ -1,6 +1,6 @@
 //! Measuring a model's accuracy on labelled images, as YOLOv5's `val.py` does.
 //!
-//! This runs a [pipeline](crate::pipeline) on the images, and scores its boxes with
+//! This runs a [pipeline](crate::pipeline) on the images, and scores its boxes, masks or poses with
 //! [`eval`]. To score boxes that you already have, use that module alone.
 //!
 //! ```no_run
@@ -20,17 +20,20 @@
 //! ```
 
 use std::{
-    fs,
+    collections::HashMap,
+    fs, io,
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
 };
 
+use trt_io::Replacement;
 use trt_media::{
     files::{save_picture, with_ending},
     source::{self, Kind, Origin, Source},
 };
 
 use crate::{
-    eval::{self, Dataset, Evaluation, Scores, ValidationSet},
+    eval::{self, ConfusionMatrix, Dataset, Evaluation, FoundShape, Scores, ValidationSet},
     output::{LabelFormat, folder::make_folder, labels},
     pipeline::{
         DownloadProgress, Error, Found, Model, ModelSettings, Pipeline, Result, Step, Workload,
@@ -103,6 +106,8 @@ pub struct Predictions {
 
 impl Validation {
     /// Lists the images, reads their true boxes, and opens the model as [`Model::open`] does.
+    ///
+    /// A model of rotated boxes and a classifier are errors.
     pub fn prepare(
         mut settings: Settings,
         on_download: impl FnMut(DownloadProgress),
@@ -135,7 +140,7 @@ impl Validation {
         settings.model.thresholds.agnostic |= settings.single_class;
         let workload = Workload::of_pictures(set.pictures().iter().map(PathBuf::as_path));
         let model = Model::open(&settings.model, workload, on_download)?;
-        let evaluation = Evaluation::new(set, model.names())?;
+        let evaluation = Evaluation::for_task(set, model.names(), model.detector().task())?;
         Ok(Self { settings, model, evaluation })
     }
 
@@ -156,13 +161,21 @@ impl Validation {
         }
         let pictures = evaluation.pictures().map(|path| Origin::File(path.into()));
         let sources = source::named(pictures.map(|origin| (origin, Kind::Picture)).collect());
-        let save =
-            |source: &_, found: &mut _| save_labels(&settings, &folder, source, found).map(Ok);
+        evaluation.spool_in(&folder);
+        // Masks are encoded by the many threads that save, and wait here for the one that scores.
+        let shapes = Mutex::new(HashMap::new());
+        let shapes = || shapes.lock().unwrap_or_else(PoisonError::into_inner);
+        let save = |source: &Source, found: &mut Found| {
+            let encoded = FoundShape::of_each(&found.detections);
+            shapes().insert(source.place, encoded);
+            save_labels(&settings, &folder, source, found).map(Ok)
+        };
 
         let mut scored = 0;
         let score = |source: &Source, step| {
             if let Step::Found(Found { pixels, detections, .. }) = &step {
-                evaluation.add(source.place, pixels.size(), detections)?;
+                let encoded = shapes().remove(&source.place).expect("a picture is saved first");
+                evaluation.add_with_shapes(source.place, pixels.size(), detections, &encoded)?;
                 scored += 1;
             }
             on_step(source, &step);
@@ -179,15 +192,39 @@ impl Validation {
 }
 
 impl Predictions {
-    /// Computes the scores. It saves the boxes as `MODEL_predictions.json` in the results folder,
-    /// and the precision-recall curves as `PR_curve.png`.
+    /// Computes the scores, and saves these in the results folder:
+    ///
+    /// | File | Holds |
+    /// | --- | --- |
+    /// | `MODEL_predictions.json` | The boxes, with any masks or keypoints |
+    /// | `PR_curve.png`, `F1_curve.png` | The curves of the boxes. Those of masks start with `Mask`, and those of keypoints with `Pose`. |
+    /// | `confusion_matrix.png`, `confusion_matrix.csv` | The confusion matrix at [`Scores::confidence`] |
     pub fn score(&self) -> Result<Scores> {
         self.evaluation.save_predictions(&self.file)?;
         let scores = self.evaluation.scores();
-        let path = self.folder.join("PR_curve.png");
-        save_picture(&path, &scores.plot()).map_err(Error::writing(&path))?;
+        let draw = |name: &str, picture| {
+            let path = self.folder.join(name);
+            save_picture(&path, &picture).map_err(Error::writing(&path))
+        };
+        let (masks, keypoints) = (scores.masks.as_deref(), scores.keypoints.as_deref());
+        for (start, scores) in [("", Some(&scores)), ("Mask", masks), ("Pose", keypoints)] {
+            if let Some(scores) = scores {
+                draw(&format!("{start}PR_curve.png"), scores.plot())?;
+                draw(&format!("{start}F1_curve.png"), scores.plot_f1())?;
+            }
+        }
+        let matrix = self.evaluation.confusion_matrix(scores.confidence);
+        draw("confusion_matrix.png", matrix.plot())?;
+        let path = self.folder.join("confusion_matrix.csv");
+        save_counts(&path, &matrix).map_err(Error::writing(&path))?;
         Ok(scores)
     }
+}
+
+fn save_counts(path: &Path, matrix: &ConfusionMatrix) -> io::Result<()> {
+    let mut file = Replacement::new(path)?;
+    matrix.write_csv(&mut file)?;
+    file.commit().map(drop)
 }
 
 fn save_labels(settings: &Settings, folder: &Path, source: &Source, found: &Found) -> Result<()> {

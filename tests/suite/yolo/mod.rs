@@ -18,6 +18,8 @@ pub mod streams;
 pub mod tasks;
 pub mod track;
 pub mod val;
+pub mod val_reference;
+pub mod val_tasks;
 pub mod video;
 pub mod weights;
 

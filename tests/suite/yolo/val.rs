@@ -83,7 +83,13 @@ fn label_files_and_coco_json_give_the_same_scores() -> Outcome {
     let val = |flags: &str| sandbox.run(&format!("yolo-infer val --device cpu {flags}")).exits(0);
     let from_labels = val("--data data.yaml --json").json();
     assert!(from_labels["map50"].as_f64() > Some(0.99) && from_labels["instances"] == 37);
-    assert_eq!(names(&sandbox.path("runs/val/exp")), ["PR_curve.png", "demo_predictions.json"]);
+    let matrix = ["confusion_matrix.csv", "confusion_matrix.png"];
+    assert_eq!(
+        names(&sandbox.path("runs/val/exp")),
+        ["F1_curve.png", "PR_curve.png", matrix[0], matrix[1], "demo_predictions.json"]
+    );
+    let counts = fs::read_to_string(sandbox.path("runs/val/exp").join(matrix[0])).unwrap();
+    assert_says!(counts, "True,circle,square,triangle,star,background\r\ncircle,", "\nbackground,");
     assert!(image::open(sandbox.path("runs/val/exp/PR_curve.png")).unwrap().width() > 600);
 
     // The categories are in another order than the model's classes.
@@ -107,7 +113,9 @@ fn label_files_and_coco_json_give_the_same_scores() -> Outcome {
         let gap = from_json[name].as_f64().unwrap() - from_labels[name].as_f64().unwrap();
         assert!(gap.abs() < 1e-6, "{name}");
     }
-    assert_says!(val("--data data.yaml").stdout, "mAP50-95", "  all ", "  triangle ");
+    let [best, f1] = ["confidence", "f1"].map(|key| from_labels[key].as_f64().unwrap());
+    let best = format!("threshold for boxes is {best:.3}, with a mean F1 of {f1:.3}");
+    assert_says!(val("--data data.yaml").stdout, "mAP50-95", "  all ", "  triangle ", best);
     Ok(())
 }
 

@@ -11,8 +11,10 @@ use serde_json::Value;
 
 use super::{
     Error, Result, TrueBox,
+    annotated_shapes::{Annotated, Extras},
     placement::left_out,
     set::{Category, GroundTruth, Id, Image},
+    true_shape::{Field, TrueMask, TruePose},
 };
 
 /// The largest file that is read. The annotations of Objects365 take 5 GB, and COCO's 0.5 GB.
@@ -43,6 +45,12 @@ struct Annotation {
     /// Tools write it as a number, a boolean or text.
     #[serde(default, alias = "is_crowd", alias = "isCrowd")]
     iscrowd: Value,
+    #[serde(default)]
+    segmentation: Field<TrueMask>,
+    #[serde(default)]
+    keypoints: Field<TruePose>,
+    #[serde(default)]
+    num_keypoints: Value,
 }
 
 impl Annotation {
@@ -64,10 +72,21 @@ impl Annotation {
         Ok(TrueBox {
             category,
             rect,
-            // Some tools write 0 for an area that they do not know.
-            area: self.area.filter(|area| *area > 0.0).unwrap_or(width * height),
+            area: self.area().unwrap_or(width * height),
             is_crowd: is_crowd == 1.0,
         })
+    }
+
+    /// Some tools write 0 for an area that they do not know.
+    fn area(&self) -> Option<f64> {
+        self.area.filter(|area| *area > 0.0)
+    }
+
+    /// What it has beyond its box, if it is the file's annotation with this number.
+    fn extras(self, number: usize) -> Extras {
+        let area = self.area();
+        let pose = self.keypoints.with_stated_count(&self.num_keypoints);
+        Extras { number, area, mask: self.segmentation, pose }
     }
 }
 
@@ -75,7 +94,7 @@ impl Annotation {
 ///
 /// `others` were found beside those files but are not named as pictures. It is an error if one of them
 /// is annotated, since it would be left out of the score.
-pub(super) fn read(path: &Path, files: &[PathBuf], others: &[PathBuf]) -> Result<GroundTruth> {
+pub(super) fn read(path: &Path, files: &[PathBuf], others: &[PathBuf]) -> Result<Annotated> {
     let refuse = |why: &dyn Display| {
         let help = "give --annotations (`ValidationSet::with_annotations`) a COCO file with `images`, \
                     `annotations` and `categories`";
@@ -142,10 +161,11 @@ pub(super) fn read(path: &Path, files: &[PathBuf], others: &[PathBuf]) -> Result
             id: entry.id.clone(),
             path,
             truths: Vec::new(),
+            shapes: Vec::new(),
             size,
             is_relative: false,
         });
-        if images.insert(entry.id.key(), image).is_some() {
+        if images.insert(entry.id.key(), image.map(|image| (image, Vec::new()))).is_some() {
             return Err(refuse(&format_args!("{} has the id of another image", name.display())));
         }
     }
@@ -167,13 +187,14 @@ pub(super) fn read(path: &Path, files: &[PathBuf], others: &[PathBuf]) -> Result
         let truth =
             truth.map_err(|what| refuse(&format_args!("annotation {} has {what}", place + 1)))?;
         // A subset is often made by cutting the list of images alone.
-        if let Some(Some(image)) = images.get_mut(&annotation.image_id.key()) {
+        if let Some(Some((image, extras))) = images.get_mut(&annotation.image_id.key()) {
             image.truths.push(truth);
+            extras.push(annotation.extras(place + 1));
         }
     }
 
     let listed = images.len();
-    let images = Vec::from_iter(images.into_values().flatten());
+    let (images, extras): (Vec<_>, _) = images.into_values().flatten().unzip();
     if images.is_empty() {
         let problem = format!("none of the {listed} images in {} is in the source", path.display());
         let help = "give --source (`ValidationSet::find`) the folder that holds its `file_name`s";
@@ -186,7 +207,8 @@ pub(super) fn read(path: &Path, files: &[PathBuf], others: &[PathBuf]) -> Result
             files.len()
         );
     }
-    Ok(GroundTruth { images, categories: file.categories })
+    let truth = GroundTruth { images, categories: file.categories };
+    Ok(Annotated { path: path.into(), truth, extras })
 }
 
 /// A file's name in lower case, without its extension.

@@ -1,9 +1,9 @@
-//! COCO's average precision for boxes, computed by the rules of pycocotools.
+//! COCO's average precision, computed by the rules of pycocotools.
 //!
-//! [`rank`] matches predictions to true boxes, and a [`Ranking`] turns the matches of one category into
-//! its precision-recall curve. Average precision is the mean height of that curve.
+//! [`matching`](super::matching) pairs predictions with true objects, and a [`Ranking`] turns the matches of
+//! one category into its precision-recall curve. Average precision is the mean height of that curve.
 
-use std::ops::RangeInclusive;
+use super::matching::Verdicts;
 
 /// A box's left edge, top edge, width and height.
 pub(super) type Rect = [f64; 4];
@@ -48,96 +48,31 @@ pub(super) struct Scene {
     pub predictions: Vec<Prediction>,
 }
 
-/// The areas, in square pixels, of all objects and of small, medium and large ones.
-pub(super) const AREAS: [RangeInclusive<f64>; 4] =
-    [0.0..=1e10, 0.0..=1024.0, 1024.0..=9216.0, 9216.0..=1e10];
-
 /// How many IoU thresholds there are: 0.5, 0.55 and so on to 0.95. A level is an index into them.
-const IOU_LEVELS: usize = 10;
-
-/// Only this many predictions of each category in a picture count, the most confident first.
-const MOST: usize = 100;
+pub(super) const IOU_LEVELS: usize = 10;
 
 /// The predictions of one category over all pictures, matched against its true boxes.
 pub(super) struct Ranking {
-    /// From the most confident down, each one's score and its verdict at each level: right, wrong, or
-    /// `None` if it does not count.
-    predictions: Vec<(f64, [Option<bool>; IOU_LEVELS])>,
+    /// From the most confident down, each one's score and verdicts.
+    pub predictions: Vec<(f64, Verdicts)>,
     /// How many true boxes there are to find.
     pub truths: usize,
     /// How many pictures have one.
     pub images: usize,
 }
 
-/// Matches predictions to true boxes, and gives a ranking for each category.
-///
-/// Crowds, and true boxes whose area is outside `area`, are ignored: a prediction that matches one does
-/// not count. Predictions with equal scores keep the order of the scenes.
-pub(super) fn rank(
-    scenes: &[Scene],
-    categories: usize,
-    area: &RangeInclusive<f64>,
-) -> Vec<Ranking> {
-    let empty = |_| Ranking { predictions: Vec::new(), truths: 0, images: 0 };
-    let mut rankings: Vec<_> = (0..categories).map(empty).collect();
-    let is_ignored = |truth: &TrueBox| truth.is_crowd || !area.contains(&truth.area);
-    for scene in scenes {
-        let mut truths = scene.truths.clone();
-        truths.sort_by_key(|truth| (truth.category, is_ignored(truth)));
-        for same in truths.chunk_by(|a, b| a.category == b.category) {
-            let count = same.iter().filter(|truth| !is_ignored(truth)).count();
-            rankings[same[0].category].truths += count;
-            rankings[same[0].category].images += usize::from(count > 0);
+impl Prediction {
+    /// Intersection over union. For a crowd, it is the share of the prediction that lies in the crowd.
+    pub(super) fn iou(&self, truth: &TrueBox) -> f64 {
+        let (a, b) = (self.rect, truth.rect);
+        let [across, down] =
+            [0, 1].map(|i| (a[i] + a[i + 2]).min(b[i] + b[i + 2]) - a[i].max(b[i]));
+        if across <= 0.0 || down <= 0.0 {
+            return 0.0;
         }
-        let mut predictions = scene.predictions.clone();
-        predictions.sort_by(|a, b| a.category.cmp(&b.category).then(b.score.total_cmp(&a.score)));
-        for same in predictions.chunk_by(|a, b| a.category == b.category) {
-            let truths: Vec<_> =
-                truths.iter().filter(|truth| truth.category == same[0].category).collect();
-            let mut taken = vec![[false; IOU_LEVELS]; truths.len()];
-            for prediction in same.iter().take(MOST) {
-                let overlaps: Vec<_> =
-                    truths.iter().map(|truth| iou(prediction.rect, truth)).collect();
-                let verdicts = std::array::from_fn(|level| {
-                    // The threshold is rounded as numpy's `linspace` rounds it, to the bit.
-                    let mut least =
-                        if level == 9 { 0.95 } else { level as f64 * ((0.95 - 0.5) / 9.0) + 0.5 };
-                    // The prediction takes the free true box that it overlaps most. The ignored ones
-                    // are sorted last, and are tried only if no other matches.
-                    let mut best: Option<usize> = None;
-                    for (index, truth) in truths.iter().enumerate() {
-                        if best.is_some_and(|best| !is_ignored(truths[best])) && is_ignored(truth) {
-                            break;
-                        }
-                        if (truth.is_crowd || !taken[index][level]) && overlaps[index] >= least {
-                            (least, best) = (overlaps[index], Some(index));
-                        }
-                    }
-                    let Some(best) = best else {
-                        return area
-                            .contains(&(prediction.rect[2] * prediction.rect[3]))
-                            .then_some(false);
-                    };
-                    taken[best][level] = true;
-                    (!is_ignored(truths[best])).then_some(true)
-                });
-                rankings[prediction.category].predictions.push((prediction.score, verdicts));
-            }
-        }
+        let (shared, own) = (across * down, a[2] * a[3]);
+        shared / if truth.is_crowd { own } else { own + b[2] * b[3] - shared }
     }
-    rankings.iter_mut().for_each(|ranking| ranking.predictions.sort_by(|a, b| b.0.total_cmp(&a.0)));
-    rankings
-}
-
-/// Intersection over union. For a crowd, it is the share of the prediction that lies in the crowd.
-fn iou(a: Rect, truth: &TrueBox) -> f64 {
-    let b = truth.rect;
-    let [across, down] = [0, 1].map(|i| (a[i] + a[i + 2]).min(b[i] + b[i + 2]) - a[i].max(b[i]));
-    if across <= 0.0 || down <= 0.0 {
-        return 0.0;
-    }
-    let (shared, own) = (across * down, a[2] * a[3]);
-    shared / if truth.is_crowd { own } else { own + b[2] * b[3] - shared }
 }
 
 /// The precision and the recall of all the predictions down to one with this score.
@@ -154,7 +89,7 @@ impl Ranking {
         let counted = self
             .predictions
             .iter()
-            .filter_map(|(score, verdicts)| Some((*score, verdicts[level]?)));
+            .filter_map(|(score, verdicts)| Some((*score, verdicts.at(level)?)));
         let mut right = 0.0;
         let point = |(before, (score, is_right)): (usize, (f64, bool))| {
             right += f64::from(u8::from(is_right));

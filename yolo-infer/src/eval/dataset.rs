@@ -92,10 +92,13 @@ impl Dataset {
         ))
     }
 
-    /// How many numbers the keypoints add to each label, if it is a dataset of poses.
-    pub(super) fn keypoint_numbers(&self) -> Option<usize> {
+    /// How many numbers the keypoints add to each label and how many each has, if it is a dataset of poses.
+    pub(super) fn keypoint_numbers(&self) -> Option<[usize; 2]> {
         let sides = self.yaml.get("kpt_shape")?.list()?;
-        sides.iter().try_fold(1_usize, |all, side| all.checked_mul(side.text()?.parse().ok()?))
+        sides.iter().try_fold([1_usize; 2], |[all, _], side| {
+            let side = side.text()?.parse().ok()?;
+            Some([all.checked_mul(side)?, side])
+        })
     }
 
     /// The folders or lists of pictures under the key `task`, which is `val`, `test` or `train`.

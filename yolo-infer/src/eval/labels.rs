@@ -1,4 +1,6 @@
 //! Reading true boxes from YOLO label files, which have a line of `class cx cy w h` for each object.
+//!
+//! A polygon may take the place of the box, or keypoints may follow it.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -8,8 +10,11 @@ use std::{
 
 use super::{
     Error, Result, TrueBox,
+    forms::Forms,
+    matching::Measure,
     placement::label_file,
     set::{Category, GroundTruth, Id, Image},
+    true_shape::{Form, TrueMask, TruePose, TrueShape},
 };
 
 /// COCO's category ids run from 1 to 90, and its 80 classes skip these.
@@ -22,53 +27,58 @@ const MOST_MEGABYTES: u64 = 64;
 /// What the dataset's file tells about its labels.
 pub(super) struct Scheme<'a> {
     pub classes: &'a [String],
-    /// How many numbers follow the box, in a dataset of poses.
-    pub keypoints: Option<usize>,
+    /// How many numbers follow the box, in a dataset of poses, and how many of those each keypoint has.
+    pub keypoints: Option<[usize; 2]>,
     /// Whether categories are numbered as COCO's own annotations are.
     pub is_coco: bool,
+    /// Which shapes are kept beside the boxes.
+    pub measure: Measure,
 }
 
-/// Counts of how a set's lines could be read, to catch labels that were written in another convention.
-/// One line alone seldom shows that, but a whole set does.
-#[derive(Default)]
-struct Forms {
-    boxes: usize,
-    /// The boxes that could be pairs of corners.
-    as_corners: usize,
-    /// The boxes that lie within the picture if they start with their top left corner.
-    as_top_left: usize,
-    /// The boxes that reach far out of the picture if they start with their centre, as they should.
-    beyond: usize,
-    polygons: usize,
-    /// The polygons that could be a box with its keypoints.
-    as_poses: usize,
-    /// The polygons that could be a tracker's box, confidence and id.
-    as_tracks: usize,
-    /// How many numbers the polygons have. Real ones vary in length.
-    lengths: HashSet<usize>,
+/// What one label file holds, in fractions of its picture.
+#[derive(Debug, Default)]
+struct Labels {
+    truths: Vec<TrueBox>,
+    shapes: Vec<TrueShape>,
+    /// The number of the first line that lacks the mask that is wanted.
+    bare: Option<usize>,
 }
 
 /// Reads the label file of each picture, of which there is at least one.
 pub(super) fn read(files: Vec<PathBuf>, scheme: &Scheme) -> Result<GroundTruth> {
     let refuse = |labels: &Path, why: &str| {
-        let help = "each line is `class cx cy w h`, with the class from 0 and the rest from 0 to 1";
+        let help = match scheme.measure {
+            Measure::Boxes => {
+                "each line is `class cx cy w h`, with the class from 0 and the rest from 0 to 1"
+            }
+            Measure::Masks => {
+                "each line is `class x y x y x y ...`, with the class from 0 and the rest from 0 to 1"
+            }
+            Measure::Keypoints => {
+                "each line is `class cx cy w h` and then each keypoint's `x y` or `x y visibility`, with \
+                 places from 0 to 1; give --data with their `kpt_shape`, such as [17, 3] \
+                 (`ValidationSet::with_dataset`)"
+            }
+        };
         Error::dataset(format_args!("cannot read the labels {}: {why}", labels.display()), help)
     };
     let mut images = Vec::new();
     let mut missing = 0;
+    let mut first_bare = None;
     let mut forms = Forms::default();
     let mut ids = BTreeSet::new();
     for path in files {
         let labels = label_file(&path);
-        let truths = match trt_io::read_text(&labels, MOST_MEGABYTES) {
+        let Labels { truths, shapes, bare } = match trt_io::read_text(&labels, MOST_MEGABYTES) {
             Ok(text) => parse(&text, scheme, &mut forms).map_err(|why| refuse(&labels, &why))?,
             // A picture with no label file shows only background.
             Err(error) if error.kind() == io::ErrorKind::NotFound && !labels.is_symlink() => {
                 missing += 1;
-                Vec::new()
+                Labels::default()
             }
             Err(error) => return Err(refuse(&labels, &error.to_string())),
         };
+        first_bare = first_bare.or(bare.map(|line| (labels, line)));
         let id = Id::Text(trt_io::name_as_text(path.file_stem().unwrap_or_default()).into()).key();
         // Pictures in several folders may share a name, and then the path is the id.
         let id = if ids.insert(id.clone()) {
@@ -76,7 +86,7 @@ pub(super) fn read(files: Vec<PathBuf>, scheme: &Scheme) -> Result<GroundTruth> 
         } else {
             Id::Text(trt_io::name_as_text(path.as_os_str()).into())
         };
-        images.push(Image { id, path, truths, size: None, is_relative: true });
+        images.push(Image { id, path, truths, shapes, size: None, is_relative: true });
     }
     let example = label_file(&images[0].path);
     if missing == images.len() {
@@ -88,6 +98,9 @@ pub(super) fn read(files: Vec<PathBuf>, scheme: &Scheme) -> Result<GroundTruth> 
     }
     if let Some(why) = forms.doubt() {
         return Err(refuse(&example.with_file_name(""), why));
+    }
+    if let Some((labels, line)) = first_bare.filter(|_| forms.polygons > 0) {
+        return Err(refuse(&labels, &format!("line {line} is a box, but others are polygons")));
     }
     if missing > 0 {
         tracing::info!(
@@ -101,57 +114,10 @@ pub(super) fn read(files: Vec<PathBuf>, scheme: &Scheme) -> Result<GroundTruth> 
     Ok(GroundTruth { images, categories: ids.zip(scheme.classes).map(category).collect() })
 }
 
-impl Forms {
-    fn add_box(&mut self, [x, y, width, height]: [f64; 4]) {
-        self.boxes += 1;
-        self.as_corners += usize::from(width > x && height > y);
-        self.as_top_left += usize::from(x + width <= 1.01 && y + height <= 1.01);
-        let is_beyond = |centre: f64, size: f64| (centre - 0.5).abs() + size / 2.0 > 0.55;
-        self.beyond += usize::from(is_beyond(x, width) || is_beyond(y, height));
-    }
-
-    fn add_polygon(&mut self, numbers: &[f64]) {
-        let [x, y, width, height, ref rest @ ..] = *numbers else { return };
-        let is_inside = |point: &[f64]| {
-            (point[0] - x).abs() <= width * 0.6 && (point[1] - y).abs() <= height * 0.6
-        };
-        let is_keypoint = |point: &[f64]| point[..2] == [0.0; 2] || is_inside(point);
-        let has_keypoints = [2, 3]
-            .into_iter()
-            .any(|each| rest.len().is_multiple_of(each) && rest.chunks(each).all(is_keypoint));
-        self.polygons += 1;
-        // A polygon's second point lies near its first, but a size lies anywhere.
-        self.as_poses += usize::from(has_keypoints && !is_inside(&[width, height]));
-        self.as_tracks += usize::from(matches!(rest, [_, id] if id.fract() == 0.0));
-        self.lengths.insert(numbers.len());
-    }
-
-    /// Says what the lines probably are, if that is not YOLO's boxes and polygons.
-    fn doubt(&self) -> Option<&'static str> {
-        let are_alike = self.lengths.len() == 1;
-        if are_alike && 2 * self.as_tracks > self.polygons {
-            Some(
-                "their lines may be triangles, or boxes with a confidence and an id; keep five columns",
-            )
-        } else if are_alike && 2 * self.as_poses > self.polygons {
-            Some(
-                "their lines may be polygons, or boxes with keypoints; for those, give --data with \
-                 `kpt_shape` (`ValidationSet::with_dataset`)",
-            )
-        } else if self.as_corners == self.boxes && 2 * self.beyond > self.boxes {
-            Some("their boxes are pairs of corners")
-        } else if self.as_top_left == self.boxes && self.beyond > 2.max(self.boxes / 20) {
-            Some("their boxes start with a corner, and not with the centre")
-        } else {
-            None
-        }
-    }
-}
-
-/// The boxes of one label file, in fractions of the picture. A line that is repeated counts once.
-fn parse(text: &str, scheme: &Scheme, forms: &mut Forms) -> Result<Vec<TrueBox>, String> {
+/// Reads one label file. A line that is repeated counts once.
+fn parse(text: &str, scheme: &Scheme, forms: &mut Forms) -> Result<Labels, String> {
     let classes = scheme.classes.len();
-    let mut truths = Vec::new();
+    let mut labels = Labels::default();
     let mut seen = HashSet::new();
     for (index, line) in text.lines().enumerate() {
         let refuse = |why: &str| format!("line {} {why}", index + 1);
@@ -163,14 +129,12 @@ fn parse(text: &str, scheme: &Scheme, forms: &mut Forms) -> Result<Vec<TrueBox>,
                 "has class {class}, but the {classes} classes are numbered from 0"
             )));
         }
-        if truths.len() == MOST_BOXES {
+        if labels.truths.len() == MOST_BOXES {
             return Err(format!("it is over the limit of {MOST_BOXES} boxes"));
         }
-        let has_keypoints =
-            scheme.keypoints.is_some_and(|count| rest.len().checked_sub(4) == Some(count));
-        let rest = if has_keypoints { &rest[..4] } else { rest };
-        // Tools round a box at the edge to a little beyond it.
-        if !rest.iter().all(|number| (-0.01..=1.01).contains(number)) {
+        let keypoints = scheme.keypoints.filter(|[all, _]| rest.len().checked_sub(4) == Some(*all));
+        let (rest, points) = rest.split_at(if keypoints.is_some() { 4 } else { rest.len() });
+        if !rest.iter().all(is_fraction) {
             return Err(refuse("has a number outside 0 to 1"));
         }
         let rect = match *rest {
@@ -188,24 +152,123 @@ fn parse(text: &str, scheme: &Scheme, forms: &mut Forms) -> Result<Vec<TrueBox>,
             }
             _ => return Err(refuse(&format!("has {} numbers", numbers.len()))),
         };
+        let form = match (scheme.measure, keypoints) {
+            (Measure::Masks, _) if rest.len() > 4 => {
+                Some(Form::Mask(TrueMask::Polygons(vec![rest.as_chunks().0.into()])))
+            }
+            (Measure::Keypoints, Some([_, each])) => {
+                Some(Form::Pose(pose(points, each).map_err(refuse)?))
+            }
+            (Measure::Keypoints, None) if scheme.keypoints.is_some() && rest.len() > 4 => {
+                return Err(refuse(&format!(
+                    "has {} numbers, which do not fit `kpt_shape`",
+                    numbers.len()
+                )));
+            }
+            (Measure::Keypoints, None) => Some(Form::Pose(TruePose::default())),
+            _ => None,
+        };
+        if scheme.measure == Measure::Masks && form.is_none() {
+            labels.bare.get_or_insert(index + 1);
+        }
+        // Two objects may have one box, and differ only in their shapes.
+        let key = if form.is_some() { &numbers[1..] } else { &rect };
         let category = class as usize;
-        if seen.insert((category, rect.map(f64::to_bits))) {
-            truths.push(TrueBox { category, rect, area: rect[2] * rect[3], is_crowd: false });
+        if seen.insert((category, Vec::from_iter(key.iter().map(|it| it.to_bits())))) {
+            labels.truths.push(TrueBox {
+                category,
+                rect,
+                area: rect[2] * rect[3],
+                is_crowd: false,
+            });
+            labels.shapes.extend(form.map(|form| TrueShape { form, area: None }));
         }
     }
-    Ok(truths)
+    Ok(labels)
+}
+
+/// Tools round a place at the edge to a little beyond it.
+fn is_fraction(number: &f64) -> bool {
+    (-0.01..=1.01).contains(number)
+}
+
+/// The keypoints after a box, each of which has this many numbers.
+fn pose(numbers: &[f64], each: usize) -> Result<TruePose, &'static str> {
+    let point = |point: &[f64]| match *point {
+        [_, _, visibility] if !(0.0..=2.0).contains(&visibility) => {
+            Err("has a visibility outside 0 to 2")
+        }
+        [_, _, 0.0] | [0.0, 0.0] => Ok(None),
+        [x, y] if x < 0.0 || y < 0.0 => Ok(None),
+        [x, y] | [x, y, _] if is_fraction(&x) && is_fraction(&y) => Ok(Some([x, y])),
+        [_, _] | [_, _, _] => Err("has a keypoint outside 0 to 1"),
+        _ => Err("has keypoints to which `kpt_shape` gives neither 2 nor 3 numbers"),
+    };
+    numbers.chunks(each.max(1)).map(point).collect::<Result<_, _>>().map(TruePose::new)
 }
 
 #[cfg(test)]
 mod tests {
+    use rand::{Rng, SeedableRng, rngs::SmallRng};
+
     use super::*;
 
     /// The boxes of two classes, unless the set is in doubt.
     fn parse(text: &str, keypoints: Option<usize>) -> Result<Vec<TrueBox>, String> {
+        read(text, keypoints.map(|all| [all, 3]), Measure::Boxes).map(|labels| labels.truths)
+    }
+
+    fn read(text: &str, keypoints: Option<[usize; 2]>, measure: Measure) -> Result<Labels, String> {
         let (classes, mut forms) = (&[String::new(), String::new()], Forms::default());
-        let truths =
-            super::parse(text, &Scheme { classes, keypoints, is_coco: false }, &mut forms)?;
-        forms.doubt().map_or(Ok(truths), |why| Err(why.into()))
+        let scheme = Scheme { classes, keypoints, is_coco: false, measure };
+        let labels = super::parse(text, &scheme, &mut forms)?;
+        forms.doubt().map_or(Ok(labels), |why| Err(why.into()))
+    }
+
+    #[test]
+    fn shapes_are_kept_for_the_model_that_needs_them() {
+        let halves = "0 .1 .1 .9 .1 .9 .9\n0 .1 .1 .1 .9 .9 .9 .5 .5\n0 .1 .1 .9 .1 .9 .9";
+        assert_eq!(read(halves, None, Measure::Masks).unwrap().shapes.len(), 2);
+        assert_eq!(read(halves, None, Measure::Boxes).unwrap().shapes, []);
+        let expected = Form::Pose(TruePose::new(vec![Some([0.4, 0.6]), None, None]));
+        for (points, each) in [(".4 .6 1 .5 .5 0 7 7 0", 3), (".4 .6 0 0 -1 -1", 2)] {
+            let line = format!("0 .5 .5 .4 .4 {points}");
+            let labels = read(&line, Some([3 * each, each]), Measure::Keypoints).unwrap();
+            assert_eq!(labels.shapes[0].form, expected);
+        }
+    }
+
+    #[test]
+    fn any_line_is_refused_by_its_number_or_has_a_sound_shape() {
+        let rng = &mut SmallRng::seed_from_u64(1);
+        let words = ["0", "1", ".25", ".5", ".75", "2", "-1", "nan", "inf", "x"];
+        let mut shapes = 0;
+        for _ in 0..50_000 {
+            let choices = if rng.random() { 5 } else { words.len() };
+            let line = (0..rng.random_range(3..13)).map(|_| words[rng.random_range(0..choices)]);
+            let text = format!("\n0 {}", Vec::from_iter(line).join(" "));
+            let keypoints = rng.random_bool(0.7).then(|| [6, rng.random_range(0..5)]);
+            let measure = if rng.random() { Measure::Masks } else { Measure::Keypoints };
+            let scheme = Scheme { classes: &[String::new()], keypoints, is_coco: false, measure };
+            let labels = match super::parse(&text, &scheme, &mut Forms::default()) {
+                Ok(labels) => labels,
+                Err(why) => {
+                    assert!(why.starts_with("line 2 "), "{why}");
+                    continue;
+                }
+            };
+            assert_eq!(labels.shapes.len() + usize::from(labels.bare == Some(2)), 1, "{text}");
+            for TrueShape { form, .. } in labels.shapes {
+                shapes += 1;
+                match form {
+                    Form::Mask(mask) => assert!(mask.pixels((9, 7), [9.0, 7.0]).area() <= 63),
+                    Form::Pose(it) => {
+                        assert!(it.points.iter().flatten().flatten().all(is_fraction))
+                    }
+                }
+            }
+        }
+        assert!(shapes > 5000);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Measuring a model's accuracy: COCO's mean average precision (mAP), with precision and recall.
 //!
+//! Boxes are scored, and so are masks and keypoints if the model and the labels both have them.
 //! The scores equal those of pycocotools, and those that `yolo-infer val` prints. This program scores a
 //! model on a YOLO dataset:
 //!
@@ -22,25 +23,38 @@
 //! For a large set, [`validation`](crate::validation) does the same as the first with a parallel pipeline,
 //! and saves the results as the command does. Both fail with [`pipeline::Error`](crate::pipeline::Error).
 
+mod annotated_shapes;
 mod annotations;
 mod classes;
 mod coco;
+mod confusion;
 mod dataset;
 mod evaluation;
+mod forms;
+mod heatmap;
+mod keypoints;
 mod labels;
+mod matching;
 mod placement;
 mod plot;
+mod polygon;
+mod predictions;
 mod scorer;
 mod scores;
 mod set;
+mod shapes;
+mod table;
+mod true_shape;
 mod yaml;
 
 pub use coco::TrueBox;
+pub use confusion::ConfusionMatrix;
 pub use dataset::Dataset;
 pub use evaluation::Evaluation;
 pub use scorer::Scorer;
 pub use scores::{ClassScores, Metrics, Scores};
 pub use set::ValidationSet;
+pub(crate) use shapes::FoundShape;
 
 use crate::{
     Thresholds,

@@ -1,10 +1,10 @@
-//! Drawing the precision-recall curves of some scores.
+//! Drawing the precision-recall and the F1 curves of some scores.
 
 use std::sync::Once;
 
 use image::{Rgb, RgbImage};
 
-use super::scores::Scores;
+use super::{ClassScores, Scores, matching::Measure};
 use crate::render::{
     Colour,
     canvas::{fill, text},
@@ -26,14 +26,36 @@ const KEYED: usize = 20;
 impl Scores {
     /// Draws each class's precision-recall curve at an IoU of 0.5, and their mean.
     pub fn plot(&self) -> RgbImage {
-        let mut picture = axes();
-        draw_curves(&mut picture, self);
+        let mut picture = axes("Recall", &format!("Precision {}", self.condition()));
+        let mean = format!("all classes {:.3} mAP50", self.all.map50);
+        draw_curves(&mut picture, &self.classes, &mean, |it| (&it.curve, it.metrics.map50));
         picture
+    }
+
+    /// Draws each class's F1 at each confidence threshold, and their mean, and marks the best threshold.
+    pub fn plot_f1(&self) -> RgbImage {
+        let mut picture = axes("Confidence threshold", &format!("F1 {}", self.condition()));
+        let x = LEFT + (SIDE as f64 * self.confidence).round() as i64;
+        for y in (TOP..TOP + SIDE).step_by(14) {
+            fill(&mut picture, x - 1..x + 1, y..y + 7, BLACK);
+        }
+        let mean = format!("all classes {:.3} at {:.3}", self.all.f1, self.confidence);
+        draw_curves(&mut picture, &self.classes, &mean, |it| (&it.f1_curve, it.metrics.f1));
+        picture
+    }
+
+    /// When a detection is right.
+    fn condition(&self) -> &'static str {
+        match self.measure {
+            Measure::Boxes => "at IoU 0.5",
+            Measure::Masks => "of masks at IoU 0.5",
+            Measure::Keypoints => "of keypoints at OKS 0.5",
+        }
     }
 }
 
 /// An empty plot with its grid and the labels of its axes.
-fn axes() -> RgbImage {
+fn axes(across: &str, up: &str) -> RgbImage {
     let mut picture = RgbImage::from_pixel(1200, 830, Rgb([255; 3]));
     let centred = |words: &Lettering, x: i64| x - words.width(FONT) / 2;
     for tick in 0..=5 {
@@ -43,15 +65,19 @@ fn axes() -> RgbImage {
         text(&mut picture, &label, FONT, (centred(&label, LEFT + at), TOP + SIDE + 8), BLACK);
         text(&mut picture, &label, FONT, (LEFT - 40, TOP + SIDE - at - 10), BLACK);
     }
-    let recall = Lettering::plain("Recall");
-    text(&mut picture, &recall, FONT, (centred(&recall, LEFT + SIDE / 2), TOP + SIDE + 40), BLACK);
-    text(&mut picture, &Lettering::plain("Precision at IoU 0.5"), FONT, (LEFT - 40, 12), BLACK);
+    let across = Lettering::plain(across);
+    text(&mut picture, &across, FONT, (centred(&across, LEFT + SIDE / 2), TOP + SIDE + 40), BLACK);
+    text(&mut picture, &Lettering::plain(up), FONT, (LEFT - 40, 12), BLACK);
     picture
 }
 
-/// Draws the curves and their legend.
-fn draw_curves(picture: &mut RgbImage, scores: &Scores) {
-    let classes = &scores.classes;
+/// Draws the curves and their legend. `part` gives a class's curve, and the score beside its name.
+fn draw_curves(
+    picture: &mut RgbImage,
+    classes: &[ClassScores],
+    mean: &str,
+    part: fn(&ClassScores) -> (&[f64], f64),
+) {
     let font_warning = Once::new();
     let mut keys = 0;
     let mut key = |picture: &mut RgbImage, words: Lettering, colour| {
@@ -60,26 +86,28 @@ fn draw_curves(picture: &mut RgbImage, scores: &Scores) {
         text(picture, &words, FONT, (x + 36, y), BLACK);
         keys += 1;
     };
-    key(picture, Lettering::plain(&format!("all classes {:.3} mAP50", scores.all.map50)), BLACK);
+    key(picture, Lettering::plain(mean), BLACK);
     for (index, class) in classes.iter().enumerate() {
         let colour = if classes.len() > KEYED { [175; 3] } else { colour_of(index) };
-        line(picture, &class.curve, 1 + i64::from(classes.len() <= KEYED), colour);
+        let (curve, score) = part(class);
+        line(picture, curve, 1 + i64::from(classes.len() <= KEYED), colour);
         if classes.len() <= KEYED {
             let mut words =
                 Lettering::of_class(index, &format!("{:.24}", class.name), &font_warning);
-            words.push(&Lettering::plain(&format!(" {:.3}", class.metrics.map50)));
+            words.push(&Lettering::plain(&format!(" {score:.3}")));
             key(picture, words, colour);
         }
     }
-    let sum = |step: usize| classes.iter().map(|class| class.curve[step]).sum::<f64>();
-    let mean = std::array::from_fn(|step| sum(step) / classes.len().max(1) as f64);
+    let sum = |step: usize| classes.iter().map(|class| part(class).0[step]).sum::<f64>();
+    let steps = classes.first().map_or(1, |class| part(class).0.len());
+    let mean = Vec::from_iter((0..steps).map(|step| sum(step) / classes.len().max(1) as f64));
     line(picture, &mean, 4, BLACK);
 }
 
 /// Draws one curve, interpolating between its points.
-fn line(picture: &mut RgbImage, curve: &[f64; 101], thickness: i64, colour: Colour) {
+fn line(picture: &mut RgbImage, curve: &[f64], thickness: i64, colour: Colour) {
     let y = |column: i64| {
-        let at = column.min(SIDE) as f64 * 100.0 / SIDE as f64;
+        let at = column.min(SIDE) as f64 * (curve.len() - 1) as f64 / SIDE as f64;
         let (before, after) = (curve[at.floor() as usize], curve[at.ceil() as usize]);
         TOP + (SIDE as f64 * (1.0 - before - (after - before) * at.fract())) as i64 - thickness / 2
     };

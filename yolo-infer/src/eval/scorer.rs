@@ -1,8 +1,10 @@
 //! Scoring detections against true boxes that are in memory.
 
 use super::{
-    Error, Result, Scores, TrueBox,
+    ConfusionMatrix, Error, Result, Scores, TrueBox,
     coco::{Prediction, Scene},
+    matching::Matches,
+    shapes,
 };
 use crate::{Detection, output::rounded};
 
@@ -21,7 +23,7 @@ use crate::{Detection, output::rounded};
 /// ```
 #[derive(Debug, Clone)]
 pub struct Scorer {
-    names: Vec<String>,
+    pub(super) names: Vec<String>,
     pub(super) scenes: Vec<Scene>,
 }
 
@@ -35,7 +37,8 @@ impl Scorer {
     /// detections of each class count.
     ///
     /// A class that has no name is an error. So is a box whose edges are out of order or not finite,
-    /// and a confidence that is not from 0 to 1.
+    /// a confidence that is not from 0 to 1, a rotated box and a class of the whole picture. Masks and
+    /// keypoints are passed over: an [`Evaluation`](super::Evaluation) scores those.
     pub fn add(&mut self, truths: &[TrueBox], detections: &[Detection]) -> Result<()> {
         let found = detections.iter().map(|found| TrueBox::new(found.class, found.edges()));
         for TrueBox { rect: [left, top, width, height], .. } in truths.iter().copied().chain(found)
@@ -52,18 +55,20 @@ impl Scorer {
             let problem = format!("a detection's confidence is {}", found.confidence);
             return Err(Error::dataset(problem, "give it as a fraction, from 0 to 1"));
         }
-        self.add_as_they_are(truths, detections)
+        self.scenes.push(self.scene(truths.into(), detections.iter().map(|it| (it.class, it)))?);
+        Ok(())
     }
 
-    /// Adds one picture without checking its boxes, since a model's or a dataset's count as they come.
-    pub(super) fn add_as_they_are(
-        &mut self,
-        truths: &[TrueBox],
-        detections: &[Detection],
-    ) -> Result<()> {
+    /// One picture, from its detections with their categories. Its boxes are not checked, since a
+    /// model's or a dataset's count as they come.
+    pub(super) fn scene<'a>(
+        &self,
+        truths: Vec<TrueBox>,
+        detections: impl Iterator<Item = (usize, &'a Detection)> + Clone,
+    ) -> Result<Scene> {
+        detections.clone().try_for_each(|(_, found)| shapes::check_upright(found))?;
         let count = self.names.len();
-        let classes =
-            truths.iter().map(|it| it.category).chain(detections.iter().map(|it| it.class));
+        let classes = truths.iter().map(|it| it.category).chain(detections.clone().map(|it| it.0));
         if let Some(class) = classes.max().filter(|class| *class >= count) {
             return Err(Error::mismatch(
                 format_args!(
@@ -73,19 +78,22 @@ impl Scorer {
             ));
         }
         // They are rounded as they are in a file of predictions, so that the file gives the same scores.
-        let prediction = |found: &Detection| {
+        let prediction = |(category, found): (usize, &Detection)| {
             let rect = [found.left, found.top, found.right - found.left, found.bottom - found.top];
             let rect = rect.map(|number| rounded(number, 3));
-            Prediction { category: found.class, rect, score: rounded(found.confidence, 5) }
+            Prediction { category, rect, score: rounded(found.confidence, 5) }
         };
-        let predictions = detections.iter().map(prediction).collect();
-        self.scenes.push(Scene { truths: truths.into(), predictions });
-        Ok(())
+        Ok(Scene { truths, predictions: detections.map(prediction).collect() })
     }
 
     /// The scores on the pictures so far.
     pub fn scores(&self) -> Scores {
-        Scores::of(&self.scenes, &self.names)
+        Scores::of(&Matches::of_boxes(&self.scenes, self.names.len()), &self.names)
+    }
+
+    /// Which classes were taken for which, by the detections that have at least this confidence.
+    pub fn confusion_matrix(&self, confidence: f64) -> ConfusionMatrix {
+        ConfusionMatrix::of(&self.scenes, &self.names, confidence)
     }
 }
 

@@ -2,16 +2,26 @@
 
 use serde::Serialize;
 
-use super::coco::{self, AREAS, Point, Ranking, Scene};
+use super::{
+    coco::Point,
+    matching::{Matches, Measure},
+};
+
+/// The confidence thresholds that are tried are 0, 0.001 and so on. This many lie below 1.
+const THRESHOLDS: u32 = 1000;
 
 /// A model's scores, which are fractions from 0 to 1. They serialise to the JSON of `yolo-infer val`.
+///
+/// They are those of the boxes. [`Self::masks`] and [`Self::keypoints`] hold the same again, with those
+/// in place of the boxes.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Scores {
     /// The mean over the classes that have true boxes.
     #[serde(flatten)]
     pub all: Metrics,
-    /// The mAP for objects of up to 32 x 32 pixels, or `None` if there are none.
+    /// The mAP for objects of up to 32 x 32 pixels, or `None` if there are none. COCO has no such score
+    /// for keypoints.
     pub map_small: Option<f64>,
     /// The same for objects of up to 96 x 96 pixels that are not small.
     pub map_medium: Option<f64>,
@@ -21,6 +31,14 @@ pub struct Scores {
     pub confidence: f64,
     /// The scores of each class that has true boxes.
     pub classes: Vec<ClassScores>,
+    /// The scores of the masks, if the model and the labels both have them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub masks: Option<Box<Scores>>,
+    /// The same for keypoints, with object keypoint similarity in place of IoU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keypoints: Option<Box<Scores>>,
+    #[serde(skip)]
+    pub(super) measure: Measure,
 }
 
 /// The scores of one class.
@@ -35,6 +53,9 @@ pub struct ClassScores {
     /// Its precision at a recall of 0, 0.01 and so on to 1, at an IoU of 0.5.
     #[serde(skip)]
     pub curve: [f64; 101],
+    /// Its F1 at a confidence threshold of 0, 0.001 and so on to 1, at an IoU of 0.5.
+    #[serde(skip)]
+    pub f1_curve: Vec<f64>,
 }
 
 /// What is measured both for one class and for all.
@@ -49,6 +70,8 @@ pub struct Metrics {
     pub precision: f64,
     /// The share of the true boxes that are found, with the same thresholds.
     pub recall: f64,
+    /// The harmonic mean of those two. For all classes, it is the mean of their F1s.
+    pub f1: f64,
     /// COCO's main measure, mAP50-95: the mean of the average precisions at an IoU of 0.5 to 0.95.
     pub map: f64,
     /// The average precision at an IoU of 0.5.
@@ -72,75 +95,81 @@ fn at(points: &[Point], confidence: f64) -> (f64, f64) {
     }
 }
 
-/// The confidence threshold, in thousandths, at which the mean F1 over some classes is highest.
-fn best_confidence(classes: &[Vec<Point>]) -> f64 {
-    let f1 = |confidence: f64| -> f64 {
-        let each = classes.iter().map(|points| at(points, confidence));
-        each.map(|(precision, recall)| 2.0 * precision * recall / (precision + recall + 1e-16))
-            .sum()
-    };
-    let thresholds = (0..1000).map(|step| f64::from(step) / 1000.0).map(|at| (f1(at), at));
+/// The F1 at each confidence threshold, and at 1.
+fn f1_curve(points: &[Point]) -> Vec<f64> {
+    let each = (0..=THRESHOLDS).map(|step| at(points, f64::from(step) / f64::from(THRESHOLDS)));
+    each.map(|(precision, recall)| 2.0 * precision * recall / (precision + recall + 1e-16))
+        .collect()
+}
+
+/// The step of some classes' F1 curves at which their mean is highest.
+fn best_step(curves: &[Vec<f64>]) -> usize {
+    let sum = |step: usize| curves.iter().map(|curve| curve[step]).sum::<f64>();
+    let steps = (0..THRESHOLDS as usize).map(|step| (sum(step), step));
     // If no detection is right, a threshold that drops them all would show a precision of 1.
-    let best = thresholds.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(f1, _)| *f1 > 0.0);
-    best.map_or(0.0, |(_, threshold)| threshold)
+    let best = steps.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(f1, _)| *f1 > 0.0);
+    best.map_or(0, |(_, step)| step)
 }
 
 impl Scores {
-    /// Scores some pictures, whose boxes' categories index `names`.
-    pub(super) fn of(scenes: &[Scene], names: &[String]) -> Self {
+    /// Scores the matches of some pictures, whose categories index `names`.
+    pub(super) fn of(matches: &Matches, names: &[String]) -> Self {
+        let measure = matches.measure;
         let [map_small, map_medium, map_large] = [1, 2, 3].map(|size| {
-            let rankings = coco::rank(scenes, names.len(), &AREAS[size]);
-            mean(rankings.iter().filter_map(Ranking::average_precision).flatten())
+            mean(matches.rankings(size).filter_map(|it| it.average_precision()).flatten())
         });
-        let rankings = coco::rank(scenes, names.len(), &AREAS[0]);
-        let present = || rankings.iter().zip(names).filter(|(ranking, _)| ranking.truths > 0);
-        let points = Vec::from_iter(present().map(|(ranking, _)| ranking.points(0)));
-        let confidence = best_confidence(&points);
+        let map_small = map_small.filter(|_| measure != Measure::Keypoints);
+        let present = Vec::from_iter(matches.rankings(0).zip(names).filter(|it| it.0.truths > 0));
+        let curves =
+            Vec::from_iter(present.iter().map(|(ranking, _)| f1_curve(&ranking.points(0))));
+        let best = best_step(&curves);
+        let confidence = best as f64 / f64::from(THRESHOLDS);
 
         let mut classes = Vec::new();
-        for ((ranking, name), points) in present().zip(&points) {
+        for ((ranking, name), f1_curve) in present.into_iter().zip(curves) {
             let averages = ranking.average_precision().expect("it has true boxes");
-            let (precision, recall) = at(points, confidence);
+            let (precision, recall) = at(&ranking.points(0), confidence);
             let metrics = Metrics {
                 images: ranking.images,
                 instances: ranking.truths,
                 precision,
                 recall,
+                f1: f1_curve[best],
                 map: mean(averages).unwrap_or(0.0),
                 map50: averages[0],
                 map75: averages[5],
             };
-            classes.push(ClassScores { name: name.clone(), metrics, curve: ranking.curve(0) });
+            classes.push(ClassScores {
+                name: name.clone(),
+                metrics,
+                curve: ranking.curve(0),
+                f1_curve,
+            });
         }
         let overall = |part: fn(&Metrics) -> f64| {
             mean(classes.iter().map(|class| part(&class.metrics))).unwrap_or(0.0)
         };
         let all = Metrics {
-            images: scenes.len(),
+            images: matches.images,
             instances: classes.iter().map(|class| class.metrics.instances).sum(),
             precision: overall(|it| it.precision),
             recall: overall(|it| it.recall),
+            f1: overall(|it| it.f1),
             map: overall(|it| it.map),
             map50: overall(|it| it.map50),
             map75: overall(|it| it.map75),
         };
-        Self { all, map_small, map_medium, map_large, confidence, classes }
-    }
-
-    /// The scores as a table of text, with the columns of YOLOv5's `val.py`.
-    pub fn table(&self) -> String {
-        let line = |name: &str, cells: [String; 6]| {
-            let cells = cells.map(|cell| format!("{cell:>11}")).concat();
-            format!("{:>22}{cells}\n", name.replace(char::is_control, " "))
-        };
-        let row = |name: &str, row: &Metrics| {
-            let [p, r, map50, map] =
-                [row.precision, row.recall, row.map50, row.map].map(|x| format!("{x:.3}"));
-            line(name, [self.all.images.to_string(), row.instances.to_string(), p, r, map50, map])
-        };
-        let head = ["Images", "Instances", "P", "R", "mAP50", "mAP50-95"].map(String::from);
-        let classes: String =
-            self.classes.iter().map(|class| row(&class.name, &class.metrics)).collect();
-        line("Class", head) + &row("all", &self.all) + &classes
+        let (masks, keypoints) = (None, None);
+        Self {
+            all,
+            map_small,
+            map_medium,
+            map_large,
+            confidence,
+            classes,
+            masks,
+            keypoints,
+            measure,
+        }
     }
 }

@@ -15,7 +15,12 @@ use trt_media::{
 };
 
 use super::{
-    Dataset, Error, Evaluation, Result, Scores, TrueBox, annotations, classes, labels, placement,
+    Dataset, Error, Evaluation, Result, Scores, TrueBox,
+    annotated_shapes::Annotated,
+    annotations, classes, labels,
+    matching::Measure,
+    placement,
+    true_shape::{Form, TrueMask, TrueShape},
 };
 use crate::{COCO_NAMES, Detector, Frame, Thresholds, output};
 
@@ -46,11 +51,12 @@ pub struct ValidationSet {
     /// The files in those places that are not named as pictures.
     others: Vec<PathBuf>,
     /// The true boxes, if they come from COCO JSON.
-    annotated: Option<GroundTruth>,
+    annotated: Option<Annotated>,
     /// The classes that the label files number, if a dataset names them.
     names: Option<Vec<String>>,
-    /// How many numbers follow each box in the label files of a dataset of poses.
-    keypoints: Option<usize>,
+    /// How many numbers follow each box in the label files of a dataset of poses, and how many of those
+    /// each keypoint has.
+    keypoints: Option<[usize; 2]>,
     is_single_class: bool,
 }
 
@@ -82,6 +88,8 @@ pub(super) struct Image {
     pub id: Id,
     pub path: PathBuf,
     pub truths: Vec<TrueBox>,
+    /// The mask or the pose of each, if those are scored.
+    pub shapes: Vec<TrueShape>,
     /// The width and height that the annotations give for it.
     pub size: Option<(u32, u32)>,
     /// Whether its boxes are in fractions of its size, and not in pixels.
@@ -147,12 +155,14 @@ impl ValidationSet {
     }
 
     /// Runs a detector on every picture, with the usual [`thresholds`](super::thresholds), and scores it.
+    /// That includes its masks or keypoints, as [`Evaluation::for_task`] tells.
     ///
     /// The detector gets its own thresholds back afterwards. Pictures are decoded on this thread, so
     /// for a large set on a fast GPU, use [`validation`](crate::validation) instead.
     pub fn score(self, detector: &mut Detector) -> Result<Scores> {
         let thresholds = Thresholds { agnostic: self.is_single_class, ..super::thresholds() };
-        let mut evaluation = Evaluation::new(self, detector.names())?;
+        let mut evaluation =
+            Evaluation::for_task(self, detector.names(), detector.task())?.without_spool();
         let own = detector.thresholds().clone();
         detector.set_thresholds(thresholds)?;
         let outcome = detect_all(detector, &mut evaluation);
@@ -161,18 +171,24 @@ impl ValidationSet {
     }
 
     /// Reads the true boxes for a model with these classes, and gives each class's category, if any.
-    pub(super) fn read(self, classes: &[String]) -> Result<(GroundTruth, Vec<Option<usize>>)> {
+    /// It also reads the shapes that `measure` needs.
+    pub(super) fn read(
+        self,
+        classes: &[String],
+        measure: Measure,
+    ) -> Result<(GroundTruth, Vec<Option<usize>>)> {
         let is_renumbered = self.names.as_ref().is_some_and(|names| names != classes);
         let pairs_by_name = is_renumbered || self.annotated.is_some();
         let mut truth = match self.annotated {
-            Some(annotated) => annotated,
+            Some(annotated) => annotated.for_measure(measure)?,
             None => {
                 placement::check(&self.pictures, &self.others, &self.places)?;
                 let is_coco = !is_renumbered
                     && classes == COCO_NAMES
                     && self.places.iter().any(|place| place.ends_with("val2017.txt"));
                 let classes = self.names.as_deref().unwrap_or(classes);
-                let scheme = labels::Scheme { classes, keypoints: self.keypoints, is_coco };
+                let scheme =
+                    labels::Scheme { classes, keypoints: self.keypoints, is_coco, measure };
                 labels::read(self.pictures, &scheme)?
             }
         };
@@ -198,6 +214,38 @@ impl ValidationSet {
 impl GroundTruth {
     pub(super) fn boxes(&self) -> impl Iterator<Item = &TrueBox> {
         self.images.iter().flat_map(|image| &image.truths)
+    }
+
+    /// Whether there is a mask or a pose to find.
+    pub(super) fn has_shapes(&self) -> bool {
+        let mut all = self.images.iter().flat_map(|image| image.truths.iter().zip(&image.shapes));
+        all.any(|(truth, shape)| match &shape.form {
+            Form::Mask(_) => !truth.is_crowd,
+            Form::Pose(pose) => !truth.is_crowd && pose.counts,
+        })
+    }
+
+    /// How many keypoints each pose has.
+    pub(super) fn keypoint_count(&self) -> Option<usize> {
+        self.images.iter().flat_map(|image| &image.shapes).find_map(|shape| match &shape.form {
+            Form::Pose(pose) if !pose.points.is_empty() => Some(pose.points.len()),
+            _ => None,
+        })
+    }
+}
+
+impl Image {
+    /// What turns its true positions into pixels, across and down, if it is of this size.
+    pub(super) fn scale(&self, (width, height): (u32, u32)) -> [f64; 2] {
+        if self.is_relative { [width, height].map(f64::from) } else { [1.0; 2] }
+    }
+
+    /// The size of each of its masks that states one.
+    pub(super) fn mask_sizes(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.shapes.iter().filter_map(|shape| match shape.form {
+            Form::Mask(TrueMask::Runs(size, _)) => Some(size),
+            _ => None,
+        })
     }
 }
 

@@ -26,6 +26,7 @@ pub mod csv;
 pub(crate) mod folder;
 pub mod json;
 pub(crate) mod labels;
+pub(crate) mod rle;
 
 pub use labels::LabelFormat;
 

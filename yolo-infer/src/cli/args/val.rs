@@ -15,7 +15,7 @@ pub struct ValArgs {
     #[arg(long)]
     pub source: Option<PathBuf>,
 
-    /// The true boxes, as COCO JSON [default: YOLO label files, in labels/ beside images/]
+    /// The true boxes, masks or keypoints, as COCO JSON [default: YOLO label files, in labels/ beside images/]
     #[arg(long, value_name = "FILE")]
     pub annotations: Option<PathBuf>,
 
