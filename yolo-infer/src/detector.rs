@@ -197,6 +197,12 @@ impl Detector {
         (format.width as u32, format.height as u32)
     }
 
+    /// Whether [`Self::set_classes`] has left this class.
+    #[cfg(feature = "pipeline")]
+    pub(crate) fn keeps(&self, class: usize) -> bool {
+        self.filter.wanted[class] != 0
+    }
+
     /// The shape of the model's input tensor, such as `[batch, 3, height, width]`.
     #[cfg(feature = "pipeline")]
     pub(crate) fn input_shape(&self) -> [usize; 4] {

@@ -24,6 +24,8 @@
 //! | --- | --- |
 //! | `pipeline` | Runs a model on pictures, videos and streams, and gives you the results in order |
 //! | `job` | Saves those results in a folder, with shards and resuming, as `detect.py` does |
+//! | `zones`, `events` | Counts tracked objects at lines and zones; stores the events and sends them on |
+//! | `live` | Shows a running job as a web page, and as metrics |
 //! | `validation` | Measures a model's accuracy on labelled images, as `val.py` does |
 //! | `eval` | Reads true boxes, and computes mAP |
 //! | `render`, `output` | Draws boxes; writes label files, CSV and JSON |
@@ -41,9 +43,13 @@ mod detector;
 mod error;
 #[cfg(feature = "pipeline")]
 pub mod eval;
+#[cfg(feature = "pipeline")]
+pub mod events;
 mod frame;
 #[cfg(feature = "pipeline")]
 pub mod job;
+#[cfg(feature = "pipeline")]
+pub mod live;
 mod model;
 #[cfg(feature = "pipeline")]
 pub mod output;
@@ -57,6 +63,8 @@ mod shape;
 pub mod track;
 #[cfg(feature = "pipeline")]
 pub mod validation;
+#[cfg(feature = "pipeline")]
+pub mod zones;
 
 pub use builder::DetectorBuilder;
 pub use detect::letterbox::Letterbox;

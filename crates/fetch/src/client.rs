@@ -8,7 +8,7 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use ureq::{
-    Agent, BodyReader,
+    Agent, BodyReader, RequestBuilder,
     config::ConfigBuilder,
     tls::{RootCerts, TlsConfig},
     typestate::AgentScope,
@@ -18,6 +18,7 @@ use crate::{Error, Result, url};
 
 /// The longest that the whole of a response to [`Client::get`] may take.
 const TIME_LIMIT: Duration = Duration::from_secs(600);
+const POSTING_LIMIT: Duration = Duration::from_secs(60);
 
 /// The settings that every request shares. See [`Client::new`].
 pub(crate) fn settings(patience: Duration) -> ConfigBuilder<AgentScope> {
@@ -59,12 +60,40 @@ impl Client {
         self.get_within(url, TIME_LIMIT)
     }
 
-    pub(crate) fn get_within(&self, address: &str, limit: Duration) -> Result<Response> {
-        let (bare, login) = url::split_login(address).unzip();
-        let mut request = self.0.get(url::escape(bare.as_deref().unwrap_or(address)));
-        if let Some(login) = login {
-            request = request.header("authorization", format!("Basic {}", STANDARD.encode(login)));
+    /// Posts JSON, with a login as for [`Self::get`]. Any status but 200 to 299 is an error. So is a
+    /// redirect, since to follow one may drop the body.
+    pub fn post_json(&self, address: &str, json: &str) -> Result<()> {
+        let request =
+            Self::request(address, |url| self.0.post(url)).content_type("application/json");
+        let request = request.config().timeout_global(Some(POSTING_LIMIT)).max_redirects(0);
+        let sent = request.http_status_as_error(false).build().send(json);
+        match sent.map_err(|error| match error {
+            // Its message would quote the path, which may be a secret.
+            ureq::Error::BadUri(_) => Error::download(address, "it is not a URL"),
+            other => Error::download(address, other),
+        })? {
+            response if response.status().is_success() => Ok(()),
+            response => Err(Error::download(address, format_args!("HTTP {}", response.status()))),
         }
+    }
+
+    /// The request that `start` makes for an address, with its login as basic authentication.
+    fn request<B>(
+        address: &str,
+        start: impl FnOnce(String) -> RequestBuilder<B>,
+    ) -> RequestBuilder<B> {
+        let (bare, login) = url::split_login(address).unzip();
+        let request = start(url::escape(bare.as_deref().unwrap_or(address)));
+        match login {
+            Some(login) => {
+                request.header("authorization", format!("Basic {}", STANDARD.encode(login)))
+            }
+            None => request,
+        }
+    }
+
+    pub(crate) fn get_within(&self, address: &str, limit: Duration) -> Result<Response> {
+        let request = Self::request(address, |url| self.0.get(url));
         let request = request.config().timeout_global(Some(limit)).build();
         let response = request.call().map_err(|error| Error::download(address, error))?;
         let body = response.into_body();

@@ -180,6 +180,17 @@ fn end_of_property(value: &str) -> Option<usize> {
     })
 }
 
+/// The host and the port of a URL that can be requested.
+///
+/// ```
+/// assert_eq!(trt_fetch::url::host("https://me:pw@host:8/a?b").as_deref(), Some("host:8"));
+/// ```
+pub fn host(url: &str) -> Option<String> {
+    let bare = split_login(url).map_or(url.into(), |(bare, _)| bare);
+    let uri: ureq::http::Uri = escape(&bare).parse().ok()?;
+    Some(uri.authority().filter(|it| !it.host().is_empty())?.to_string())
+}
+
 /// The host and each part of the path, made fit to be file names. None has a secret, or is `..`.
 ///
 /// ```

@@ -14,6 +14,16 @@ pub enum Error {
         /// The operating system's error.
         error: io::Error,
     },
+    /// A [`Site`](crate::Site) has a weak token, or has none and is not on loopback.
+    #[error(
+        "{address} needs a token of {letters} or more letters, digits and signs\nhelp: set `token`"
+    )]
+    NeedsToken {
+        /// The address that was asked for.
+        address: SocketAddr,
+        /// The shortest token.
+        letters: usize,
+    },
     /// The event loop or the signal handlers cannot be set up.
     #[error("{0}\nhelp: raise the limit on open files")]
     Start(io::Error),

@@ -14,6 +14,8 @@
 //! | There are too many connections | The one that has been idle longest is closed |
 //! | SIGINT or SIGTERM | Requests that have begun get their replies, and [`Server::run`] returns |
 //!
+//! A [`Site`] has the same limits on its connections, for a page that is served beside other work.
+//!
 //! Only a command uses this crate, since it catches signals.
 //!
 //! ```no_run
@@ -45,12 +47,15 @@
 
 mod connections;
 mod error;
+mod guard;
 mod queue;
 mod reply;
 mod routes;
 mod server;
+mod site;
 
 pub use error::Error;
 pub use queue::{Queue, Request};
 pub use reply::Reply;
 pub use server::Server;
+pub use site::{Page, Serving, Site};

@@ -100,7 +100,7 @@ impl Service {
 }
 
 /// Reads a body, or refuses it as soon as it is known to have more than `limit` bytes.
-async fn read_body(body: &mut Body, limit: usize) -> Result<Vec<u8>, Reply> {
+pub(crate) async fn read_body(body: &mut Body, limit: usize) -> Result<Vec<u8>, Reply> {
     let mut kept = Vec::new();
     while body.size_hint().lower().saturating_add(kept.len() as u64) <= limit as u64 {
         let Some(frame) = body.frame().await else { return Ok(kept) };

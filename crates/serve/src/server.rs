@@ -140,7 +140,7 @@ impl Server {
 }
 
 /// Listens on an address, and returns that address with the port that it got.
-fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+pub(crate) fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
@@ -149,7 +149,7 @@ fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
 }
 
 /// Starts the task that serves a connection. Its deadline starts again at each request and reply.
-fn spawn(stream: TcpStream, slot: Slot, router: Router, graceful: &GracefulShutdown) {
+pub(crate) fn spawn(stream: TcpStream, slot: Slot, router: Router, graceful: &GracefulShutdown) {
     let _ = stream.set_nodelay(true);
     let router = TowerToHyperService::new(router);
     let client = slot.client.clone();

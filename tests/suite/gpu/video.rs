@@ -11,12 +11,13 @@ use yolo_infer::media::{
 use crate::{
     support::{Outcome, Sandbox, Skip, assert_says, background::Background, need, tests, web},
     yolo::{
-        self, files,
+        self, counting, files,
         nvdec::{self, AV1, H264, HEVC},
     },
 };
 
 tests! {
+    frames_on_the_gpu_are_counted_and_become_snapshots,
     each_video_gives_the_cpus_frames,
     a_stream_gives_the_cpus_frames_as_its_format_changes,
     videos_side_by_side_give_the_cpus_boxes_and_damage_costs_one_source,
@@ -154,5 +155,26 @@ fn reconnect_200_times() -> Outcome {
     );
     // One decoder has 20 MB of surfaces, and the pool of frames may reach a slightly higher peak.
     assert!(host < 20.0 && gpu < 20.0 && descriptors < 10.0);
+    Ok(())
+}
+
+fn frames_on_the_gpu_are_counted_and_become_snapshots() -> Outcome {
+    need::engine().and_then(|_| need::rtx()).and_then(|()| need::nvdec())?;
+    let sandbox = counting::with_scene()?;
+    let line = "yolo-infer track --device 0 --source scene.mp4 --zones shop.toml --snapshots --preview 0 --nosave";
+    let said = sandbox.run(line).exits(0).stderr;
+    assert!(said.contains("Decoding video on the GPU") && !said.contains("CPU decodes"), "{said}");
+    let events = counting::stored(&sandbox, "shop.events");
+    counting::assert_is_the_scenes(&events);
+    // The first circle is in the middle of its box, and the line is drawn.
+    let event = events.iter().find(|event| event["event"] == "enter").unwrap();
+    let picture =
+        image::open(sandbox.path("shop.events").join(event["snapshot"].as_str().unwrap()));
+    let (picture, bottom) =
+        (picture.unwrap().into_rgb8(), event["box"][3].as_f64().unwrap() as u32);
+    for (place, colour) in [((48, bottom - 20), [220_u8, 60, 50]), ((300, 180), [255, 212, 0])] {
+        let seen = picture[place].0;
+        assert!(seen.iter().zip(colour).all(|(a, b)| a.abs_diff(b) < 25), "{place:?} {seen:?}");
+    }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 pub mod allocations;
 pub mod background;
+pub mod browser;
 pub mod doubles;
 pub mod labels;
 pub mod need;

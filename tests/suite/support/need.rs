@@ -25,9 +25,15 @@ pub fn path(variable: &str, need: &'static str, what: &str) -> Result<PathBuf, S
 
 /// A program for video.
 pub fn program(name: &str) -> Result<PathBuf, Skip> {
+    program_for(name, "video")
+}
+
+/// A program on the path, or among the system's servers.
+pub fn program_for(name: &str, need: &'static str) -> Result<PathBuf, Skip> {
     let folders = env::var_os("PATH").unwrap_or_default();
-    let path = env::split_paths(&folders).map(|dir| dir.join(name)).find(|path| path.is_file());
-    when(path.is_some(), "video", name).map(|()| path.unwrap_or_default())
+    let folders = env::split_paths(&folders).chain(["/usr/sbin".into()]);
+    let path = folders.map(|dir| dir.join(name)).find(|path| path.is_file());
+    when(path.is_some(), need, name).map(|()| path.unwrap_or_default())
 }
 
 pub fn gpu() -> Result<Device, Skip> {

@@ -1,5 +1,6 @@
 //! `yolo-infer` and the `Detector` library. Here they run on the CPU.
 
+pub mod counting;
 pub mod exports;
 pub mod formats;
 pub mod frames;
@@ -9,6 +10,7 @@ pub mod library;
 pub mod limits;
 pub mod nvdec;
 pub mod outputs;
+pub mod page;
 pub mod pictures;
 pub mod secrets;
 pub mod shards;

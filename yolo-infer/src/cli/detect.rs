@@ -6,15 +6,19 @@ use trt_console::Result;
 use trt_io::{counted, printable, shell_word};
 use yolo_infer::{
     Detection, Shape,
-    job::{Event, Job, Settings, Summary},
+    events::Totals,
+    job::{Counted, Event, Job, Settings, Summary},
+    live::Board,
     media::source::{Kind, Source},
     output::json,
     pipeline::Step,
+    zones::Form,
 };
 
 use crate::{
     args::DetectArgs,
     failure::{self, program},
+    preview,
     progress::{self, Progress},
 };
 
@@ -23,9 +27,11 @@ pub fn run(args: &DetectArgs) -> Result<()> {
 }
 
 /// Runs a job, and prints its events as `args` ask.
-pub fn run_job(args: &DetectArgs, settings: Settings) -> Result<()> {
+pub fn run_job(args: &DetectArgs, mut settings: Settings) -> Result<()> {
     args.warn_of_unused();
     let cancel = settings.pipeline.cancel.clone();
+    let serve = |address| preview::serve(address, settings.board.insert(Board::default()).clone());
+    let _page = args.preview.map(serve).transpose()?;
     crate::plugins(&args.model.plugins).load()?;
     let job = Job::prepare(settings, progress::download())?;
     let mut printer =
@@ -89,6 +95,11 @@ impl Printer<'_> {
         if save.outputs().writes_files() {
             tracing::info!("Results saved to {}", folder.display());
         }
+        summary
+            .counts
+            .iter()
+            .flat_map(counts)
+            .for_each(|line| tracing::info!("{}", printable(&line)));
         if *labels_removed > 0 {
             let files = counted(*labels_removed, "label file");
             tracing::warn!("removed {files}, whose images now have no boxes");
@@ -112,6 +123,20 @@ impl Printer<'_> {
             next_steps.lines().for_each(|line| tracing::info!("{line}"));
         }
     }
+}
+
+/// A line for each class, as in "door.mp4, front: person: 12 in, 9 out".
+fn counts(Counted { source, rule, count, .. }: &Counted) -> Vec<String> {
+    let line = |(class, it): (&String, &Totals)| match (rule.form, it.dwell / it.exit as f64) {
+        (Form::Line, _) => format!("{class}: {} in, {} out", it.r#in, it.out),
+        (_, mean) if it.exit > 0 => {
+            format!("{class}: {} entered, {} left, {mean:.1} s on average", it.enter, it.exit)
+        }
+        _ => format!("{class}: {} entered", it.enter),
+    };
+    let lines =
+        count.total.iter().map(line).chain(count.total.is_empty().then(|| "nothing".into()));
+    lines.map(|line| format!("{source}, {}: {line}", rule.name)).collect()
 }
 
 /// As in "video 2/5 (17) clip.mp4", for the 17th frame of the second source.

@@ -8,6 +8,7 @@ mod bench;
 mod build;
 mod detect;
 mod failure;
+mod preview;
 mod progress;
 mod secrets;
 mod track;

@@ -20,10 +20,15 @@ use super::{
 use crate::{
     Task,
     pipeline::{Error, Model, Result},
+    zones::{Rule, RuleFile},
 };
 
 /// The settings that are stored only when they are on, so that a log from before them still matches.
-const SWITCHES: [&str; 3] = ["--keep-folders", "--save-boxes", "--save-coco"];
+const SWITCHES: [&str; 4] = ["--keep-folders", "--save-boxes", "--save-coco", "--zones"];
+
+/// The starts of the settings that change how results are saved, and not what is found.
+const OF_SAVING: [&str; 7] =
+    ["--save-", "--nosave", "--line-", "--hide-", "--keep-", "--zones", "top folder"];
 
 /// A job as its journal knows it.
 #[derive(Clone)]
@@ -38,14 +43,20 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn of(settings: &Settings, model: &Model, tree: &Tree) -> Result<Self> {
+    pub fn of(
+        settings: &Settings,
+        model: &Model,
+        tree: &Tree,
+        rules: Option<&RuleFile>,
+    ) -> Result<Self> {
         let spell = |name: &PathBuf| match fs::canonicalize(name) {
             Ok(path) if path.is_dir() || path.is_file() => path.to_string_lossy().into(),
             _ => url::hide(&name.to_string_lossy()),
         };
         let sources = Vec::from_iter(settings.sources.iter().map(spell)).join("\n");
-        // A run that keeps no journal need not read the model again.
-        let file = model.file.as_ref().filter(|file| file.is_file() && settings.needs_folder());
+        // A run that keeps no journal and no events need not read the model again.
+        let is_kept = settings.needs_folder() || rules.is_some();
+        let file = model.file.as_ref().filter(|file| file.is_file() && is_kept);
         let weights = match file {
             Some(file) if FileKind::of_file(file)? == FileKind::Onnx => {
                 Onnx::read(file)?.weight_files()?
@@ -93,11 +104,34 @@ impl Identity {
                 stored[flag] = true.into();
             }
         }
+        if let Some(file) = rules {
+            let hidden = |rule: &Rule| Rule {
+                source: rule.source.as_deref().map(url::hide),
+                ..rule.clone()
+            };
+            let all = Vec::from_iter(file.rules().iter().map(hidden));
+            stored["--zones"] = digest(&[trt_io::json::to_string(&all).as_bytes()]).into();
+        }
         if let Some(top) = &tree.top {
             stored["top folder of --source"] = digest(&[spell(top).as_bytes()]).into();
         }
         let shard = settings.shard.unwrap_or(Shard::WHOLE);
         Ok(Self { id: digest(&[sources.as_bytes()]), shard, settings: stored, weights })
+    }
+
+    /// A digest of all that decides which objects `model` finds, down to their last digits.
+    pub fn of_findings(&self, model: &Model) -> String {
+        let mut settings = self.settings.as_object().cloned().unwrap_or_default();
+        settings.retain(|key, _| !OF_SAVING.iter().any(|start| key.starts_with(start)));
+        let detector = model.detector();
+        let gpu = detector.engine().map(|it| {
+            (
+                &it.device().model().name,
+                trt::release().ok().map(|it| it.to_string()),
+                detector.batch(),
+            )
+        });
+        digest(&[trt_io::json::to_string(&(settings, gpu, env!("CARGO_PKG_VERSION"))).as_bytes()])
     }
 
     /// The path of this shard's log in a results folder.

@@ -30,6 +30,7 @@
 //! }
 //! ```
 
+mod counting;
 mod folder;
 mod identity;
 mod journal;
@@ -39,9 +40,12 @@ mod settings;
 mod tables;
 mod tracking;
 mod tree;
+mod watching;
 
 use std::{path::PathBuf, thread};
 
+pub use counting::Counted;
+use counting::Counting;
 use folder::Folder;
 use identity::Identity;
 use journal::Journal;
@@ -57,11 +61,15 @@ use trt_media::{
     video::Window,
 };
 
+use watching::Watching;
+
 use crate::{
     Task,
     eval::Dataset,
+    events::Store,
     output::coco::Categories,
     pipeline::{DownloadProgress, Error, Model, Pipeline, Result, Step, Workload},
+    zones::RuleFile,
 };
 
 /// A job whose sources are listed and whose model is open. Nothing is written until it runs.
@@ -71,6 +79,7 @@ pub struct Job {
     all: Vec<Source>,
     tree: Tree,
     model: Model,
+    rules: Option<RuleFile>,
 }
 
 /// What [`Job::run`] reports as it goes.
@@ -104,6 +113,8 @@ pub struct Summary {
     pub labels_removed: usize,
     /// Whether it was cancelled, and [`Settings::resume`] can go on with it.
     pub can_resume: bool,
+    /// What each line and zone has counted on each source, in this run and in earlier ones.
+    pub counts: Vec<Counted>,
 }
 
 impl Job {
@@ -124,6 +135,8 @@ impl Job {
             Tree::list(&settings)
         })?;
         tracking::check(&settings, &all)?;
+        watching::check(&settings, &all)?;
+        let rules = counting::read_rules(&settings, &all)?;
         tables::check_sources(&settings.save, &all)?;
         if let Some(track) = &settings.track {
             settings.model.thresholds.confidence = track.detector_confidence();
@@ -158,7 +171,8 @@ impl Job {
             ));
         }
         dataset.iter().try_for_each(|dataset| dataset.check_order(model.names()))?;
-        Ok(Self { settings, all, tree, model })
+        let rules = rules.map(|file| file.with_classes(model.kept_names())).transpose()?;
+        Ok(Self { settings, all, tree, model, rules })
     }
 
     /// The sources of all the shards.
@@ -180,16 +194,23 @@ impl Job {
         self,
         mut on_event: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<Summary, E> {
-        let Self { settings, mut all, tree, mut model } = self;
+        let Self { settings, mut all, tree, mut model, rules } = self;
         let names = model.names().to_vec();
         let categories = Categories { names: &names, task: model.detector().task() };
-        let identity = Identity::of(&settings, &model, &tree)?;
+        let identity = Identity::of(&settings, &model, &tree, rules.as_ref())?;
+        let store = settings.events.as_ref().map(Store::open).transpose()?;
+        let count =
+            |(file, store)| Counting::new(file, store, &names, identity.of_findings(&model));
+        let counting = rules.zip(store).map(count);
         let folder = Folder::open(&settings, &identity, &tree, categories, &mut all)?;
         let mut tracking = Tracking::new(&settings)?;
         let mut sources = share_of(&all, settings.shard);
         let journal = open_journal(&settings, &folder, identity, &mut sources)?;
         let saver = Saver::new(&settings, &names, folder)?;
+        let mut watching =
+            Watching::new(&settings, counting, &names, &sources, saver.needs_pixels());
         let pipeline = Pipeline {
+            keep_frames: watching.wants_frames(),
             keep_pixels: saver.needs_pixels(),
             // Closing a window cancels this token, which must not affect the caller's.
             cancel: settings.pipeline.cancel.child(),
@@ -203,14 +224,19 @@ impl Job {
             let save = |source: &_, found: &mut _| saver.picture(source, found);
             pipeline.run_saving(&mut model, &sources, &save, |source, mut step| {
                 tracking.follow(source, &mut step)?;
-                results.commit(source, step, |step| on_event(Event::Step { source, step }))
+                watching.follow(source, &mut step, tracking.of(source))?;
+                let rules = || watching.rules(source);
+                results.commit(source, step, rules, |step| on_event(Event::Step { source, step }))
             })
         });
-        let finished =
-            results.finish().and(tracking.finish()).and(settings.pipeline.check_cancelled());
+        let saved = results.finish().and(tracking.finish());
+        let mut summary = saver.summary();
+        let ours = share_of(&all, settings.shard);
+        let counted = watching.counting.map(|it| it.finish(&ours, &settings.pipeline.cancel));
+        let counted = counted.transpose().map(|counts| summary.counts = counts.unwrap_or_default());
+        let finished = saved.and(counted).and(settings.pipeline.check_cancelled());
         let mut outcome = ran.and(finished.map_err(E::from));
 
-        let mut summary = saver.summary();
         match results.journal.take() {
             Some(journal) if outcome.is_ok() => {
                 outcome = close_journal(journal, &settings, &saver.folder, &all).map_err(E::from);

@@ -20,6 +20,8 @@ use super::{journal::Journal, saver::Saver, tables::Tables};
 use crate::{
     output::crops::Crops,
     pipeline::{Error, Found, Result, Step},
+    render,
+    zones::Rule,
 };
 
 /// How many bytes of a video's rows are kept in memory. More go to a file with no name.
@@ -83,14 +85,16 @@ impl<'a> Results<'a> {
     }
 
     /// Saves a step's results and reports it. Only then does the journal count a source as done.
+    /// `rules` gives the lines and zones to draw on a frame.
     pub fn commit<E: From<Error>>(
         &mut self,
         source: &'a Source,
         mut step: Step,
+        rules: impl FnOnce() -> Vec<Rule>,
         report: impl FnOnce(&Step) -> Result<(), E>,
     ) -> Result<(), E> {
         match &mut step {
-            Step::Found(found) => self.add(source, found)?,
+            Step::Found(found) => self.add(source, found, rules)?,
             Step::Ended => {}
             Step::Failed(reason) => {
                 self.failed += 1;
@@ -110,7 +114,12 @@ impl<'a> Results<'a> {
     }
 
     /// Handles a picture or a frame, and takes its pixels.
-    fn add(&mut self, source: &'a Source, found: &mut Found) -> Result<()> {
+    fn add(
+        &mut self,
+        source: &'a Source,
+        found: &mut Found,
+        rules: impl FnOnce() -> Vec<Rule>,
+    ) -> Result<()> {
         let saver = self.saver;
         let started = Instant::now();
         let size = found.pixels.size();
@@ -123,7 +132,9 @@ impl<'a> Results<'a> {
             video.frames += 1;
             video.dropped = moment.dropped.unwrap_or(0);
             saver.frame(source, moment.frame, &mut pixels, &found.detections, &mut video.crops)?;
-            if let Pixels::Video(frame) = pixels {
+            if let Pixels::Video(mut frame) = pixels {
+                let thickness = saver.settings.save.style.thickness_on(size);
+                rules().iter().for_each(|rule| render::draw_rule(&mut frame, rule, thickness));
                 if let Some(window) = video.window.as_ref().or(self.window.as_ref()) {
                     window.show(|| frame.clone());
                 }

@@ -160,7 +160,7 @@ impl<'a> Saver<'a> {
             folder: self.folder.path.clone(),
             labels_saved: self.labels_saved.load(Relaxed),
             labels_removed: self.labels_removed.load(Relaxed),
-            can_resume: false,
+            ..Summary::default()
         }
     }
 }

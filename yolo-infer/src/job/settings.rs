@@ -5,6 +5,8 @@ use std::{fmt, path::PathBuf, time::Duration};
 use trt_media::source::Shard;
 
 use crate::{
+    events,
+    live::Board,
     output::LabelFormat,
     pipeline::{ModelSettings, Pipeline},
     render::Style,
@@ -32,6 +34,10 @@ pub struct Settings {
     /// With this, each video and stream is tracked, and only the boxes that have an id are results. Its
     /// confidence takes the place of the model's. No source may be a picture.
     pub track: Option<track::Settings>,
+    /// With this, the tracked objects are counted at lines and zones. It needs `track`.
+    pub events: Option<events::Settings>,
+    /// With this, the job keeps the board up to date, for a [live page](crate::live).
+    pub board: Option<Board>,
     /// Which results are saved.
     pub save: Outputs,
     /// The folder that holds the results folder. The default is `runs/detect`.
@@ -56,6 +62,7 @@ impl fmt::Debug for Settings {
             .field("model", &self.model)
             .field("pipeline", &self.pipeline)
             .field("track", &self.track)
+            .field("events", &self.events)
             .field("save", &self.save)
             .finish_non_exhaustive()
     }
@@ -101,6 +108,8 @@ impl Default for Settings {
             model: ModelSettings::default(),
             pipeline: Pipeline::default(),
             track: None,
+            events: None,
+            board: None,
             save: Outputs::default(),
             project: "runs/detect".into(),
             name: DEFAULT_NAME.into(),

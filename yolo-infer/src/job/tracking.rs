@@ -70,6 +70,11 @@ impl Tracking {
         self.mot.iter_mut().try_for_each(|file| file.add(moment.frame * self.stride, detections))
     }
 
+    /// The tracker of a source that has started and not ended.
+    pub fn of(&self, source: &Source) -> Option<&Tracker> {
+        self.trackers.get(&source.place)
+    }
+
     /// Completes the file of tracks, if its video was whole. Part of one would pass for a poor result.
     pub fn finish(self) -> Result<()> {
         let Some(file) = self.mot else { return Ok(()) };

@@ -23,15 +23,10 @@ pub const START: &str = "{\"info\":{\"description\":\"Predicted by yolo-infer\",
 /// The line between the images and the annotations.
 const MIDDLE: &str = "],\"annotations\":[";
 
-/// The names of COCO's keypoints, and the pairs of them that are joined, counted from 1.
+/// The names of COCO's keypoints.
 const KEYPOINTS: &str = "nose left_eye right_eye left_ear right_ear left_shoulder right_shoulder \
     left_elbow right_elbow left_wrist right_wrist left_hip right_hip left_knee right_knee \
     left_ankle right_ankle";
-#[rustfmt::skip]
-const SKELETON: [[u8; 2]; 19] = [
-    [16, 14], [14, 12], [17, 15], [15, 13], [12, 13], [6, 12], [7, 13], [6, 7], [6, 8], [7, 9],
-    [8, 10], [9, 11], [2, 3], [1, 2], [1, 3], [2, 4], [3, 5], [4, 6], [5, 7],
-];
 
 /// What a model finds. One dataset holds only the results of models that agree in it.
 #[derive(Clone, Copy)]
@@ -55,11 +50,15 @@ impl Categories<'_> {
             let mut category = json!({"id": id, "name": name, "supercategory": ""});
             if self.task == Task::Pose {
                 let (names, skeleton) = match keypoints {
-                    17 => (KEYPOINTS.split(' ').map(String::from).collect(), &SKELETON[..]),
-                    _ => (Vec::from_iter((1..=keypoints).map(|it| it.to_string())), &[][..]),
+                    17 => (
+                        KEYPOINTS.split(' ').map(String::from).collect(),
+                        crate::shape::LIMBS.concat(),
+                    ),
+                    _ => (Vec::from_iter((1..=keypoints).map(|it| it.to_string())), Vec::new()),
                 };
                 category["keypoints"] = json!(names);
-                category["skeleton"] = json!(skeleton);
+                category["skeleton"] =
+                    json!(Vec::from_iter(skeleton.iter().map(|ends| ends.map(|end| end + 1))));
             }
             category
         };

@@ -58,6 +58,9 @@ pub struct Pipeline {
     /// Whether [`Found::pixels`] holds each picture and frame, and not only its size. That is
     /// slower where the GPU decodes them. The default is `false`.
     pub keep_pixels: bool,
+    /// Whether [`Found::pixels`] holds each frame of a video or a stream even without `keep_pixels`, but
+    /// where it was decoded, which may be on a GPU. That costs no copy. The default is `false`.
+    pub keep_frames: bool,
     /// Whether the model's GPU decodes the videos and streams that [suit it](trt_media::nvdec). The
     /// default is `true`.
     pub gpu_decodes_video: bool,
@@ -82,6 +85,7 @@ impl Default for Pipeline {
         Self {
             threads: thread::available_parallelism().map_or(1, usize::from).min(16),
             keep_pixels: false,
+            keep_frames: false,
             gpu_decodes_video: true,
             frame_stride: 1,
             timeout: Duration::from_secs(10),

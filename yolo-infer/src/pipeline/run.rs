@@ -134,7 +134,7 @@ impl<'p, 'a> Run<'p, 'a> {
 
     /// Gives the caller a frame on which the model has run, with its pixels only if they are wanted.
     pub fn answer_frame(&self, Work { ticket, mut found }: Work) {
-        if !self.pipeline.keep_pixels {
+        if !self.pipeline.keep_pixels && !self.pipeline.keep_frames {
             found.pixels = Pixels::Gone(found.pixels.size());
         }
         ticket.answer(Step::Found(found));

@@ -20,8 +20,10 @@ pub(crate) mod canvas;
 mod crop;
 pub(crate) mod lettering;
 mod painter;
+mod rules;
 mod shapes;
 
 pub use canvas::{Canvas, Colour};
 pub use crop::crop;
 pub use painter::{Painter, Style, colour_of};
+pub use rules::draw_rule;

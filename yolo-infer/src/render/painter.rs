@@ -74,6 +74,11 @@ impl Painter {
         }
     }
 
+    /// How it draws.
+    pub fn style(&self) -> Style {
+        self.style
+    }
+
     /// Draws the detections from last to first. A detector gives the most confident first, so that one
     /// ends up on top.
     pub fn draw(&self, canvas: &mut impl Canvas, detections: &[Detection]) {

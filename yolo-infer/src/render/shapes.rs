@@ -5,21 +5,13 @@ use super::{
     canvas::{disc, line},
     colour_of,
 };
-use crate::{Keypoint, Mask, RotatedBox};
+use crate::{Keypoint, Mask, RotatedBox, shape::LIMBS};
 
 /// How much of a mask's colour is mixed into its pixels.
 const TINT: f32 = 0.45;
 
 /// A keypoint with less visibility than this is not drawn.
 const VISIBLE: f32 = 0.5;
-
-/// The pairs of COCO's 17 keypoints that are joined: the head, the arms, the trunk and the legs.
-const LIMBS: [&[[usize; 2]]; 4] = [
-    &[[0, 1], [0, 2], [1, 2], [1, 3], [2, 4], [3, 5], [4, 6]],
-    &[[5, 7], [7, 9], [6, 8], [8, 10]],
-    &[[5, 6], [5, 11], [6, 12], [11, 12]],
-    &[[11, 13], [13, 15], [12, 14], [14, 16]],
-];
 
 pub(super) fn mask(canvas: &mut impl Canvas, mask: &Mask, colour: Colour) {
     let ((width, height), ink) = (canvas.size(), canvas.ink(colour));

@@ -63,9 +63,9 @@ impl Placement {
     }
 
     /// The input's pixel at or before the centre of one of the frame's, and the share of the next.
-    fn blended(self, pixel: u32) -> (i64, f32) {
+    fn blended(self, pixel: u32) -> (u32, f32) {
         let centre = ((pixel as f32 + 0.5) * self.gain + self.padding - 0.5).max(0.0);
-        (centre as i64, centre.fract())
+        (centre as u32, centre.fract())
     }
 }
 
@@ -148,14 +148,31 @@ impl Mask {
                 ..axis.clipped(range.end as f32 + 1.0).ceil() as u32
         };
         let [across, down] = self.placement;
-        let columns = reach(&self.window.across, across).map(|x| (x, across.blended(x)));
-        let columns = Vec::from_iter(columns);
+        // The window's pixels, and a clear one on either side, blended for one row of the frame.
+        let (first, mut line) = (self.window.across.start, vec![0.0; self.window.across.len() + 2]);
+        let place = |x| {
+            let (column, right) = across.blended(x);
+            let at = (column + 1).checked_sub(first)? as usize;
+            (at + 1 < line.len()).then_some((x, at, right))
+        };
+        let columns = Vec::from_iter(reach(&self.window.across, across).filter_map(place));
         let mut runs: Vec<(u32, Range<u32>)> = Vec::new();
         for y in reach(&self.window.down, down) {
-            let row = down.blended(y);
-            for &(x, _) in columns.iter().filter(|(_, column)| self.covers(*column, row)) {
+            let (row, lower) = down.blended(y);
+            let words = self.window.across.start / TILE..self.window.across.end.div_ceil(TILE);
+            let mut any = 0;
+            for left in words.map(|word| (word * TILE).max(first)) {
+                let [above, below] = [row, row + 1].map(|y| self.word(left, y));
+                any |= above | below;
+                let end = (left + 1).next_multiple_of(TILE).min(self.window.across.end);
+                for (x, value) in (left..end).zip(&mut line[(left - first) as usize + 1..]) {
+                    *value = mix([above, below].map(|word| (word >> (x % TILE) & 1) as f32), lower);
+                }
+            }
+            for &(x, at, right) in columns.iter().take(if any == 0 { 0 } else { usize::MAX }) {
                 match runs.last_mut() {
-                    Some((line, run)) if *line == y && run.end == x => run.end += 1,
+                    _ if mix([line[at], line[at + 1]], right) <= 0.5 => {}
+                    Some((last, run)) if *last == y && run.end == x => run.end += 1,
                     _ => runs.push((y, x..x + 1)),
                 }
             }
@@ -173,17 +190,28 @@ impl Mask {
     }
 
     /// Whether more than half is set around a point, by a bilinear blend.
-    fn covers(&self, (x, right): (i64, f32), (y, lower): (i64, f32)) -> bool {
-        let bit = |x: i64, y: i64| f32::from(self.is_set(x as u32, y as u32));
-        let line = |y| bit(x, y) * (1.0 - right) + bit(x + 1, y) * right;
-        line(y) * (1.0 - lower) + line(y + 1) * lower > 0.5
+    fn covers(&self, (x, right): (u32, f32), (y, lower): (u32, f32)) -> bool {
+        let column = |x| mix([y, y + 1].map(|y| self.is_set(x, y).into()), lower);
+        mix([x, x + 1].map(column), right) > 0.5
     }
 
     /// The bit of one of the input's pixels.
     fn is_set(&self, x: u32, y: u32) -> bool {
-        self.window.holds(x, y)
-            && self.tiles[self.window.tile_of(x, y)][(y % TILE) as usize] >> (x % TILE) & 1 != 0
+        self.word(x, y) >> (x % TILE) & 1 != 0
     }
+
+    /// The word that has that bit.
+    fn word(&self, x: u32, y: u32) -> u32 {
+        if self.window.holds(x, y) {
+            self.tiles[self.window.tile_of(x, y)][(y % TILE) as usize]
+        } else {
+            0
+        }
+    }
+}
+
+fn mix([first, second]: [f32; 2], share: f32) -> f32 {
+    first + (second - first) * share
 }
 
 impl fmt::Debug for Mask {

@@ -6,6 +6,15 @@ mod outline;
 pub use mask::Mask;
 pub(crate) use mask::{Placement, TILE, Tile, Window};
 
+/// The pairs of COCO's 17 keypoints that are joined: the head, the arms, the trunk and the legs.
+#[cfg(feature = "pipeline")]
+pub(crate) const LIMBS: [&[[usize; 2]]; 4] = [
+    &[[0, 1], [0, 2], [1, 2], [1, 3], [2, 4], [3, 5], [4, 6]],
+    &[[5, 7], [7, 9], [6, 8], [8, 10]],
+    &[[5, 6], [5, 11], [6, 12], [11, 12]],
+    &[[11, 13], [13, 15], [12, 14], [14, 16]],
+];
+
 /// The form of a [`Detection`](crate::Detection), which follows from the model's [`Task`](crate::Task).
 ///
 /// ```no_run

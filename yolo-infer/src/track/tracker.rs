@@ -123,6 +123,11 @@ impl Tracker {
         self.objects.len()
     }
 
+    /// The ids of those of them that have one. Any other id has ended for good.
+    pub fn ids(&self) -> impl Iterator<Item = u64> {
+        self.objects.iter().filter_map(|object| object.id)
+    }
+
     /// Pairs the indices of objects and detections. It also gives the confident detections that are left.
     fn associate(&self, detections: &[Detection], step: f32) -> (Vec<(usize, usize)>, Vec<usize>) {
         let objects = &self.objects;

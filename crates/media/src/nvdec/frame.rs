@@ -70,6 +70,11 @@ impl DeviceFrame {
         self.buffer().as_slice()
     }
 
+    /// The GPU that holds it.
+    pub fn device(&self) -> &Device {
+        self.buffer().device()
+    }
+
     pub(super) fn buffer(&self) -> &DeviceBuffer<u8> {
         self.buffer.as_ref().expect("the frame has not been dropped")
     }

@@ -1,6 +1,6 @@
 //! The flags of `detect`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{ArgAction::Set, Args, ValueEnum};
 use trt_console::Result;
@@ -48,6 +48,10 @@ pub struct DetectArgs {
     /// Go on with this job where an earlier run left it, and look again at files that have changed
     #[arg(long)]
     pub resume: bool,
+
+    /// Serve a live page, and /metrics, at this port or address; any but loopback needs YOLO_INFER_TOKEN
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "8080", value_parser = values::address)]
+    pub preview: Option<SocketAddr>,
 
     #[command(flatten)]
     pub camera: CameraArgs,
@@ -272,6 +276,8 @@ impl DetectArgs {
                 ..self.model.pipeline()
             },
             track: None,
+            events: None,
+            board: None,
             save: self.save.outputs(),
             project: self.save.project.clone(),
             name: self.save.name.clone(),

@@ -47,10 +47,11 @@ pub enum Command {
         "yolo-infer detect --weights yolov5n --source 0 --view-img",
     ]))]
     Detect(DetectArgs),
-    /// Detect objects in videos and streams, and give each an id that lasts
+    /// Detect objects in videos and streams, give each an id that lasts, and count them
     #[command(after_help = examples(&[
         "yolo-infer track --weights yolov5n --source door.mp4 --classes person",
         "yolo-infer track --weights yolov5n --source rtsp://camera/door --json --nosave",
+        "yolo-infer track --weights yolov5n --source rtsp://camera/door --zones door.toml --preview --nosave",
         "yolo-infer track --detections det.txt --fps 30 --save-mot tracks.txt",
     ]))]
     Track(TrackArgs),

@@ -4,7 +4,10 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
 use trt_console::Result;
-use yolo_infer::{job, track};
+use yolo_infer::{
+    events::{self, Destination},
+    job, track,
+};
 
 use super::{DetectArgs, values};
 
@@ -33,13 +36,60 @@ pub struct TrackArgs {
     #[arg(long, help_heading = "Tracking", value_name = "FILE", requires_all = ["fps", "save_mot"],
           conflicts_with_all = ["source", "weights", "json", "save_txt", "save_csv", "save_crop", "view_img",
                                 "classes", "vid_stride", "iou_thres", "max_det", "shard", "resume",
-                                "save_boxes", "save_coco", "keep_folders"])]
+                                "save_boxes", "save_coco", "keep_folders", "zones", "preview"])]
     pub detections: Option<PathBuf>,
 
     /// The frames in a second of --detections
     #[arg(long, help_heading = "Tracking", value_name = "N", requires = "detections",
           conflicts_with = "source", value_parser = values::positive)]
     pub fps: Option<f64>,
+
+    #[command(flatten)]
+    counting: CountingArgs,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Counting")]
+struct CountingArgs {
+    /// Count objects at the lines and zones in this TOML file; --preview can draw them into a new one
+    #[arg(long, value_name = "FILE")]
+    zones: Option<PathBuf>,
+
+    /// Keep the events and the counts in this folder [default: FILE.events beside FILE.toml]
+    #[arg(long, value_name = "DIR", requires = "zones")]
+    events: Option<PathBuf>,
+
+    /// Publish each event to mqtt://[USER:PASSWORD@]HOST[:PORT][/TOPIC], or to mqtts://
+    #[arg(long, value_name = "URL", requires = "zones")]
+    mqtt: Option<String>,
+
+    /// Post each event to this URL
+    #[arg(long, value_name = "URL", requires = "zones")]
+    webhook: Option<String>,
+
+    /// Save a picture of each event, and send it along
+    #[arg(long, requires = "zones")]
+    snapshots: bool,
+
+    /// Delete the oldest of those pictures to stay within this
+    #[arg(long, value_name = "MEGABYTES", default_value_t = 1000.0, value_parser = values::positive)]
+    snapshot_limit: f64,
+}
+
+impl CountingArgs {
+    fn settings(&self) -> Result<Option<events::Settings>> {
+        let Some(mut settings) = self.zones.as_ref().map(events::Settings::new) else {
+            return Ok(None);
+        };
+        settings.folder = self.events.clone().unwrap_or(settings.folder);
+        settings.destinations.extend(self.mqtt.as_deref().map(Destination::mqtt).transpose()?);
+        settings
+            .destinations
+            .extend(self.webhook.as_deref().map(Destination::webhook).transpose()?);
+        settings.snapshots = self.snapshots;
+        settings.snapshot_limit = (self.snapshot_limit * 1e6) as u64;
+        Ok(Some(settings))
+    }
 }
 
 impl TrackArgs {
@@ -53,6 +103,7 @@ impl TrackArgs {
     pub fn settings(&self) -> Result<job::Settings> {
         let mut settings = self.detect.settings()?;
         settings.track = Some(self.tracker());
+        settings.events = self.counting.settings()?;
         settings.save.mot = self.save_mot.clone();
         Ok(settings)
     }

@@ -1,6 +1,6 @@
 //! Parsers for the values of flags. Each error says what to give instead.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use yolo_infer::Backend;
@@ -51,6 +51,13 @@ pub fn size(text: &str) -> Parsed<(usize, usize)> {
     sides
         .and_then(|(width, height)| side(width).zip(side(height)))
         .ok_or("give a size such as 1280x720")
+}
+
+/// An address to listen on. A port alone is one of loopback.
+pub fn address(text: &str) -> Parsed<SocketAddr> {
+    let port = text.trim_start_matches("localhost:").parse::<u16>();
+    let address = port.map(|port| ([127, 0, 0, 1], port).into()).or_else(|_| text.parse());
+    address.map_err(|_| "give a port such as 8080, or an address such as 0.0.0.0:8080")
 }
 
 pub fn gpu_index(text: &str) -> Parsed<usize> {

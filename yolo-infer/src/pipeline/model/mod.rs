@@ -76,6 +76,15 @@ impl Model {
         self.detector().names()
     }
 
+    /// The names of the classes that it keeps.
+    pub(crate) fn kept_names(&self) -> Vec<String> {
+        let names = self.names().iter().enumerate();
+        names
+            .filter(|(class, _)| self.detector().keeps(*class))
+            .map(|(_, name)| name.clone())
+            .collect()
+    }
+
     /// The first of its detectors, which tells the input's size, the batch and the engine.
     pub fn detector(&self) -> &Detector {
         &self.workers[0].detector
