@@ -18,6 +18,7 @@ tests! {
     so_does_the_double_of_a_gpu,
     the_cpu_converts_only_types_that_may_stand_for_each_other,
     the_cpu_follows_onnx_where_its_runtime_alone_would_not,
+    the_cpus_non_max_suppression_is_greedy_for_each_image_and_class,
     only_auto_falls_back_and_it_says_why,
     a_failure_to_prepare_the_build_is_no_reason_to_fall_back;
     children: on_the_gpu, fall_back, refuse_to_prepare,
@@ -138,6 +139,69 @@ fn the_cpu_follows_onnx_where_its_runtime_alone_would_not() -> Outcome {
     assert_eq!(with_big(&["y = Slice x zero big zero"]).unwrap(), [1.0; 4]);
     let sum = with_big(&["i = Cast x to=7", "sum = Add i big", "y = Cast sum to=1"]);
     assert_says!(sum.unwrap_err(), "\"big\", which needs 64 bits");
+    Ok(())
+}
+
+fn the_cpus_non_max_suppression_is_greedy_for_each_image_and_class() -> Outcome {
+    use rand::{Rng, SeedableRng, rngs::SmallRng};
+    let mut rng = SmallRng::seed_from_u64(1);
+    for (most, iou, least, is_centred) in [
+        (100, 0.3, 0.2, false),
+        (3, 0.5, 0.0, true),
+        (i64::MAX, 0.0, 0.5, false),
+        (9, 0.4, 1.0, false),
+        (0, 0.4, 0.0, false),
+    ] {
+        let mut graph = GraphBuilder::new("test");
+        graph
+            .input("boxes", F32, shape![2, 40, 4])
+            .input("scores", F32, shape![2, 3, 40])
+            .initializer("most", &[1], &[most])
+            .initializer("iou", &[], &[iou])
+            .initializer("least", &[1], &[least])
+            .nodes(&[&format!(
+                "y = NonMaxSuppression boxes scores most iou least center_point_box={}",
+                u8::from(is_centred)
+            )])
+            .output("y", trt_onnx::DataType::I64, shape!["kept", 3]);
+        let onnx = Onnx::from_bytes(graph.to_bytes()).unwrap();
+        let mut session = SessionOptions::new().backend(Backend::Cpu).open_onnx(&onnx).unwrap();
+        let boxes = Array3::from_shape_simple_fn((2, 40, 4), || rng.random_range(0.0..9.0_f32));
+        let scores =
+            Array3::from_shape_simple_fn((2, 3, 40), || rng.random_range(0..20) as f32 / 20.0);
+
+        let overlap = |image: usize, pair: [usize; 2]| {
+            let [a, b] = pair.map(|at| {
+                [0, 1].map(|axis| match [axis, axis + 2].map(|column| boxes[[image, at, column]]) {
+                    [centre, side] if is_centred => [centre - side / 2.0, centre + side / 2.0],
+                    [one, other] => [one.min(other), one.max(other)],
+                })
+            });
+            let area =
+                |it: [[f32; 2]; 2]| (it[0][1] - it[0][0]).max(0.0) * (it[1][1] - it[1][0]).max(0.0);
+            let shared =
+                area([0, 1].map(|axis| [a[axis][0].max(b[axis][0]), a[axis][1].min(b[axis][1])]));
+            shared / (area(a) + area(b) - shared)
+        };
+        let mut expected = Vec::new();
+        for (image, class) in (0..6).map(|at| (at / 3, at % 3)) {
+            let mut order =
+                Vec::from_iter((0..40).filter(|at| scores[[image, class, *at]] > least));
+            order.sort_by(|a, b| scores[[image, class, *b]].total_cmp(&scores[[image, class, *a]]));
+            let mut kept = Vec::new();
+            for at in order {
+                if (kept.len() as i64) < most
+                    && kept.iter().all(|better| overlap(image, [at, *better]) <= iou)
+                {
+                    kept.push(at);
+                }
+            }
+            expected.extend(kept.into_iter().flat_map(|at| [image, class, at].map(|it| it as i64)));
+        }
+        let outputs = session.run([("boxes", &boxes), ("scores", &scores)]).unwrap();
+        let given = outputs.get::<i64, trt::ndarray::Ix2>("y").unwrap();
+        assert_eq!(Vec::from_iter(given.iter().copied()), expected, "{most} {iou} {least}");
+    }
     Ok(())
 }
 

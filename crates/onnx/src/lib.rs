@@ -42,6 +42,7 @@ mod precision;
 mod schema;
 #[cfg(test)]
 mod sketch;
+mod suppression;
 mod tensor;
 mod types;
 mod wire;

@@ -6,6 +6,7 @@ use crate::{
     Error, Result, edit,
     graph::{Name, Node, subgraphs},
     schema::{attribute, graph, model, node, tensor},
+    suppression,
     tensor::Tensor,
     types::{BOOL, F32, I64},
     wire::{self, Writer},
@@ -16,6 +17,8 @@ use crate::{
 ///
 /// - A Cast to `bool` becomes a comparison with zero, where that runtime would truncate.
 /// - A Softmax or LogSoftmax from before opset 13 first flattens its input, as its definition says.
+/// - A NonMaxSuppression becomes a loop, where that runtime would mix images and classes, take the boxes
+///   out of order, and measure their overlap wrongly.
 /// - Arithmetic on a constant that does not fit `i32` is refused. Other uses of such a constant
 ///   stay, since exporters write the largest `i64` for "to the end", and clamping keeps that meaning.
 pub fn lower(model: Vec<u8>, opset: Option<i64>) -> Result<Vec<u8>> {
@@ -97,6 +100,7 @@ impl Lowering {
         let new = |operator, inputs: &[&str], output| crate::Node::new(operator, inputs, &[output]);
         let axis = node.integer("axis").map_or(1, u64::cast_signed);
         let nodes = match node.operator {
+            "NonMaxSuppression" => return suppression::spelled_out(node),
             // `a - a` is a zero of the right shape. For NaN and infinity it is NaN, which equals
             // nothing, so those are true as they should be.
             "Cast" if node.integer("to") == Some(BOOL) => [

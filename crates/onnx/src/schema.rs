@@ -133,6 +133,7 @@ pub(crate) mod attribute_kind {
     pub const INT: u64 = 2;
     pub const TEXT: u64 = 3;
     pub const TENSOR: u64 = 4;
+    pub const GRAPH: u64 = 5;
     pub const INTS: u64 = 7;
 }
 
