@@ -13,7 +13,13 @@ use trt::Engine;
 
 use crate::{
     Detection, DetectorBuilder, Error, Frame, Result, Task, Thresholds,
-    detect::{Filter, cpu::Cpu, extras::Kept, gpu::Gpu, letterbox::Letterbox},
+    detect::{
+        Filter,
+        cpu::Cpu,
+        extras::{Kept, Meaning},
+        gpu::Gpu,
+        letterbox::Letterbox,
+    },
     model::{ModelSpec, PROBABILITY},
 };
 
@@ -160,7 +166,8 @@ impl Detector {
     /// ```
     pub fn set_thresholds(&mut self, thresholds: Thresholds) -> Result<()> {
         thresholds.check()?;
-        self.filter.thresholds = thresholds;
+        let multi_label = thresholds.multi_label && self.task() != Task::Obb;
+        self.filter.thresholds = Thresholds { multi_label, ..thresholds };
         Ok(())
     }
 
@@ -185,9 +192,20 @@ impl Detector {
 
     /// What the model finds: boxes, masks, poses, rotated boxes or classes.
     pub fn task(&self) -> Task {
+        self.spec().task
+    }
+
+    /// For a model of poses, how many keypoints each has, and whether a keypoint has 2 numbers or 3.
+    pub fn keypoint_shape(&self) -> Option<[usize; 2]> {
+        let extras = self.spec().decoder.extras()?;
+        let Meaning::Keypoints { numbers } = extras.meaning else { return None };
+        Some([extras.columns.count as usize / numbers, numbers])
+    }
+
+    fn spec(&self) -> &ModelSpec {
         match &self.runner {
-            Runner::Gpu(gpu) => gpu.spec.task,
-            Runner::Cpu(cpu) => cpu.spec.task,
+            Runner::Gpu(gpu) => &gpu.spec,
+            Runner::Cpu(cpu) => &cpu.spec,
         }
     }
 

@@ -78,9 +78,9 @@ pub enum Error {
     #[non_exhaustive]
     Frame { problem: String },
 
-    /// One frame's masks or keypoints would take more than a gigabyte.
+    /// One batch's masks or keypoints would take more than a gigabyte.
     #[error(
-        "a frame's results would take more than 1 GiB\n\
+        "a batch's results would take more than 1 GiB\n\
          help: lower --max-det (`Thresholds::max_detections`), or raise the confidence"
     )]
     #[non_exhaustive]

@@ -140,6 +140,7 @@ impl Validation {
         settings.model.thresholds.agnostic |= settings.single_class;
         let workload = Workload::of_pictures(set.pictures().iter().map(PathBuf::as_path));
         let model = Model::open(&settings.model, workload, on_download)?;
+        let set = set.or_keypoints_of(model.detector());
         let evaluation = Evaluation::for_task(set, model.names(), model.detector().task())?;
         Ok(Self { settings, model, evaluation })
     }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs,
-    io::{BufRead, BufReader, Read, Write},
+    io::{BufRead, BufReader, Read},
     net::{TcpListener, TcpStream},
     process::Command,
     sync::mpsc,
@@ -25,6 +25,7 @@ tests! {
     a_video_counts_once_however_often_it_is_run,
     every_event_reaches_a_broker_that_was_down_when_the_process_was_killed,
     a_webhook_gets_each_event_with_its_snapshot_until_it_accepts_it,
+    a_snapshot_that_is_too_large_holds_up_no_event,
     a_bad_file_is_refused_by_its_line_before_any_work,
 }
 
@@ -123,7 +124,7 @@ fn the_counts_are_exact_also_with_a_third_of_the_frames_dropped() -> Outcome {
     assert_says!(run.stderr, "bursts.mkv, door: circle: 2 in, 0 out");
     for source in sources {
         let mut events = stored(&sandbox, "shop.events");
-        events.retain(|event| event["source"] == source);
+        events.retain(|event| event["source"].as_str().unwrap().ends_with(source));
         assert_is_the_scenes(&events);
         // The zone is 72 pixels deep, and the circle goes 45 in a second.
         let dwell = events.iter().find_map(|event| event["dwell"].as_f64()).unwrap();
@@ -144,7 +145,7 @@ fn a_video_counts_once_however_often_it_is_run() -> Outcome {
             .exits(0)
             .stderr
     };
-    for flags in ["--nosave", "--save-txt --nosave"] {
+    for flags in ["--nosave", "--save-txt --nosave --source ./scene.mp4"] {
         assert_says!(run(flags), "door: circle: 2 in, 0 out", "hall: circle: 1 entered, 1 left");
         assert_is_the_scenes(&stored(&sandbox, "shop.events"));
     }
@@ -198,28 +199,49 @@ fn every_event_reaches_a_broker_that_was_down_when_the_process_was_killed() -> O
     Ok(())
 }
 
-fn a_webhook_gets_each_event_with_its_snapshot_until_it_accepts_it() -> Outcome {
-    let (sandbox, (accepted, arrived)) = (with_scene()?, mpsc::channel());
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+/// A webhook whose status follows from each request's number and length. It gives the events that it accepts.
+pub fn webhook(
+    status: impl Fn(usize, usize) -> u16 + Send + 'static,
+) -> (String, mpsc::Receiver<Value>) {
+    let (listener, (accepted, arrived)) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
     let url = format!("http://{}/hooks/hunter2", listener.local_addr().unwrap());
-    thread::spawn(move || {
-        for (stream, status) in listener.incoming().zip([500, 200, 302].into_iter().chain([204; 4]))
-        {
-            let mut reader = BufReader::new(stream.unwrap());
-            let head =
-                reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
-            let length =
-                head.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last();
-            let mut body = vec![0; length.unwrap()];
-            reader.read_exact(&mut body).unwrap();
-            if status < 300 {
-                accepted.send(serde_json::from_slice::<Value>(&body).unwrap()).unwrap();
-            }
-            web::reply(reader.get_mut(), status, b"")
-                .and_then(|()| reader.get_mut().flush())
-                .unwrap();
+    let answer = move |(number, stream): (usize, TcpStream)| {
+        let mut reader = BufReader::new(stream);
+        let head =
+            reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+        let mut body =
+            vec![
+                0;
+                head.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
+                    .last()?
+            ];
+        reader.read_exact(&mut body).ok()?;
+        let status = status(number, body.len());
+        if status < 300 {
+            accepted.send(serde_json::from_slice(&body).unwrap()).ok()?;
         }
-    });
+        web::reply(reader.get_mut(), status, b"").ok()
+    };
+    thread::spawn(move || listener.incoming().flatten().enumerate().for_each(|it| _ = answer(it)));
+    (url, arrived)
+}
+
+fn a_snapshot_that_is_too_large_holds_up_no_event() -> Outcome {
+    let (url, arrived) = webhook(|_, length| if length > 1000 { 413 } else { 200 });
+    let flags =
+        format!("--zones shop.toml --source scene.mp4 --nosave --snapshots --webhook {url}");
+    assert_says!(
+        with_scene()?.run(&format!("{TRACK} {flags}")).exits(0).stderr,
+        "without its snapshot"
+    );
+    assert_is_the_scenes(&Vec::from_iter(arrived.try_iter()));
+    Ok(())
+}
+
+fn a_webhook_gets_each_event_with_its_snapshot_until_it_accepts_it() -> Outcome {
+    let sandbox = with_scene()?;
+    let (url, arrived) = webhook(|request, _| [500, 200, 302].get(request).copied().unwrap_or(204));
     let flags =
         format!("--zones shop.toml --source scene.mp4 --nosave --snapshots --webhook {url}");
     let said = sandbox.run(&format!("{TRACK} {flags}")).exits(0).stderr;

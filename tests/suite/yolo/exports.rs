@@ -241,6 +241,10 @@ fn the_tables_keep_other_sources_and_replace_their_own() -> Outcome {
     export("a.png --exist-ok").exits(0);
     assert_eq!(contents(), ["b.png c.png a.png", "1 2", "1 2", "b.png:0 c.png:1"]);
 
+    // Names from two folders could be taken for each other.
+    pictures(&sandbox, "day/e.png", RED);
+    assert_says!(export("day --resume").fails(1), "names its images from another folder");
+
     // One dataset cannot have two lists of categories.
     pictures(&sandbox, "d.png", RED);
     sandbox.write("names.txt", "red\nlime\nblue\n");

@@ -140,9 +140,13 @@ fn images_for_calibration_are_made_as_for_detection() -> Outcome {
 
 fn other_models_are_refused_by_name() -> Outcome {
     let sandbox = with_layouts()?;
-    for kind in ["segmentation", "classification"] {
-        let said = sandbox.run(&format!("{DETECT} --weights layouts/{kind}.onnx")).fails(1);
-        assert_says!(said, format!("it is a {kind} model"));
+    // Neither is a true model of its task: the first has no coefficients, and the second no softmax.
+    for (flags, words) in [
+        ("segmentation.onnx", "not the prototypes of masks"),
+        ("classification.onnx", "it may be a classification model"),
+        ("classification.onnx --model-task classify", "do not add up to 1"),
+    ] {
+        assert_says!(sandbox.run(&format!("{DETECT} --weights layouts/{flags}")).fails(1), words);
     }
     for (layout, words) in [("face", "landmarks"), ("to_255", "--pixels rgb255 or bgr255")] {
         let said = sandbox.run(&format!("{DETECT} --weights layouts/{layout}.onnx")).fails(1);

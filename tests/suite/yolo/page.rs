@@ -15,7 +15,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    counting::{FRAMES, TRACK, scene, stored},
+    counting::{FRAMES, TRACK, scene, stored, webhook},
     sandbox,
 };
 use crate::support::{
@@ -30,6 +30,7 @@ tests! {
     a_token_opens_the_page_and_another_site_gets_nothing,
     only_loopback_needs_no_token,
     viewers_that_stall_hold_up_nobody,
+    unsent_events_outlive_a_moved_log_and_a_kill,
 }
 
 /// A camera on loopback that shows the frame of the scene whose number is set.
@@ -228,6 +229,27 @@ fn only_loopback_needs_no_token() -> Outcome {
         403
     );
     assert_eq!([(); 2].map(|()| status("rules", &[token, json], Some(NEW_LINE))), [200, 400]);
+    Ok(())
+}
+
+fn unsent_events_outlive_a_moved_log_and_a_kill() -> Outcome {
+    let (sandbox, camera) = (sandbox(), Camera::start()?);
+    sandbox.write("shop.toml", "[[zone]]\nname = 'all'\npoints = [[0, 0], [1, 0], [1, 1], [0, 1]]");
+    let (down, _) = webhook(|_, _| 503);
+    let (job, _) = start(&sandbox, &camera, &format!("--preview 0 --webhook {down}"));
+    let five = || Some(stored(&sandbox, "shop.events")).filter(|events| events.len() == 5);
+    let first = eventually("five entries", five);
+    fs::rename(sandbox.path("shop.events/events.jsonl"), sandbox.path("old")).unwrap();
+    eventually("they are in the new log", five);
+    job.stop(libc::SIGKILL);
+
+    let (up, arrived) = webhook(|_, _| 200);
+    let (job, _) = start(&sandbox, &camera, &format!("--preview 0 --webhook {up}"));
+    let next = |_| arrived.recv_timeout(Duration::from_secs(90)).unwrap();
+    let arrived = Vec::from_iter((0..10).map(next));
+    assert!(arrived.starts_with(&first) && arrived[5..].iter().all(|event| !first.contains(event)));
+    // The three circles have entered in each run, and left at the end of the second.
+    assert_says!(job.stop(libc::SIGTERM).stderr, "circle: 6 entered, 3 left");
     Ok(())
 }
 

@@ -93,7 +93,8 @@ pub struct Thresholds {
     /// Whether a more confident box drops an overlapping one of any class. It is off by default.
     pub agnostic: bool,
     /// Whether a box counts once for each class that is confident enough, as in YOLOv5's `val.py`,
-    /// and not only for its best class. It is off by default.
+    /// and not only for its best class. It is off by default, and always for rotated boxes, whose NMS
+    /// compares every pair.
     pub multi_label: bool,
 }
 

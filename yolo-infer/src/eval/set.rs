@@ -154,6 +154,12 @@ impl ValidationSet {
         Ok(())
     }
 
+    /// Takes the label files to have a pose model's own keypoints, unless a dataset has said otherwise.
+    pub(crate) fn or_keypoints_of(self, detector: &Detector) -> Self {
+        let own = detector.keypoint_shape().map(|[count, numbers]| [count * numbers, numbers]);
+        Self { keypoints: self.keypoints.or(own), ..self }
+    }
+
     /// Runs a detector on every picture, with the usual [`thresholds`](super::thresholds), and scores it.
     /// That includes its masks or keypoints, as [`Evaluation::for_task`] tells.
     ///
@@ -161,8 +167,12 @@ impl ValidationSet {
     /// for a large set on a fast GPU, use [`validation`](crate::validation) instead.
     pub fn score(self, detector: &mut Detector) -> Result<Scores> {
         let thresholds = Thresholds { agnostic: self.is_single_class, ..super::thresholds() };
-        let mut evaluation =
-            Evaluation::for_task(self, detector.names(), detector.task())?.without_spool();
+        let mut evaluation = Evaluation::for_task(
+            self.or_keypoints_of(detector),
+            detector.names(),
+            detector.task(),
+        )?
+        .without_spool();
         let own = detector.thresholds().clone();
         detector.set_thresholds(thresholds)?;
         let outcome = detect_all(detector, &mut evaluation);

@@ -21,6 +21,9 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1
 /// How long it sends before it notes how far it has come. After a crash, that much is sent again.
 const STRETCH: Duration = Duration::from_millis(500);
 
+/// After so many failures in a row, an event is also tried without its snapshot.
+const TRIES_WITH_PICTURE: u32 = 2;
+
 /// How far a destination has come.
 #[derive(Debug, Clone)]
 pub(crate) struct Delivery {
@@ -36,12 +39,15 @@ pub(crate) struct Delivery {
 impl Delivery {
     /// How many events it has yet to get.
     pub fn unsent(&self, sum: &Sum) -> u64 {
-        sum.end.lines - if is_within(&self.sent, &sum.end) { self.sent.lines } else { 0 }
+        sum.end.lines - self.sent(&sum.end).lines
     }
-}
 
-fn is_within(place: &Position, end: &Position) -> bool {
-    place.file == end.file && place.bytes <= end.bytes && place.lines <= end.lines
+    /// How far it has come in the file that has this end.
+    pub(super) fn sent(&self, end: &Position) -> Position {
+        let Position { file, bytes, lines } = &self.sent;
+        let is_within = *file == end.file && *bytes <= end.bytes && *lines <= end.lines;
+        if is_within { self.sent.clone() } else { Position::default() }
+    }
 }
 
 /// An event as it is sent.
@@ -60,6 +66,8 @@ pub(super) struct Courier {
     bookmark: PathBuf,
     link: Link,
     delivery: Delivery,
+    /// How often it has failed since an event last arrived whole.
+    failures: u32,
 }
 
 impl Courier {
@@ -69,7 +77,13 @@ impl Courier {
         let bookmark = folder.join(format!("sent-to-{kind}.json"));
         let delivery =
             Delivery { kind, name, failure: None, sent: log::load(&bookmark)?.unwrap_or_default() };
-        Ok(Self { folder: folder.into(), bookmark, link: destination.link(), delivery })
+        Ok(Self {
+            folder: folder.into(),
+            bookmark,
+            link: destination.link(),
+            delivery,
+            failures: 0,
+        })
     }
 
     pub fn delivery(&self) -> Delivery {
@@ -119,29 +133,48 @@ impl Courier {
 
     /// Sends events for a [`STRETCH`], or until one fails.
     fn send_up_to(&mut self, end: &Position, ledger: &Ledger) -> Result<(), String> {
-        let (started, sent) = (Instant::now(), &mut self.delivery.sent);
-        if !is_within(sent, end) {
-            *sent = Position::default();
+        let (started, path) = (Instant::now(), self.folder.join(EVENTS));
+        self.delivery.sent = self.delivery.sent(end);
+        let replaced = || format!("{EVENTS} has been moved or changed");
+        if !log::is_in(&path, end).unwrap_or(false) {
+            return Err(replaced());
         }
         let unreadable = |error| format!("cannot read {EVENTS}: {error}");
-        let mut outcome = Err(format!("{EVENTS} has been cut"));
-        for line in
-            log::lines(&self.folder.join(EVENTS), sent.bytes, end.bytes).map_err(unreadable)?
-        {
+        let mut outcome = Err(replaced());
+        for line in log::lines(&path, self.delivery.sent.bytes, end.bytes).map_err(unreadable)? {
             let line = line.map_err(unreadable)?;
             // A damaged line has been warned of, and holds nothing to send.
-            if let Ok(event) = &serde_json::from_slice::<Event>(&line) {
-                let path = event.snapshot.as_ref().filter(|path| is_snapshot(path));
-                let jpeg = path.and_then(|path| fs::read(self.folder.join(path)).ok());
-                let parcel = Parcel { event, jpeg: jpeg.map(|bytes| STANDARD.encode(bytes)) };
-                self.link.send(&trt_io::json::to_string(&parcel))?;
+            if let Ok(event) = serde_json::from_slice(&line) {
+                self.send(&event)?;
             }
-            sent.pass(&line);
+            self.delivery.sent.pass(&line);
             outcome = Ok(());
             if started.elapsed() > STRETCH || ledger.read().is_closed {
                 break;
             }
         }
         outcome
+    }
+
+    /// Sends an event with its snapshot. If that keeps failing, the snapshot may be too large for the
+    /// destination, and must not hold up all later events.
+    fn send(&mut self, event: &Event) -> Result<(), String> {
+        let path = event.snapshot.as_ref().filter(|path| is_snapshot(path));
+        let jpeg = path
+            .and_then(|path| fs::read(self.folder.join(path)).ok())
+            .map(|it| STANDARD.encode(it));
+        let has_picture = jpeg.is_some();
+        let mut send = |jpeg| self.link.send(&trt_io::json::to_string(&Parcel { event, jpeg }));
+        let Err(why) = send(jpeg) else {
+            self.failures = 0;
+            return Ok(());
+        };
+        self.failures = self.failures.saturating_add(1);
+        if !has_picture || self.failures <= TRIES_WITH_PICTURE {
+            return Err(why);
+        }
+        send(None)?;
+        tracing::warn!("{} took an event only without its snapshot: {why}", self.delivery.name);
+        Ok(())
     }
 }

@@ -36,7 +36,7 @@ impl Destination {
     pub fn mqtt(address: &str) -> Result<Self> {
         let shown = url::hide(address);
         let refuse = || {
-            let help = "give one such as mqtt://user:password@broker:1883/shop/door, with no + or # in its topic";
+            let help = "give one such as mqtt://user:password@broker:1883/shop/door, with no +, # or @ in its topic, and %2F for a / in its password";
             Error::settings(format_args!("{shown} is not the address of an MQTT topic"), help)
         };
         Ok(Self { way: Way::Mqtt(Broker::parse(address).ok_or_else(refuse)?), shown })

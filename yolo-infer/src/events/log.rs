@@ -75,17 +75,24 @@ impl Log {
             tally: Tally::default(),
             recent: [].into(),
         };
-        let mut sum = load(&folder.join(COUNTS))?.unwrap_or(empty);
+        let saved = load(&folder.join(COUNTS))?;
+        let is_ours = saved.is_some();
+        let mut sum = saved.unwrap_or(empty);
         if sum.format != FORMAT {
             return Err(io::Error::other(format!("{COUNTS} is of a later release")));
         }
         let path = folder.join(EVENTS);
-        let file = File::options().create(true).append(true).open(&path)?;
-        let mut first = Position::default();
-        lines(&path, 0, u64::MAX)?.next().transpose()?.inspect(|line| first.pass(line));
+        let file = File::options().create(true).read(true).append(true).open(&path)?;
+        let first = lines(&path, 0, u64::MAX)?.next().transpose()?.unwrap_or_default();
+        if !is_ours
+            && file.metadata()?.len() > 0
+            && serde_json::from_slice::<Event>(&first).is_err()
+        {
+            return Err(io::Error::other(format!("its {EVENTS} is some other program's")));
+        }
         // What is in a file that has been cut or replaced has been counted before.
         let is_same = sum.end.bytes == 0
-            || sum.end.file == first.file && sum.end.bytes <= file.metadata()?.len();
+            || sum.end.file == digest(&[&first]) && sum.end.bytes <= file.metadata()?.len();
         if !is_same {
             sum.end = Position::default();
         }
@@ -93,7 +100,7 @@ impl Log {
             let line = line?;
             sum.end.pass(&line);
             match serde_json::from_slice(&line) {
-                Ok(event) if is_same => sum.add(event),
+                Ok(event) if is_same && !sum.tally.has(&event) => sum.add(event),
                 Ok(_) => {}
                 Err(_) => tracing::warn!("line {} of {} is damaged", sum.end.lines, path.display()),
             }
@@ -106,13 +113,25 @@ impl Log {
         Ok(log)
     }
 
-    /// Starts afresh if the file has been moved away or emptied, as a tool that rotates logs does.
-    pub fn follow_rotation(&mut self) -> io::Result<()> {
-        if !fs::metadata(self.folder.join(EVENTS)).is_ok_and(|it| it.len() == self.sum.end.bytes) {
-            self.save_counts()?;
-            *self = Self::open(&self.folder)?;
+    /// Whether the file has been moved away, emptied or replaced, as by a tool that rotates logs.
+    pub fn is_rotated(&self) -> bool {
+        !fs::metadata(self.folder.join(EVENTS)).is_ok_and(|it| it.len() == self.sum.end.bytes)
+    }
+
+    /// Goes on in the file that now has its name. If that is empty, it first gets the old file's lines
+    /// from the offset `unsent` on, as far as those can still be read. It tells whether they could.
+    pub fn reopen(&mut self, unsent: u64) -> io::Result<bool> {
+        // While the saved counts are those of the old file, its lines are not counted again.
+        self.save_counts()?;
+        let mut new = File::options().create(true).append(true).open(self.folder.join(EVENTS))?;
+        let mut copied = 0;
+        if new.metadata()?.len() == 0 {
+            self.file.seek(SeekFrom::Start(unsent))?;
+            copied = io::copy(&mut (&self.file).take(self.sum.end.bytes - unsent), &mut new)?;
         }
-        Ok(())
+        let is_whole = unsent + copied == self.sum.end.bytes;
+        *self = Self::open(&self.folder)?;
+        Ok(is_whole)
     }
 
     /// Counts an event. It is stored by the next [`Self::commit`].
@@ -154,6 +173,12 @@ pub(super) fn lines(
     }))
 }
 
+/// Whether a file still starts as the one that a position is in.
+pub(super) fn is_in(path: &Path, position: &Position) -> io::Result<bool> {
+    let first = lines(path, 0, u64::MAX)?.next().transpose()?;
+    Ok(first.is_some_and(|line| digest(&[&line]) == position.file))
+}
+
 /// The JSON in a file, if that exists.
 pub(super) fn load<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
     let bytes = match fs::read(path) {
@@ -187,7 +212,11 @@ mod tests {
     }
 
     fn append(log: &mut Log, number: u64, date: &str) {
-        log.follow_rotation().unwrap();
+        if log.is_rotated() {
+            // The last event has not been sent.
+            let line = log.sum.end.bytes / log.sum.end.lines;
+            assert!(log.reopen(log.sum.end.bytes - line).unwrap());
+        }
         log.add(event(number, date));
         log.commit().unwrap();
     }
@@ -196,7 +225,9 @@ mod tests {
     fn counted(folder: &Path) -> [u64; 2] {
         let log = Log::open(folder).unwrap();
         let count = log.sum.tally.get("camera", "door");
-        count.map_or([0; 2], |count| [&count.total, &count.day].map(|it| it["cat"].r#in))
+        count.map_or([0; 2], |count| {
+            [&count.total, count.days.values().last().unwrap()].map(|it| it["cat"].r#in)
+        })
     }
 
     #[test]
@@ -231,6 +262,11 @@ mod tests {
         assert_eq!(counted(folder.path()), [3, 3]);
         fs::rename(folder.path().join(EVENTS), folder.path().join("old")).unwrap();
         append(&mut log, 4, "2026-01-01");
-        assert_eq!((counted(folder.path()), log.sum.end.lines), ([4, 4], 1));
+        assert_eq!((counted(folder.path()), log.sum.end.lines), ([4, 4], 2));
+
+        fs::remove_file(folder.path().join(COUNTS)).unwrap();
+        fs::write(folder.path().join(EVENTS), "mine").unwrap();
+        assert!(Log::open(folder.path()).is_err());
+        assert_eq!(fs::read(folder.path().join(EVENTS)).unwrap(), b"mine");
     }
 }

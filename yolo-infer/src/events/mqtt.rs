@@ -30,6 +30,9 @@ impl Broker {
             _ => return None,
         };
         let (bare, login) = url::split_login(address).unzip();
+        // With a slash before the last @, either the password or the topic could hold the other.
+        let written = address.split_once("://")?.1.rsplit_once('@').map_or("", |it| it.0);
+        (!written.contains('/')).then_some(())?;
         let (_, rest) = bare.as_deref().unwrap_or(address).split_once("://")?;
         let (server, topic) = rest.split_once('/').unwrap_or((rest, ""));
         let (host, port) = match server.rsplit_once(':').filter(|_| !server.ends_with(']')) {
@@ -89,7 +92,9 @@ impl Publisher {
         let queued = client.publish(&self.broker.topic, QoS::AtLeastOnce, false, payload);
         queued.map_err(|error| error.to_string())?;
         // A slow link needs longer for a snapshot.
-        let deadline = Instant::now() + PATIENCE + Duration::from_millis(payload.len() as u64 / 10);
+        let limit = PATIENCE + Duration::from_millis(payload.len() as u64 / 10);
+        connection.eventloop.network_options.set_connection_timeout(limit.as_secs());
+        let deadline = Instant::now() + limit;
         loop {
             match connection.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(Ok(Event::Incoming(Packet::PubAck(_)))) => break,
@@ -120,9 +125,15 @@ mod tests {
             Some((Some("a:b@c".into()), "h".into(), 8883, "x/y".into()))
         );
         assert_eq!(parts("mqtt://h:7/").unwrap().2, 7);
-        for bad in
-            ["h:1883", "http://h", "mqtt://", "mqtt://h:99999", "mqtt://h/a/#", "mqtt://h/+/b"]
-        {
+        for bad in [
+            "h:1883",
+            "http://h",
+            "mqtt://",
+            "mqtt://h:99999",
+            "mqtt://h/a/#",
+            "mqtt://h/+/b",
+            "mqtt://u:p@h/a@b",
+        ] {
             assert_eq!(parts(bad), None, "{bad}");
         }
     }

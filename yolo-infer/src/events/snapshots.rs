@@ -10,6 +10,7 @@ use std::{
 use trt_io::Replacement;
 use trt_media::files;
 
+use super::Event;
 use crate::live::Still;
 
 const FOLDER: &str = "snapshots/";
@@ -20,6 +21,11 @@ pub(super) struct Snapshots {
     /// Each file and its size, the oldest first, and the sum of the sizes.
     files: VecDeque<(PathBuf, u64)>,
     bytes: u64,
+}
+
+/// The path of an event's picture within the folder of events.
+pub(super) fn path_of(event: &Event) -> String {
+    format!("{FOLDER}{}.jpg", event.id)
 }
 
 /// Whether a path within the folder of events is that of a snapshot. No other file is sent or deleted.
@@ -46,9 +52,9 @@ impl Snapshots {
         Ok(Self { events: events.into(), limit, bytes: files.iter().map(|it| it.1).sum(), files })
     }
 
-    /// Saves the picture of the event with this id, and gives its path within the folder of events.
-    pub fn save(&mut self, id: &str, still: &Still) -> io::Result<String> {
-        let (name, jpeg) = (format!("{FOLDER}{id}.jpg"), still.jpeg(None)?);
+    /// Saves a picture at what [`path_of`] gave.
+    pub fn save(&mut self, name: &str, still: &Still) -> io::Result<()> {
+        let jpeg = still.jpeg(None)?;
         self.bytes += jpeg.len() as u64;
         while self.bytes > self.limit
             && let Some((oldest, len)) = self.files.pop_front()
@@ -56,11 +62,11 @@ impl Snapshots {
             _ = fs::remove_file(oldest);
             self.bytes -= len;
         }
-        let path = self.events.join(&name);
+        let path = self.events.join(name);
         self.files.push_back((path.clone(), jpeg.len() as u64));
         fs::create_dir_all(trt_io::folder_of(&path))?;
         let mut file = Replacement::at(files::partial(&path), &path)?;
         file.write_all(&jpeg)?;
-        file.commit().map(|_| name)
+        file.commit().map(drop)
     }
 }

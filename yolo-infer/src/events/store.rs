@@ -16,8 +16,8 @@ use trt_media::CancellationToken;
 use super::{
     Event, Settings,
     courier::{Courier, Delivery},
-    log::{Log, Sum},
-    snapshots::Snapshots,
+    log::{EVENTS, Log, Sum},
+    snapshots::{self, Snapshots},
 };
 use crate::{
     live::Still,
@@ -26,8 +26,8 @@ use crate::{
 
 /// How many frames may wait to become snapshots.
 const WAITING_STILLS: usize = 8;
-/// How often the counts are saved while events come. A crash in between loses none of them.
-const SAVING: Duration = Duration::from_secs(60);
+/// How soon the counts are saved after an event, and how often the file is looked at while none comes.
+const TICK: Duration = Duration::from_secs(2);
 /// At the end of a run, how long a destination may take over one event, and over all if the run was
 /// cancelled.
 const LAST_WAIT: Duration = Duration::from_secs(3);
@@ -71,7 +71,7 @@ enum Message {
     Begin([String; 3]),
     /// The events of one frame.
     Events(Vec<Event>, Option<Still>),
-    /// Its sender is dropped once all before it is on the disk.
+    /// It is answered once all before it is on the disk.
     Flush(Sender<()>),
 }
 
@@ -141,11 +141,14 @@ impl Store {
     pub fn flush(&mut self) -> Result<()> {
         let (sender, done) = bounded(1);
         self.send(Message::Flush(sender))?;
-        // A thread that has failed leaves the message in its channel.
-        while done.recv_timeout(CancellationToken::POLL).is_err_and(|error| error.is_timeout()) {
-            self.check()?;
+        loop {
+            match done.recv_timeout(CancellationToken::POLL) {
+                Ok(()) => return Ok(()),
+                // A thread that has failed may have left the message in its channel.
+                Err(error) if error.is_timeout() && self.thread.is_some() => self.check()?,
+                Err(_) => return self.stop(),
+            }
         }
-        self.check()
     }
 
     /// Gives the error with which the thread has ended, if it has.
@@ -167,7 +170,9 @@ impl Store {
                     books.deliveries.iter().zip(unsent(&books)).filter(|it| it.1 > 0)
                 {
                     let (events, name) = (counted(left as usize, "event"), &delivery.name);
-                    tracing::warn!("{events} not yet sent to {name}, which the next run will do");
+                    tracing::warn!(
+                        "{events} not yet sent to {name}, which the next run will try again"
+                    );
                 }
                 return Ok(books.sum.clone());
             }
@@ -198,7 +203,7 @@ impl Drop for Store {
 fn failure(folder: &std::path::Path, error: io::Error) -> Error {
     Error::input(
         format_args!("cannot keep events in {}: {error}", folder.display()),
-        "give --events (`events::Settings::folder`) a folder that can be written, and has room",
+        "give --events (`events::Settings::folder`) a folder of its own that can be written, and has room",
     )
 }
 
@@ -212,42 +217,77 @@ struct Writer {
 
 impl Writer {
     fn run(mut self, messages: &Receiver<Message>) -> io::Result<()> {
-        let mut saved = Instant::now();
-        for first in messages {
-            self.log.follow_rotation()?;
-            let mut flushes = Vec::new();
-            // All that is waiting shares one wait for the disk.
-            for message in [first].into_iter().chain(messages.try_iter().take(messages.len())) {
-                match message {
-                    Message::Begin([source, name, series]) => {
-                        self.log.sum.tally.begin(&source, &name, &series)
-                    }
-                    Message::Events(events, still) => self.add(events, still),
-                    Message::Flush(done) => flushes.push(done),
-                }
+        let mut unsaved_since = None;
+        loop {
+            let first = match messages.recv_timeout(TICK) {
+                Err(error) if error.is_disconnected() => return self.log.save_counts(),
+                first => first.ok(),
+            };
+            self.follow_rotation()?;
+            if let Some(first) = first {
+                // All that is waiting shares one wait for the disk.
+                self.store([first].into_iter().chain(messages.try_iter().take(messages.len())))?;
+                unsaved_since.get_or_insert_with(Instant::now);
             }
-            self.log.commit()?;
-            let sum = self.log.sum.clone().into();
-            self.ledger.change(|books| books.sum = sum);
-            drop(flushes);
-            if saved.elapsed() > SAVING {
+            if unsaved_since.take_if(|since| since.elapsed() >= TICK).is_some() {
                 self.log.save_counts()?;
-                saved = Instant::now();
             }
         }
-        self.log.save_counts()
     }
 
-    fn add(&mut self, mut events: Vec<Event>, still: Option<Still>) {
-        events.retain(|event| !self.log.sum.tally.has(event));
-        let snapshot = still.and_then(|still| {
-            _ = self.stills.try_recv();
-            let saved = self.snapshots.save(&events.first()?.id, &still);
-            saved.inspect_err(|why| tracing::warn!("an event has no snapshot: {why}")).ok()
-        });
-        for event in events {
-            tracing::info!("{}", printable(&format!("{}: {event}", event.source)));
-            self.log.add(Event { snapshot: snapshot.clone(), ..event });
+    fn store(&mut self, messages: impl Iterator<Item = Message>) -> io::Result<()> {
+        let (mut pictures, mut flushes) = (Vec::new(), Vec::new());
+        for message in messages {
+            match message {
+                Message::Begin([source, name, series]) => {
+                    self.log.sum.tally.begin(&source, &name, &series)
+                }
+                Message::Flush(done) => flushes.push(done),
+                Message::Events(mut events, still) => {
+                    events.retain(|event| !self.log.sum.tally.has(event));
+                    let snapshot =
+                        events.first().filter(|_| still.is_some()).map(snapshots::path_of);
+                    for event in events {
+                        tracing::info!("{}", printable(&format!("{}: {event}", event.source)));
+                        self.log.add(Event { snapshot: snapshot.clone(), ..event });
+                    }
+                    pictures.extend(still.map(|still| (snapshot, still)));
+                }
+            }
         }
+        // The events do not wait for their pictures to reach the disk, but only to be sent.
+        self.log.commit()?;
+        for (path, still) in pictures {
+            if let Some(Err(why)) = path.map(|path| self.snapshots.save(&path, &still)) {
+                tracing::warn!("an event has no snapshot: {why}");
+            }
+            _ = self.stills.try_recv();
+        }
+        self.publish();
+        flushes.into_iter().for_each(|done| _ = done.send(()));
+        Ok(())
+    }
+
+    fn follow_rotation(&mut self) -> io::Result<()> {
+        if !self.log.is_rotated() {
+            return Ok(());
+        }
+        let end = &self.log.sum.end;
+        let least =
+            self.ledger.read().deliveries.iter().map(|it| it.sent(end)).min_by_key(|it| it.bytes);
+        let sent = least.unwrap_or(end.clone());
+        let events = counted((end.lines - sent.lines) as usize, "event");
+        if !self.log.reopen(sent.bytes)? {
+            tracing::warn!(
+                "{EVENTS} was changed with {events} unsent; only what it now holds will be sent"
+            );
+        }
+        self.publish();
+        Ok(())
+    }
+
+    fn publish(&self) {
+        let sum = self.log.sum.clone().into();
+        self.ledger.change(|books| books.sum = sum);
     }
 }

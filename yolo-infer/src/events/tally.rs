@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::Event;
 use crate::zones::What;
 
+/// How many dates keep counts of their own. A clock that is wrong for a while then spoils no other day.
+const DAYS: usize = 35;
+
 /// How often objects of one class have done each thing at one line or zone.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -29,10 +32,8 @@ pub struct Totals {
 pub struct Count {
     /// For a stream, all since its first event. For a video, those of the last pass over it.
     pub total: BTreeMap<String, Totals>,
-    /// For a stream, the local date of its last event, and the counts of that day.
-    pub date: Option<String>,
-    /// See `date`.
-    pub day: BTreeMap<String, Totals>,
+    /// For a stream, those of each of the last 35 local dates that had any.
+    pub days: BTreeMap<String, BTreeMap<String, Totals>>,
     /// The series of the last event, and its number there.
     series: String,
     number: u64,
@@ -74,11 +75,11 @@ impl Tally {
         }
         let count = self.entry(&event.source, &event.name);
         (count.series, count.number) = (series.into(), number);
-        if count.date.as_deref() != date {
-            (count.date, count.day) = (date.map(String::from), BTreeMap::new());
+        if date.is_some_and(|date| !count.days.contains_key(date)) && count.days.len() >= DAYS {
+            count.days.pop_first();
         }
-        for classes in [Some(&mut count.total), date.map(|_| &mut count.day)].into_iter().flatten()
-        {
+        let day = date.map(|date| count.days.entry(date.into()).or_default());
+        for classes in [Some(&mut count.total), day].into_iter().flatten() {
             let totals = classes.entry(event.class.clone()).or_default();
             totals.dwell += event.dwell.unwrap_or(0.0);
             *match event.event {

@@ -197,7 +197,7 @@ impl Series {
             Some(_) if source.kind == Kind::Video => source.stamp(),
             _ => RandomState::new().hash_one(first.seconds.to_bits()),
         };
-        let rule = Rule { source: Some(source.origin.title().into()), ..rule.clone() };
+        let rule = Rule { source: Some(SourceName::of(source).title), ..rule.clone() };
         let all = trt_io::json::to_string(&(job, content, rule, first.frame));
         Self { name: digest(&[all.as_bytes()]), events: 0 }
     }

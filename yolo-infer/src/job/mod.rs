@@ -166,8 +166,7 @@ impl Job {
         {
             return Err(Error::settings(
                 "a classifier gives no boxes to track, to crop or to export",
-                "run detect without --save-crop, --save-boxes and --save-coco (`Settings::track`, \
-                 `Settings::save`), or use a detector",
+                "use a detector, or run detect with no crops, boxes or COCO dataset",
             ));
         }
         dataset.iter().try_for_each(|dataset| dataset.check_order(model.names()))?;
@@ -196,7 +195,8 @@ impl Job {
     ) -> Result<Summary, E> {
         let Self { settings, mut all, tree, mut model, rules } = self;
         let names = model.names().to_vec();
-        let categories = Categories { names: &names, task: model.detector().task() };
+        let top = &tree.digest();
+        let categories = Categories { top, names: &names, task: model.detector().task() };
         let identity = Identity::of(&settings, &model, &tree, rules.as_ref())?;
         let store = settings.events.as_ref().map(Store::open).transpose()?;
         let count =

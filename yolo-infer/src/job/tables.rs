@@ -99,6 +99,12 @@ pub fn check_folder(
                 "move it, or choose another --name (`Settings::name`)",
             ));
         }
+        if table == Table::Coco && !may_start_with(&path, categories.start().as_bytes())? {
+            return Err(Error::folder_taken(
+                format_args!("{} names its images from another folder", path.display()),
+                "choose another --name (`Settings::name`), or give both folders to one job",
+            ));
+        }
         if table == Table::Coco
             && !settings.exist_ok
             && !may_start_with(&path, categories.head().as_bytes())?

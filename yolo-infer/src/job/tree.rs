@@ -49,6 +49,12 @@ impl Tree {
         Ok((tree, all))
     }
 
+    /// A digest that tells one top folder from another.
+    pub fn digest(&self) -> String {
+        let top = self.top.as_ref().and_then(|top| top.canonicalize().ok()).unwrap_or_default();
+        trt_media::files::digest(&[top.as_os_str().as_bytes()])
+    }
+
     /// Raises the top until it holds a folder. A list may name one that does not exist.
     fn take_in(&mut self, folder: &Path) {
         let folder = self.absolute(folder);

@@ -13,7 +13,7 @@ use crate::{
     pipeline::{Error, Found, Result, Step},
     render::Painter,
     track::Tracker,
-    zones::{Counter, Rule, SourceName},
+    zones::{Anchor, Counter, Rule, SourceName},
 };
 
 /// If a job neither counts nor has a page, this does nothing.
@@ -102,10 +102,15 @@ impl<'a> Watching<'a> {
             Arc::new(frame.map_or_else(|taken| taken, |it| Pixels::Video(it.clone())))
         });
         let painter = self.painter.clone();
+        // Before there is a rule, the page shows the point that one would count by.
+        let mut anchors =
+            Vec::from_iter(self.counters(source).map(|counter| counter.rule().anchor));
+        anchors.extend((anchors.is_empty() && self.counting.is_some()).then(Anchor::default));
         let still = |detections, rules| Still {
             pixels: shared.clone(),
             detections,
             rules,
+            anchors: anchors.clone(),
             painter: painter.clone(),
         };
 
@@ -126,7 +131,8 @@ impl<'a> Watching<'a> {
         if events.is_empty() {
             return Ok(());
         }
-        let rules = self.rules(source);
+        let mut rules = self.rules(source);
+        rules.retain(|rule| events.iter().any(|event| event.name == rule.name));
         let store = &mut self.counting.as_mut().expect("it has counted").store;
         let snapshot =
             (self.has_snapshots && store.takes_still(source.kind == Kind::Video)).then(|| {

@@ -19,6 +19,8 @@ const BETWEEN_PICTURES: Duration = Duration::from_millis(60);
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The frame rate is the mean over about this long.
 const RATE_WINDOW: Duration = Duration::from_secs(2);
+/// After this long with no frame, nothing is known to be in view.
+const STALE: Duration = Duration::from_secs(5);
 /// The most pixels across a picture.
 const WIDEST: u32 = 1280;
 
@@ -73,6 +75,11 @@ struct Order {
 }
 
 impl View {
+    /// What its last frame showed, unless that is too long ago to hold.
+    pub fn in_sight(&self) -> Option<&Sighting> {
+        self.last.as_ref().filter(|(at, _)| at.elapsed() < STALE).map(|(_, seen)| seen)
+    }
+
     /// Its frames in a second, of late.
     pub fn rate(&self) -> f64 {
         let (since, before) = self.window;
@@ -129,7 +136,10 @@ impl Board {
             && let Some(order) = std::mem::take(&mut view.wanted).upgrade()
         {
             view.handed_over = now;
+            drop(state);
             order.still.get_or_init(still);
+            // With the lock held, a viewer cannot be between its look and its wait.
+            let _state = self.state();
             self.0.arrived.notify_all();
         }
     }

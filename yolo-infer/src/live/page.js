@@ -42,7 +42,8 @@ function figuresOf({ form, name, points }, { width, height }) {
     x + along * Math.cos(angle) - inwards * Math.sin(angle),
     y + along * Math.sin(angle) + inwards * Math.cos(angle),
   ];
-  const label = ([x, y], text) => figure("text", { x, y }, text);
+  const within = (at, side, margin) => Math.max(margin, Math.min(at, side - margin));
+  const label = ([x, y], text) => figure("text", { x: within(x, width, 30), y: within(y, height, 10) }, text);
   const arrow = [near(0, 0), near(-7, 17), near(7, 17)].map(start => segment(start, near(0, 26)));
   return [segment(from, to), ...arrow, ...made, label(near(0, 40), "in"), label(near(0, -20), name)];
 }
@@ -85,6 +86,7 @@ class Card {
       : source.silence > 3 ? `No frame for ${Math.round(source.silence)} s`
       : `${source.rate.toFixed(1)} frames a second, ${source.objects} in view`;
     this.part(".figures").textContent = `${state}, ${source.dropped} dropped`;
+    this.root.classList.toggle("silent", source.silence > 3);
     this.part(".tools").hidden = !classes || Boolean(this.sketch);
     const choices = this.editor.elements.class;
     if (choices.length === 1) choices.append(...(classes ?? []).map(name => new Option(name, name)));
@@ -100,7 +102,7 @@ class Card {
   rowsOf(rule) {
     const classes = Object.keys(rule.total);
     const remove = element("button", "Remove");
-    const question = `Remove ${rule.name}${rule.source ? "" : " from every source"}? Its events and counts are kept.`;
+    const question = `Remove ${rule.name}${rule.source ? "" : " from every source"}? Its counts stay with that name.`;
     remove.onclick = () => confirm(question) && this.change({ remove: { name: rule.name, source: this.source.title } });
     const title = rule.form === "zone" ? `${rule.name} (${rule.inside} inside)` : rule.name;
     return (classes.length ? classes : [rule.classes.join(", ")]).map((name, index) => {
@@ -124,7 +126,7 @@ class Card {
     this.part(".tools").hidden = Boolean(sketch);
     this.part(".problem").textContent = "";
     this.part(".hint").textContent =
-      sketch?.form === "line" ? "Click the two ends of the line. Its arrow points in." : "Click each corner of the zone in turn.";
+      sketch?.form === "line" ? "Click the two ends of a line that the dots will cross. Its arrow points in." : "Click each corner of a zone that the dots will enter.";
     this.root.classList.toggle("drawing", Boolean(sketch));
     this.draw();
   }
@@ -171,7 +173,7 @@ function rowOf(event) {
   const when = event.time ? event.time.slice(0, 19).replace("T", " ") : `${event.seconds.toFixed(1)} s`;
   const stay = event.dwell === undefined ? "" : ` after ${event.dwell.toFixed(1)} s`;
   const row = element("li", element("time", when), `${event.class} #${event.object} ${did} ${event.name}${stay}`);
-  row.title = event.source;
+  if (cards.size > 1) row.append(element("small", event.source));
   return row;
 }
 

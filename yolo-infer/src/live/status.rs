@@ -61,11 +61,11 @@ impl Board {
         let (sum, deliveries) = (books.sum.clone(), books.deliveries.clone());
         drop(books);
 
-        let today = Some(chrono::Local::now().date_naive().to_string());
+        let today = chrono::Local::now().date_naive().to_string();
         for (source, view) in status.sources.iter_mut().zip(views.values()) {
             for rule in file.rules().iter().filter(|rule| view.name.has(rule)) {
                 let count = sum.tally.get(&source.title, &rule.name).cloned().unwrap_or_default();
-                let mut inside = view.last.iter().flat_map(|(_, seen)| &seen.inside);
+                let mut inside = view.in_sight().into_iter().flat_map(|seen| &seen.inside);
                 source.rules.push(RuleStatus {
                     // The file may name a source by its address, with the password.
                     rule: Rule {
@@ -73,7 +73,7 @@ impl Board {
                         ..rule.clone()
                     },
                     inside: inside.find(|(name, _)| *name == rule.name).map_or(0, |it| it.1),
-                    today: if count.date == today { count.day } else { BTreeMap::new() },
+                    today: count.days.get(&today).cloned().unwrap_or_default(),
                     total: count.total,
                 });
             }
@@ -98,7 +98,7 @@ impl SourceStatus {
             dropped: last.map_or(0, |(_, seen)| seen.dropped),
             rate: view.rate(),
             silence: last.map(|(at, _)| at.elapsed().as_secs_f64()),
-            objects: last.map_or(0, |(_, seen)| seen.objects),
+            objects: view.in_sight().map_or(0, |seen| seen.objects),
             rules: Vec::new(),
         }
     }

@@ -9,7 +9,7 @@ use trt_media::{files, memory::FrameMemory, pixels::Pixels};
 use crate::{
     Detection,
     render::{self, Painter},
-    zones::Rule,
+    zones::{Anchor, Rule},
 };
 
 pub(crate) struct Still {
@@ -17,6 +17,8 @@ pub(crate) struct Still {
     pub pixels: Arc<Pixels>,
     pub detections: Vec<Detection>,
     pub rules: Vec<Rule>,
+    /// The points to mark on each box.
+    pub anchors: Vec<Anchor>,
     pub painter: Arc<Painter>,
 }
 
@@ -39,6 +41,16 @@ impl Still {
         let thickness = self.painter.style().thickness_on(frame.format.size);
         self.rules.iter().for_each(|rule| render::draw_rule(&mut picture, rule, thickness));
         self.painter.draw(&mut picture, &self.detections);
+        for (found, anchor) in
+            self.detections.iter().flat_map(|found| self.anchors.iter().map(move |it| (found, it)))
+        {
+            render::canvas::disc(
+                &mut picture,
+                anchor.of(found),
+                2.0 * thickness as f32,
+                render::YELLOW,
+            );
+        }
 
         let ((width, height), (across, down)) = (frame.format.size, frame.format.aspect);
         let shown = f64::from(width) * f64::from(across) / f64::from(down);

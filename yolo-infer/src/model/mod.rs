@@ -221,6 +221,9 @@ impl Model<'_> {
         if let Some(asked) = self.hints.layout.filter(|asked| *asked != way.layout) {
             return self.signature.refuse(&format!("its layout is {}, not {asked}", way.layout));
         }
+        // COCO has objects, and no classes of whole pictures.
+        let is_picture = matches!(way.decoder, Decoder::Classes(_));
+        let given = given.or(way.decoder.classes().filter(|_| is_picture).map(names::numbered));
         let names = names::fit(given, way.decoder.classes().or(count))?;
         Ok((way, names))
     }

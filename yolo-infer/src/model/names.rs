@@ -56,8 +56,12 @@ pub(super) fn fit(given: Option<Vec<String>>, classes: Option<usize>) -> Result<
         }
         (Some(names), _) => Ok(names),
         (None, Some(80)) => Ok(COCO_NAMES.map(String::from).into()),
-        (None, _) => Ok((0..classes.unwrap_or(UNCOUNTED)).map(|n| format!("class{n}")).collect()),
+        (None, _) => Ok(numbered(classes.unwrap_or(UNCOUNTED))),
     }
+}
+
+pub(super) fn numbered(classes: usize) -> Vec<String> {
+    (0..classes).map(|n| format!("class{n}")).collect()
 }
 
 /// Reads a list or a map as Python prints it (ONNX metadata) or as JSON (an `.engine`'s prefix).

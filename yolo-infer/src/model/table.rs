@@ -122,7 +122,11 @@ pub(super) fn recognise(
         _ => &[],
     };
     if !ways.iter().any(|way| expected.contains(&way.layout)) {
-        let help = format!("if you know them, say what they are with --layout {}", listed(&ways));
+        let tasks =
+            "if it is Ultralytics' end-to-end model of poses or rotated boxes, pass --model-task; ";
+        let tasks = if table.kind == Rows::Objects && table.columns > 6 { tasks } else { "" };
+        let help =
+            format!("{tasks}if you know them, say what they are with --layout {}", listed(&ways));
         return model.unclear_layout("its rows are not those of a known head", &help);
     }
     ways.retain(|way| expected.contains(&way.layout));

@@ -10,7 +10,7 @@ use super::{
     table::Rows,
 };
 use crate::{
-    Result,
+    Error, Result,
     detect::{
         decode::{Decoder, Grid, Map},
         extras::{Columns, Extras, Meaning},
@@ -62,9 +62,11 @@ impl Signature<'_> {
         let stated = self.metadata.get("task").map(|name| name.trim_matches('"'));
         let own = Task::ALL.into_iter().find(|(name, _)| Some(*name) == stated).map(|it| it.1);
         match (own, hints.task) {
-            (Some(own), Some(asked)) if own != asked => {
-                self.refuse(&format!("its task is {own}, not {asked}"))
-            }
+            (Some(own), Some(asked)) if own != asked => Err(Error::Ambiguous {
+                question: format!("its task is {own}, not {asked}"),
+                tensors: self.describe(),
+                help: "leave out --model-task (`DetectorBuilder::task`)".into(),
+            }),
             _ => Ok(own.or(hints.task)),
         }
     }
@@ -144,7 +146,9 @@ pub(super) fn with_extras(
     values: &[Vec<f32>],
     names: Option<usize>,
 ) -> Result<Interpretation> {
-    let refuse = |what: &str| model.signature.refuse(&format!("its task is {task}, but {what}"));
+    let refuse = |what: &str| {
+        model.signature.refuse(&format!("it is taken for the task {task}, but {what}"))
+    };
     let is_table = |output: &&Output| output.shape.len() == 2 && is_float(output.info);
     let masks = outputs.iter().find_map(|output| prototypes(model, output));
     let table = match outputs.iter().find(is_table) {
@@ -167,6 +171,22 @@ pub(super) fn with_extras(
     let values = values.get(table.index).map(Vec::as_slice);
     if let Some(problem) = values.and_then(|values| contradiction(values, &map, classes, task)) {
         return refuse(&format!("{} {problem}", table.info.name));
+    }
+    // A keypoint's x and a mask's coefficients are no probabilities, so such columns are further classes.
+    let are_scores = |count| {
+        values.is_some_and(|it| {
+            range(it, &Columns { count, ..columns }, map.rows).can_be_probabilities()
+        })
+    };
+    if layout != Layout::Nms && task == Task::Pose && keypoints.is_none() && are_scores(1) {
+        let help = "give the names of all its classes with --data (`DetectorBuilder::names`)";
+        return model
+            .unclear(&format!("it has more classes than {classes} before its keypoints"), help);
+    }
+    if layout != Layout::Nms && model.task.is_none() && are_scores(columns.count) {
+        return model
+            .signature
+            .refuse("beside its boxes it has a map that is not the prototypes of masks");
     }
     let meaning = match masks {
         Some((planes, prototypes)) => {

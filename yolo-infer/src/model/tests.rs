@@ -214,19 +214,26 @@ fn the_pixels_that_it_takes_are_known_or_asked_for() {
 
 #[test]
 fn each_task_divides_its_table() {
-    in_pixels().check(&[
-        (
-            "o 1x25200x117, p 1x32x160x160",
-            "segment of 32, 25200 rows of 80 classes, centred x1, for NMS; rgb to 1, Centre",
-        ),
+    // A box, so many scores, and then what a function gives for each further column.
+    fn row(y: f32, scores: usize, extra: fn(usize) -> f32) -> Vec<f32> {
+        let numbers = [640.0 * across(y), 640.0 * y, 30.0, 40.0].into_iter();
+        numbers.chain(vec![0.25; scores]).chain((0..60).map(extra)).collect()
+    }
+    Case::giving(|y| row(y, 81, |_| -1.0)).check(&[(
+        "o 1x25200x117, p 1x32x160x160",
+        "segment of 32, 25200 rows of 80 classes, centred x1, for NMS; rgb to 1, Centre",
+    )]);
+    let masks = || Case::giving(|y| row(y, 80, |_| -1.0));
+    masks().check(&[
         (
             "o 1x116x8400, p 1x32x160x160",
             "segment of 32, 8400 rows of 80 classes, centred x1, for NMS; rgb to 1, WholePixels",
         ),
-        ("o 1x8400x53, p 1x160x160x48", "segment of 48, 8400 rows of 1 classes"),
+        ("o 1x8400x132, p 1x160x160x48", "segment of 48, 8400 rows of 80 classes"),
         ("o 1x36x8400, p 1x32x160x160", "does not fit that task"),
+        ("o 1x84x8400, p 1x2x160x160", "not the prototypes of masks"),
     ]);
-    in_pixels().named(3).check(&[("o 1x116x8400, p 1x32x160x160", "there are 3, but it has 80")]);
+    masks().named(3).check(&[("o 1x116x8400, p 1x32x160x160", "there are 3, but it has 80")]);
     deepstream().check(&[
         (
             "o 1x300x38, p 1x32x160x160",
@@ -235,13 +242,19 @@ fn each_task_divides_its_table() {
         ("o 1x116x8400, p 1x32x160x160", "has corners in place of"),
     ]);
     in_pixels().doing(Task::Segment).check(&[("o 1x116x8400", "the masks' prototypes")]);
-    in_pixels().doing(Task::Pose).check(&[
+    Case::giving(|y| row(y, 1, |at| [99.0, 99.0, 0.5][at % 3])).doing(Task::Pose).check(&[
         ("o 1x56x8400", "pose of 51, 8400 rows of 1 classes"),
-        ("o 1x25200x57", "pose of 51, 25200 rows of 1 classes"),
         ("o 1x12x8400", "its keypoints are not"),
+    ]);
+    let two = || Case::giving(|y| row(y, 2, |at| [99.0, 99.0, 0.5][at % 3])).doing(Task::Pose);
+    two().check(&[
+        ("o 1x25200x57", "pose of 51, 25200 rows of 1 classes"),
+        ("o 1x57x8400", "more classes than 1"),
         ("o 1x300x57", "no whole numbers"),
     ]);
-    in_pixels().doing(Task::Pose).named(2).check(&[("o 1x14x8400", "pose of 8, 8400 rows of 2")]);
+    two()
+        .named(2)
+        .check(&[("o 1x57x8400", "pose of 51, 8400 rows of 2"), ("o 1x14x8400", "pose of 8")]);
     in_pixels().doing(Task::Obb).check(&[("o 1x20x8400", "obb of 1, 8400 rows of 15 classes")]);
     deepstream()
         .doing(Task::Obb)

@@ -33,14 +33,22 @@ const KEYPOINTS: &str = "nose left_eye right_eye left_ear right_ear left_shoulde
 pub struct Categories<'a> {
     pub names: &'a [String],
     pub task: Task,
+    /// A digest of the folder from which the images are named.
+    pub top: &'a str,
 }
 
 impl Categories<'_> {
+    /// What a dataset starts with if its images are named from the same folder.
+    pub fn start(self) -> String {
+        format!("{START}\"top\":\"{}\",", self.top)
+    }
+
     /// The two lines before the first image.
     pub fn head(self) -> String {
         let (task, classes) = (self.task, digest(&[to_string(&self.names).as_bytes()]));
+        let start = self.start();
         format!(
-            "{START}\"task\":\"{task}\",\"classes\":\"{classes}\"}},\"licenses\":[],\"images\":["
+            "{start}\"task\":\"{task}\",\"classes\":\"{classes}\"}},\"licenses\":[],\"images\":["
         )
     }
 

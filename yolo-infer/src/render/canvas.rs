@@ -129,7 +129,7 @@ pub(crate) fn text(
 /// Fills a rectangle, clipped to the canvas.
 pub(crate) fn fill(canvas: &mut impl Canvas, across: Range<i64>, down: Range<i64>, colour: Colour) {
     let clip = |range: Range<i64>, size: u32| {
-        range.start.max(0) as u32..range.end.clamp(0, size.into()) as u32
+        range.start.clamp(0, size.into()) as u32..range.end.clamp(0, size.into()) as u32
     };
     let (width, height) = canvas.size();
     let (across, down) = (clip(across, width), clip(down, height));

@@ -26,4 +26,5 @@ mod shapes;
 pub use canvas::{Canvas, Colour};
 pub use crop::crop;
 pub use painter::{Painter, Style, colour_of};
+pub(crate) use rules::YELLOW;
 pub use rules::draw_rule;

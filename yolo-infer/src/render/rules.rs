@@ -3,7 +3,7 @@
 use super::{Canvas, Colour, canvas::line};
 use crate::zones::{Form, Rule};
 
-const YELLOW: Colour = [255, 212, 0];
+pub(crate) const YELLOW: Colour = [255, 212, 0];
 
 /// Draws a zone's sides, or a line with an arrow that points in.
 pub fn draw_rule(canvas: &mut impl Canvas, rule: &Rule, thickness: u32) {

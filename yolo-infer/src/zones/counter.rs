@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Anchor, Form, Rule,
+    Form, Rule,
     geometry::{self, Point},
 };
 use crate::{Detection, track::Tracker};
@@ -132,8 +132,7 @@ impl Counter {
 
             let [left, top, right, bottom] = found.edges().map(f64::from);
             let margin = (MARGIN * (right - left).max(bottom - top)).clamp(least, most);
-            let y = if self.rule.anchor == Anchor::Bottom { bottom } else { (top + bottom) / 2.0 };
-            let place = [(left + right) / 2.0, y];
+            let place = self.rule.anchor.of(found).map(f64::from);
             passages.extend(match self.rule.form {
                 Form::Line => {
                     let what = object.pass_line([points[0], points[1]], place, margin, sides);
@@ -183,7 +182,14 @@ impl Object {
         if (geometry::side(line, before) > 0.0) != is_in {
             state.went_through = geometry::passes_through([before, place], line);
         }
-        (is_in != state.is_in && distance.abs() > margin).then_some(())?;
+        // Beyond a line that is near the frame's edge, half the room there must do.
+        let away =
+            [line[0][1] - line[1][1], line[1][0] - line[0][0]].map(|it| it * distance.signum());
+        let [across, down] = [0, 1].map(|axis| {
+            let to_edge = if away[axis] > 0.0 { sides[axis] - place[axis] } else { place[axis] };
+            to_edge * away[0].hypot(away[1]) / away[axis].abs()
+        });
+        (is_in != state.is_in && distance.abs() > margin.min(across.min(down))).then_some(())?;
         state.is_in = is_in;
         state.went_through.then_some(if is_in { What::In } else { What::Out })
     }

@@ -16,21 +16,27 @@ use crate::pipeline::{Error, Result};
 /// What a rule may call a source.
 #[derive(Debug, Clone)]
 pub(crate) struct SourceName {
-    /// Its name in events and on the page, which has no password.
+    /// Its name in events and on the page, which has no password. A file has its whole path, so that it
+    /// is one source however that is spelled.
     pub title: String,
+    typed: String,
     stem: String,
 }
 
 impl SourceName {
     pub fn of(source: &Source) -> Self {
         let stem = trt_io::name_as_text(source.names.stem()).into();
-        Self { title: source.origin.title().into(), stem }
+        let typed = source.origin.title().into_owned();
+        let whole = source.origin.path().and_then(|path| fs::canonicalize(path).ok());
+        let title =
+            whole.map_or(typed.clone(), |path| trt_io::name_as_text(path.as_os_str()).into());
+        Self { title, typed, stem }
     }
 
     /// Whether a rule is for this source.
     pub fn has(&self, rule: &Rule) -> bool {
         let is_ours = |name: &String| {
-            *name == self.stem || *name == self.title || url::hide(name) == self.title
+            [&self.stem, &self.typed, &self.title].contains(&name) || url::hide(name) == self.title
         };
         rule.source.as_ref().is_none_or(is_ours)
     }
@@ -132,7 +138,10 @@ impl RuleFile {
             if sources.peek().is_none() {
                 let known = examples(self.sources.iter().map(|source| &*source.stem).collect());
                 let asked = url::hide(rule.source.as_deref().unwrap_or_default());
-                return Some(("source", format!("no source is called {asked}; there are {known}")));
+                return Some((
+                    "source",
+                    format!("no source is called {asked}; change `source` to one of: {known}"),
+                ));
             }
             let namesakes = Vec::from_iter(earlier.iter().filter(|other| other.name == rule.name));
             if sources.any(|source| namesakes.iter().any(|other| source.has(other))) {
@@ -144,7 +153,10 @@ impl RuleFile {
             let classes = self.classes.as_ref()?;
             let unknown = rule.classes.iter().find(|class| !classes.contains(class))?;
             let known = examples(classes.iter().map(String::as_str).collect());
-            Some(("classes", format!("no class {unknown} is detected, but those such as {known}")))
+            Some((
+                "classes",
+                format!("no class {unknown} is detected; the model and --classes leave: {known}"),
+            ))
         })
     }
 

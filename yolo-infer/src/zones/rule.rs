@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::geometry::{self, Point};
+use crate::Detection;
 
 /// The most corners of a zone, and the most letters in a name.
 const MOST_POINTS: usize = 100;
@@ -54,6 +55,14 @@ pub enum Anchor {
     Centre,
 }
 
+impl Anchor {
+    /// That point of a box.
+    pub(crate) fn of(self, found: &Detection) -> [f32; 2] {
+        let y = if self == Self::Bottom { found.bottom } else { (found.top + found.bottom) / 2.0 };
+        [(found.left + found.right) / 2.0, y]
+    }
+}
+
 impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if *self == Self::Line { "line" } else { "zone" })
@@ -95,9 +104,9 @@ impl Rule {
             _ if !points.as_flattened().iter().all(|at| (0.0..=1.0).contains(at)) => {
                 "points are fractions of the picture's width and height, from 0 to 1, and not pixels".into()
             }
-            Form::Line if points.len() != 2 || points[0] == points[1] => "a line has two different points".into(),
+            Form::Line if points.len() != 2 || points[0] == points[1] => "a line needs exactly two different points".into(),
             Form::Zone if !(3..=MOST_POINTS).contains(&points.len()) => {
-                format!("a zone has 3 to {MOST_POINTS} points")
+                format!("a zone needs 3 to {MOST_POINTS} points")
             }
             Form::Zone if geometry::crosses_itself(points) => {
                 "the zone's sides cross each other; list its corners in order around it".into()

@@ -62,6 +62,13 @@ fn a_line_counts_each_way_and_only_between_its_ends() {
 }
 
 #[test]
+fn a_line_near_the_edge_counts_those_who_leave_too() {
+    let sill = Rule::line("sill", [0.0, 0.993], [1.0, 0.993]);
+    let path = [walk(&[[500., 900.], [500., 1000.]]), walk(&[[500., 1000.], [500., 900.]])];
+    assert_eq!(whats(&follow(&sill, path.concat())), [In, Out]);
+}
+
+#[test]
 fn jitter_and_dropped_frames_change_no_count() {
     let mut rng = SmallRng::seed_from_u64(1);
     for _ in 0..50 {

@@ -158,7 +158,7 @@ pub struct SaveArgs {
     #[arg(long)]
     pub quiet: bool,
 
-    /// Write the boxes to labels/NAME.txt
+    /// Write the boxes, masks, poses or classes to labels/NAME.txt
     #[arg(long)]
     pub save_txt: bool,
 

@@ -20,7 +20,7 @@ use trt_console::{DoctorArgs, EXIT_CODES, LogArgs, PluginArgs, Result};
 pub use val::ValArgs;
 use yolo_infer::{Backend, bench, pipeline::ModelSettings, plan};
 
-/// YOLOv5 detection on TensorRT
+/// YOLO on TensorRT: boxes, masks, poses, tracks and counts
 #[derive(Debug, Parser)]
 // Python's argparse takes any unambiguous start of a flag, and the last of two.
 #[command(version, infer_long_args = true, args_override_self = true, after_help = examples(&[

@@ -122,7 +122,7 @@ impl Selection {
                 .value(self.table(*columns, rows, outputs));
             // SAFETY: the arguments match the kernel's parameters, and the launch holds the tensor in
             // which `table` has found room for every row that a key can name. It writes no more keys
-            // than it reads, to a list that `configure` makes as long.
+            // than it reads, to a list that `configure` makes as long and that each run starts empty.
             graph = unsafe { graph.kernel(suppress) };
         }
 
@@ -279,7 +279,7 @@ impl Selection {
         let is_short = self.words.len() < each * self.batch;
         if is_short {
             let roomy = each.next_power_of_two();
-            if roomy > 1 << 28 {
+            if roomy * self.batch > 1 << 28 {
                 return Err(crate::Error::TooManyResults);
             }
             self.words = PinnedBuffer::zeros(&self.device, roomy * self.batch)?;

@@ -162,7 +162,8 @@ impl Stages {
         // SAFETY: the arguments match the kernel's parameters. It writes only within `input`, since
         // the assertions have seen the type and the room for a batch, and `target` stays within an image.
         // It reads only the `settings.images` frames, which are none until `run` borrows some and
-        // uploads their addresses, along with taps that `place` has checked to be for their size.
+        // uploads their addresses, along with taps that `place` has checked to be for their size
+        // and of this kernel's kind.
         Ok(unsafe { graph.kernel(launch) })
     }
 

@@ -170,7 +170,7 @@ fn announce(detector: &Detector, settings: &ModelSettings) {
     let (width, height) = detector.input_size();
     let batch = detector.batch();
     let classes = match detector.names() {
-        [first, ..] if first == "class0" => "classes with no names, which --data can give,".into(),
+        [first, ..] if first == "class0" => "unnamed classes (--data can name them)".into(),
         [_] => "1 class".into(),
         names => format!("{} classes", names.len()),
     };
