@@ -166,13 +166,13 @@ fn frames_on_the_gpu_are_counted_and_become_snapshots() -> Outcome {
     assert!(said.contains("Decoding video on the GPU") && !said.contains("CPU decodes"), "{said}");
     let events = counting::stored(&sandbox, "shop.events");
     counting::assert_is_the_scenes(&events);
-    // The first circle is in the middle of its box, and the line is drawn.
+    // The first circle is in the middle of its box, and the zone is drawn.
     let event = events.iter().find(|event| event["event"] == "enter").unwrap();
     let picture =
         image::open(sandbox.path("shop.events").join(event["snapshot"].as_str().unwrap()));
     let (picture, bottom) =
         (picture.unwrap().into_rgb8(), event["box"][3].as_f64().unwrap() as u32);
-    for (place, colour) in [((48, bottom - 20), [220_u8, 60, 50]), ((300, 180), [255, 212, 0])] {
+    for (place, colour) in [((48, bottom - 20), [220_u8, 60, 50]), ((150, 216), [255, 212, 0])] {
         let seen = picture[place].0;
         assert!(seen.iter().zip(colour).all(|(a, b)| a.abs_diff(b) < 25), "{place:?} {seen:?}");
     }
