@@ -3,9 +3,9 @@
 //! - [`GraphBuilder`] writes a model from inputs, weights, nodes and outputs.
 //! - [`Model`] reads one. It tells the model's inputs, outputs, metadata and [`Outline`], and finds
 //!   the weights that the model keeps in other files.
-//! - [`Model::to_fp16`], [`Model::with_batch`], [`Model::with_size`] and [`Model::folded`] each
-//!   return a rewritten copy. A rewrite keeps every field and operator that it does not
-//!   understand.
+//! - [`Model::to_fp16`], [`Model::quantized`], [`Model::with_batch`], [`Model::with_size`] and
+//!   others each return a rewritten copy. A rewrite keeps every field and operator that it does
+//!   not understand.
 //!
 //! ```
 //! use trt_onnx::{DataType::F32, GraphBuilder, Model, shape};
@@ -33,18 +33,21 @@ mod error;
 mod external;
 mod fold;
 mod graph;
+mod interface;
 mod lookup;
 mod lower;
 mod model;
 mod operators;
 mod outline;
 mod precision;
+mod quantize;
 mod schema;
 #[cfg(test)]
 mod sketch;
 mod suppression;
 mod tensor;
 mod types;
+mod weights;
 mod wire;
 
 pub use build::{Attribute, Dim, GraphBuilder, Node};
@@ -55,3 +58,4 @@ pub use lookup::table_rows;
 pub use lower::lower;
 pub use model::{Model, ValueInfo};
 pub use outline::Outline;
+pub use weights::Weight;

@@ -8,7 +8,7 @@ use std::{
 
 use prost::Message;
 
-use crate::{DataType, Error, Result, edit, schema, wire::Writer};
+use crate::{DataType, Error, Result, edit, graph::Graph, schema, wire::Writer};
 
 /// An ONNX model.
 ///
@@ -123,6 +123,12 @@ impl Model {
     pub fn data_types(&self) -> impl Iterator<Item = DataType> {
         let declared = self.inputs.iter().chain(&self.outputs).map(|value| value.data_type);
         declared.chain(inner_types(&self.graph).into_iter().map(DataType::from_number))
+    }
+
+    /// Its main graph, with the nodes in order.
+    pub(crate) fn sorted(&self) -> Result<Graph<'_>> {
+        Graph::of(&self.bytes)
+            .map_err(|reason| Error::Malformed { name: self.name(), reason: reason.into() })
     }
 
     /// A copy with another main graph.

@@ -93,6 +93,7 @@ messages! {
         NAME = 8 => name: String [string];
         RAW = 9;
         DOUBLES = 10;
+        UINT64S = 11;
         EXTERNAL = 13 => external_data: Vec<Entry> [message, repeated];
         LOCATION = 14;
     }

@@ -1,6 +1,8 @@
 //! Graphs for the unit tests, which also need what [`GraphBuilder`](crate::GraphBuilder) does not
 //! write: unknown fields, subgraphs, tensors without a shape and malformed models.
 
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+
 use crate::{
     DataType, Model, Node,
     build::{declaration, tensor_header},
@@ -72,4 +74,29 @@ pub(crate) fn info(name: &str, data_type: u64) -> Writer {
 /// A tensor with its values in the field for floats, and not as raw bytes.
 pub(crate) fn floats(name: &str, shape: &[usize], values: &[f32]) -> Writer {
     tensor_header(name, DataType::F32, shape).bytes(tensor::FLOATS, bytemuck::cast_slice(values))
+}
+
+/// The nodes of a model but its Constants, one to a line as in `y = Add a b`.
+pub(crate) fn lines(model: &Model) -> Vec<String> {
+    let text = |names: &[&[u8]]| String::from_utf8(names.join(&b' ')).unwrap();
+    let graph = model.sorted().unwrap();
+    let nodes = graph.nodes.iter().filter(|node| node.operator != "Constant");
+    nodes
+        .map(|it| format!("{} = {} {}", text(&it.outputs), it.operator, text(&it.inputs)))
+        .collect()
+}
+
+/// The outputs of a model on the CPU, for its one fp32 input.
+pub(crate) fn outputs(model: &Model, shape: &[usize], input: &[f32]) -> Vec<rten_tensor::Tensor> {
+    let bytes = crate::lower(model.whole_bytes().unwrap().into(), model.opset()).unwrap();
+    let model = rten::Model::load(bytes).unwrap();
+    let input = rten_tensor::Tensor::from_data(shape, input.to_vec());
+    let all = model.run(vec![(model.input_ids()[0], input.into())], model.output_ids(), None);
+    all.unwrap().into_iter().map(|output| output.try_into().unwrap()).collect()
+}
+
+/// Values between -1 and 1 that are the same for the same `seed`.
+pub(crate) fn noise(count: usize, seed: u64) -> Vec<f32> {
+    let mut random = SmallRng::seed_from_u64(seed);
+    (0..count).map(|_| random.random_range(-1.0..1.0)).collect()
 }

@@ -7,13 +7,13 @@ use std::{
     path::Path,
 };
 
-use half::f16;
+use half::{bf16, f16};
 
 use crate::{
     Error, Result, external,
     graph::Name,
     schema::{EXTERNAL_LOCATION, entry, tensor},
-    types::{F16, F32, F64},
+    types::{BF16, F16, F32, F64},
     wire::{self, Writer},
 };
 
@@ -69,16 +69,19 @@ impl<'a> Tensor<'a> {
         }
     }
 
-    /// A copy in fp16 that is called `name`, or `None` unless it is fp32 with its values in the
-    /// model.
-    pub(crate) fn to_fp16(self, name: Name) -> Option<Writer> {
+    /// A copy that is called `name` in the type `half`, which is fp16 or bf16. It is `None` unless
+    /// the tensor is fp32 with its values in the model.
+    pub(crate) fn to_half(self, name: Name, half: u64) -> Option<Writer> {
         if self.data_type() != F32 || self.is_external() {
             return None;
         }
         let data = self.inline(tensor::FLOATS);
-        let halves: Vec<_> = floats(&data).map(|x| f16::from_f32(x).to_le_bytes()).collect();
+        let halves: Vec<_> = match half {
+            BF16 => floats(&data).map(|x| bf16::from_f32(x).to_le_bytes()).collect(),
+            _ => floats(&data).map(|x| f16::from_f32(x).to_le_bytes()).collect(),
+        };
         let replaced = [tensor::DATA_TYPE, tensor::FLOATS, tensor::NAME, tensor::RAW];
-        let copy = Writer::without(self.0, &replaced).number(tensor::DATA_TYPE, F16);
+        let copy = Writer::without(self.0, &replaced).number(tensor::DATA_TYPE, half);
         Some(copy.bytes(tensor::NAME, name).bytes(tensor::RAW, halves.as_flattened()))
     }
 

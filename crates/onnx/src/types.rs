@@ -21,9 +21,9 @@ pub(crate) const I64: u64 = DataType::I64 as u64;
 pub(crate) const BOOL: u64 = DataType::Bool as u64;
 pub(crate) const F16: u64 = DataType::F16 as u64;
 pub(crate) const F64: u64 = DataType::F64 as u64;
-const U32: u64 = DataType::U32 as u64;
-const U64: u64 = DataType::U64 as u64;
-const BF16: u64 = DataType::Bf16 as u64;
+pub(crate) const U32: u64 = DataType::U32 as u64;
+pub(crate) const U64: u64 = DataType::U64 as u64;
+pub(crate) const BF16: u64 = DataType::Bf16 as u64;
 
 /// The element type of each tensor. It is [`UNKNOWN`] after an operator that is not understood.
 pub(crate) struct Types<'a>(HashMap<Name<'a>, u64>);

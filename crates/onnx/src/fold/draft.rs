@@ -16,19 +16,31 @@ use crate::{
 };
 
 /// The nodes of a rewritten graph so far, in order.
-pub(super) struct Draft<'a> {
+pub(crate) struct Draft<'a> {
     /// The encoded nodes. An unchanged one is borrowed from the old graph.
     nodes: Vec<Cow<'a, [u8]>>,
     names: Names,
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(graph: &Graph) -> Self {
+    pub(crate) fn new(graph: &Graph) -> Self {
         Self { nodes: Vec::new(), names: Names::of(graph) }
     }
 
+    /// Reserves a name for a tensor, which is `origin` with `suffix` if that is unused.
+    pub(crate) fn name(&mut self, origin: Name, suffix: &str) -> Vec<u8> {
+        self.names.fresh([origin, suffix.as_bytes()].concat())
+    }
+
+    /// Adds a node that gives `output`. `body` holds its operator and attributes.
+    pub(crate) fn make(&mut self, body: Writer, inputs: &[Name], output: Name) {
+        let name = self.name(output, &format!("/{}", Node::of(&body.0).operator));
+        let node = body.each(node::INPUT, inputs).bytes(node::OUTPUT, output);
+        self.push(node.bytes(node::NAME, name));
+    }
+
     /// Adds a node of the old graph, with `inputs` in place of its own.
-    pub(super) fn copy(&mut self, node: &Node<'a>, inputs: &[Name]) {
+    pub(crate) fn copy(&mut self, node: &Node<'a>, inputs: &[Name]) {
         if wire::all(node.raw, node::INPUT).eq(inputs.iter().copied()) {
             self.nodes.push(node.raw.into());
         } else {
@@ -44,7 +56,7 @@ impl<'a> Draft<'a> {
 
     /// Adds a node with one output, and returns that output's name, which is made from `origin`.
     /// `body` holds all but the node's inputs, output and name.
-    pub(super) fn add(&mut self, body: Writer, inputs: &[Name], origin: Name) -> Vec<u8> {
+    pub(crate) fn add(&mut self, body: Writer, inputs: &[Name], origin: Name) -> Vec<u8> {
         // The count keeps the search for a free name short where one constant has many readers.
         let name =
             self.names.fresh([origin, format!("_int{}", self.nodes.len()).as_bytes()].concat());
@@ -54,35 +66,35 @@ impl<'a> Draft<'a> {
     }
 
     /// Adds a Constant that holds an encoded tensor, and returns its name, as [`Self::add`] does.
-    pub(super) fn constant(&mut self, tensor: Writer, origin: Name) -> Vec<u8> {
+    pub(crate) fn constant(&mut self, tensor: Writer, origin: Name) -> Vec<u8> {
         let body = edit::operator("Constant").bytes(node::ATTRIBUTE, edit::value(tensor));
         self.add(body, &[], origin)
     }
 
     /// Adds a Constant that holds a short list of integers, such as a shape.
-    pub(super) fn integers(&mut self, list: Vec<i64>, origin: Name) -> Option<Vec<u8>> {
+    pub(crate) fn integers(&mut self, list: Vec<i64>, origin: Name) -> Option<Vec<u8>> {
         Some(self.constant(Value::new(I64, &[list.len()], list)?.write(), origin))
     }
 
     /// Adds a node under the name and the outputs of `node`. `body` holds its operator and attributes.
-    pub(super) fn replace(&mut self, node: &Node, body: Writer, inputs: &[Name]) {
+    pub(crate) fn replace(&mut self, node: &Node, body: Writer, inputs: &[Name]) {
         let rest = Writer::without(node.raw, &[node::INPUT, node::OPERATOR, node::ATTRIBUTE]);
         self.push(rest.raw(&body.0).each(node::INPUT, inputs));
     }
 
     /// Adds an encoded node as it is.
-    pub(super) fn push(&mut self, node: Writer) {
+    pub(crate) fn push(&mut self, node: Writer) {
         self.nodes.push(node.0.into());
     }
 
     /// Encodes the graph, without the nodes and weights that its outputs do not need. It is `None`
     /// if the nodes are exactly those of `old`.
-    pub(super) fn finish(&self, old: &Graph) -> Option<Writer> {
+    pub(crate) fn finish(&self, old: &Graph) -> Option<Writer> {
         self.finish_at(old, old.values(graph::OUTPUT))
     }
 
     /// Like [`Self::finish`], but keeps what `outputs` need. The caller declares them.
-    pub(super) fn finish_at<'n>(
+    pub(crate) fn finish_at<'n>(
         &self,
         old: &Graph,
         outputs: impl Iterator<Item = Name<'n>>,

@@ -10,7 +10,8 @@
 //! outputs and subgraphs need no special care.
 //!
 //! The rewrites for another [`batch`], another [`size`] and [`old`] parsers start from a folded
-//! model, and use the same parts, as does cutting off a detector's [`head`].
+//! model, and use the same parts, as do cutting off a detector's [`head`] and the [`upgrade`] of an
+//! old opset.
 
 mod arithmetic;
 mod axes;
@@ -29,12 +30,14 @@ mod shapes;
 mod size;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 mod value;
 
 use std::collections::HashMap;
 
+pub(crate) use self::draft::Draft;
 pub use self::head::RawHead;
-use self::{draft::Draft, integers::Integers, known::Known};
+use self::{integers::Integers, known::Known};
 use crate::{
     Model, Result, edit,
     graph::{Graph, Name},

@@ -1,6 +1,6 @@
-//! Rewrites a graph to compute in fp16.
+//! Rewrites a graph to compute in fp16 or bf16.
 //!
-//! A tensor never changes its type under the same name. Its fp16 copy, called its twin here, gets a
+//! A tensor never changes its type under the same name. Its 16-bit copy, called its twin here, gets a
 //! new name instead. So the graph's inputs and outputs, its subgraphs and unknown operators need no
 //! edits. A Cast is added wherever a node needs the version of a tensor that does not exist yet.
 
@@ -10,7 +10,7 @@ use crate::{
     edit::{self, Names},
     graph::{Graph, Name, Node},
     operators,
-    schema::{graph, model, node, tensor_type, value, value_type},
+    schema::{graph, model, node, value},
     tensor::Tensor,
     types::{F16, F32, Types},
     wire::{self, Writer},
@@ -33,11 +33,19 @@ pub(super) fn keep_quantized(graph: &Graph, kept: &mut [bool]) {
     graph.mark_upstream(quantized, |node| !operators::is_heavy(node.operator), kept);
 }
 
-/// The encoded model with every node converted to fp16 that can be, except those marked in `kept`.
-pub(super) fn model(bytes: &[u8], graph: &Graph, types: &Types, kept: &[bool]) -> Vec<u8> {
+/// The encoded model with every node converted to the type `half` that can be, except those marked
+/// in `kept`.
+pub(super) fn model(
+    bytes: &[u8],
+    graph: &Graph,
+    types: &Types,
+    kept: &[bool],
+    half: u64,
+) -> Vec<u8> {
     let mut rewrite = Rewrite {
         graph,
         types,
+        half,
         // Before version 4 of the format, an initializer had to be an input of the graph too.
         may_add_initializers: wire::number(bytes, model::IR_VERSION) >= 4,
         names: Names::of(graph),
@@ -65,10 +73,12 @@ pub(super) fn model(bytes: &[u8], graph: &Graph, types: &Types, kept: &[bool]) -
 struct Rewrite<'a, 'g> {
     graph: &'g Graph<'a>,
     types: &'g Types<'g>,
+    /// The type of the twins.
+    half: u64,
     /// Whether converted weights can be initializers. If not, they become Constant nodes.
     may_add_initializers: bool,
     names: Names,
-    /// The name of each fp32 tensor's fp16 twin, where it has one.
+    /// The name of each fp32 tensor's twin, where it has one.
     twins: HashMap<Name<'a>, Vec<u8>>,
     /// Tensors that so far exist only as their twins.
     missing: HashSet<Name<'a>>,
@@ -134,21 +144,22 @@ impl<'a> Rewrite<'a, '_> {
             return twin.clone();
         }
         let twin = self.name_twin(name);
-        match self.graph.constants.get(name).and_then(|tensor| tensor.to_fp16(&twin)) {
+        match self.graph.constants.get(name).and_then(|tensor| tensor.to_half(&twin, self.half)) {
             Some(tensor) if self.may_add_initializers => self.initializers.push(tensor),
             Some(tensor) => {
                 self.add("Constant", None, &twin, edit::value(tensor));
             }
             None => {
                 self.used.insert(name);
-                self.cast(name, &twin, F16);
+                self.cast(name, &twin, self.half);
             }
         }
         twin
     }
 
     fn name_twin(&mut self, name: Name<'a>) -> Vec<u8> {
-        let twin = self.names.fresh([name, b"_fp16"].concat());
+        let suffix = if self.half == F16 { b"_fp16" } else { b"_bf16" };
+        let twin = self.names.fresh([name, suffix].concat());
         self.twins.insert(name, twin.clone());
         twin
     }
@@ -183,7 +194,7 @@ impl<'a> Rewrite<'a, '_> {
         // Old exporters list the weights among the inputs.
         let inputs = old(graph::INPUT).filter(|value| !self.is_replaced(name(value)));
         let infos = old(graph::VALUE_INFO).map(|info| match self.twins.get(name(info)) {
-            Some(twin) if self.is_replaced(name(info)) => describe_twin(info, twin),
+            Some(twin) if self.is_replaced(name(info)) => edit::redeclare(info, twin, self.half),
             _ => Writer(info.to_vec()),
         });
         let edited = [graph::NODE, graph::INITIALIZER, graph::INPUT, graph::VALUE_INFO];
@@ -194,14 +205,4 @@ impl<'a> Rewrite<'a, '_> {
             .each(graph::INPUT, inputs)
             .each(graph::VALUE_INFO, infos)
     }
-}
-
-/// A copy of a tensor's value info that declares its twin instead.
-fn describe_twin(info: &[u8], twin: Name) -> Writer {
-    let kind = wire::last(info, value::TYPE);
-    let tensor = Writer::without(wire::last(kind, value_type::TENSOR), &[tensor_type::ELEMENT]);
-    let kind = Writer::without(kind, &[value_type::TENSOR])
-        .bytes(value_type::TENSOR, tensor.number(tensor_type::ELEMENT, F16));
-    let rest = Writer::without(info, &[value::NAME, value::TYPE]);
-    rest.bytes(value::NAME, twin).bytes(value::TYPE, kind)
 }

@@ -1,10 +1,11 @@
-//! Decides which nodes of a model can run in fp16, and makes a copy of the model in which they do.
+//! Decides which nodes of a model can run in fp16 or bf16, and makes a copy of the model in which they do.
 //!
 //! Three passes mark the nodes that stay in fp32: [`pattern`] those that the user names,
 //! [`indices`] those that need exact integers, and [`range`] those whose values could overflow.
-//! [`convert`] then rewrites the rest.
+//! For bf16, [`digits`] adds those that need more digits. [`convert`] then rewrites the rest.
 
 mod convert;
+mod digits;
 mod indices;
 mod pattern;
 mod range;
@@ -12,10 +13,10 @@ mod range;
 mod tests;
 
 use crate::{
-    Error, Model, Result,
+    Model, Result,
     graph::{self, Graph, Node},
     operators, schema,
-    types::Types,
+    types::{BF16, F16, Types},
     wire,
 };
 
@@ -72,7 +73,23 @@ impl Model {
     pub fn to_fp16(&self, pinned: &[String]) -> Result<Model> {
         let (graph, types, mut kept) = self.analyse(pinned)?;
         convert::keep_quantized(&graph, &mut kept);
-        Self::new(convert::model(&self.bytes, &graph, &types, &kept), self.path.clone())
+        Self::new(convert::model(&self.bytes, &graph, &types, &kept, F16), self.path.clone())
+    }
+
+    /// A copy that computes in bf16 wherever that is safe. Its inputs and outputs keep their types.
+    ///
+    /// bf16 has the range of fp32, but only 8 significant bits. So besides all that
+    /// [`to_fp16`](Self::to_fp16) keeps, these stay in fp32: whatever follows the last convolutions
+    /// and matrix products, such as a detector's boxes, and whatever leads to an angle or is
+    /// rounded. `keep_fp32` holds patterns as for `to_fp16`.
+    ///
+    /// The copy is meant for TensorRT. ONNX itself allows a bf16 convolution only from opset 22, so
+    /// other runtimes may refuse it.
+    pub fn to_bf16(&self, keep_fp32: &[String]) -> Result<Model> {
+        let (graph, types, mut kept) = self.analyse(keep_fp32)?;
+        convert::keep_quantized(&graph, &mut kept);
+        digits::keep(&graph, &mut kept);
+        Self::new(convert::model(&self.bytes, &graph, &types, &kept, BF16), self.path.clone())
     }
 
     /// Whether it has QuantizeLinear or DequantizeLinear nodes, in any domain and at any depth.
@@ -88,8 +105,7 @@ impl Model {
 
     /// The graph, its types, and for each node whether it stays in fp32.
     fn analyse(&self, pinned: &[String]) -> Result<(Graph<'_>, Types<'_>, Vec<bool>)> {
-        let graph = Graph::of(&self.bytes)
-            .map_err(|reason| Error::Malformed { name: self.name(), reason: reason.into() })?;
+        let graph = self.sorted()?;
         let types = Types::infer(&graph);
         let mut kept = pattern::select(&graph, pinned, &self.name())?;
         let origins = indices::keep(&graph, &types, &mut kept);

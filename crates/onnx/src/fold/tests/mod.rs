@@ -5,6 +5,7 @@ mod head;
 mod resizing;
 mod sizes;
 mod structure;
+mod upgrade;
 mod values;
 
 use std::collections::BTreeSet;

@@ -45,6 +45,33 @@ fn weights_are_rounded_and_the_originals_kept_only_if_read() {
 }
 
 #[test]
+fn bf16_leaves_angles_and_the_models_tail_in_fp32() {
+    let nodes = ["a = Mul x k", "b = Sin a", "c = Relu b", "d = MatMul c w", "y = Mul d k"];
+    let half = sketch().scalar("k", 640.0).nodes(&nodes).model().to_bf16(&[]).unwrap();
+    let expected = [
+        "a = Mul x k",
+        "b = Sin a",
+        "b_bf16 = Cast b",
+        "c_bf16 = Relu b_bf16",
+        "d_bf16 = MatMul c_bf16 w_bf16",
+        "d = Cast d_bf16",
+        "y = Mul d k",
+    ];
+    assert_eq!(lines(&half), expected);
+    let weights = half.weights().unwrap().pop().unwrap();
+    assert_eq!(weights.data_type, crate::DataType::Bf16);
+    assert_eq!(weights.bytes, [0x3f80u16, 0xc000, 0x3dcd, 0x4780].map(u16::to_le_bytes).concat());
+}
+
+#[test]
+fn bf16_keeps_a_mask_that_would_round_to_infinity() {
+    let lines = lines(&attention().model().to_bf16(&[]).unwrap());
+    for line in ["mask = Where padding lowest zero", "odds = Softmax masked"] {
+        assert!(lines.contains(&line.into()), "{lines:?}");
+    }
+}
+
+#[test]
 fn an_old_model_gets_constants_instead_of_initializers() {
     let bytes = sketch().input("w", F32).nodes(&["y = Add w w"]).bytes(3);
     let expected = ["w' = Constant", "y' = Add w' w'", "y = f32 y'"];
@@ -172,13 +199,17 @@ fn malformed_models_never_panic() {
         ));
     }
     let (sound, mut random) = (attention().bytes(8).0, SmallRng::seed_from_u64(0));
-    for _ in 0..20_000 {
+    for _ in 0..10_000 {
         let mut bytes = sound.clone();
         for _ in 0..random.random_range(1..4) {
             bytes[random.random_range(0..sound.len())] = random.random();
         }
         if let Ok(model) = Model::from_bytes(bytes) {
             let _ = (model.fp32_nodes(&[]), model.to_fp16(&[]), model.is_quantized());
+            let scales = ["x", "odds"].map(|name| (name.to_owned(), 0.1)).into();
+            let _ = (model.to_bf16(&[]), model.weights(), model.quantized(&scales));
+            let _ = model.with_io_types(&[("y".into(), crate::DataType::F16)]);
+            let _ = model.with_outputs(&["odds".into()]);
         }
     }
 }

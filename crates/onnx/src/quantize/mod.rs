@@ -1,0 +1,177 @@
+//! Makes a model run in INT8, by inserting pairs of QuantizeLinear and DequantizeLinear nodes.
+//!
+//! They take the form that every TensorRT since 8.0 fuses into INT8 kernels. They are symmetric, each
+//! reader of a tensor has a pair of its own, and the weights stay stored in fp32 in front of theirs.
+
+mod layers;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use self::layers::{Role, Site, Weights};
+use crate::{
+    DataType, Error, Model, Result, edit,
+    fold::Draft,
+    graph::{Graph, Name},
+    schema::{node, tensor},
+    tensor::floats,
+    wire::Writer,
+};
+
+impl Model {
+    /// The fp32 tensors whose range [`quantized`](Self::quantized) needs, each once and in the
+    /// graph's order.
+    ///
+    /// They are the inputs of the Conv, ConvTranspose, Gemm and MatMul nodes that have stored fp32
+    /// weights, and the shortcuts that are added to a convolution's result. The list is empty if
+    /// there is no such layer, as in a model that is already fp16 or quantised.
+    pub fn quantizable_tensors(&self) -> Result<Vec<String>> {
+        let graph = self.sorted()?;
+        let mut seen = HashSet::new();
+        let names = self.sites(&graph).into_iter().map(|site| site.activation);
+        Ok(names.filter(|name| seen.insert(*name)).map(text).collect())
+    }
+
+    /// A copy whose convolutions and matrix products run in INT8.
+    ///
+    /// `scales` has the scale of each of the [`quantizable_tensors`](Self::quantizable_tensors),
+    /// which is its largest useful magnitude divided by 127, as in TensorRT's calibration caches.
+    /// Other names are ignored. A layer stays in fp32 if its input has no scale or a scale of zero,
+    /// and it is an error if all do. The weights get a scale for each output channel.
+    ///
+    /// A model from before opset 13 is brought up to it. Call [`to_fp16`](Self::to_fp16) afterwards,
+    /// and not before, to run the other layers in fp16.
+    ///
+    /// ```no_run
+    /// let model = trt_onnx::Model::read("model.onnx")?;
+    /// let scales = [("images".to_owned(), 1.0 / 127.0)].into();
+    /// std::fs::write("model-int8.onnx", model.quantized(&scales)?.as_bytes())?;
+    /// # Ok::<(), trt_onnx::Error>(())
+    /// ```
+    pub fn quantized(&self, scales: &BTreeMap<String, f32>) -> Result<Model> {
+        let upgraded = self.in_opset_13()?;
+        let model = upgraded.as_ref().unwrap_or(self);
+        let graph = model.sorted()?;
+        let sites: HashMap<_, _> =
+            model.sites(&graph).into_iter().map(|it| (it.node, it)).collect();
+        let mut draft = Draft::new(&graph);
+        let mut layers = HashSet::new();
+        for (index, node) in graph.nodes.iter().enumerate() {
+            let site = sites.get(&index).filter(|site| match site.role {
+                Role::Layer(_) => true,
+                Role::Shortcut(convolution) => layers.contains(&convolution),
+            });
+            let scale = site.map(|site| scale_of(site.activation, scales)).transpose()?.flatten();
+            let Some((site, scale)) = site.zip(scale) else {
+                draft.copy(node, &node.inputs);
+                continue;
+            };
+            let mut inputs = node.inputs.clone();
+            let activation = pair(&mut draft, site.activation, &[scale], None);
+            inputs[site.input] = &activation;
+            let weights;
+            if let Role::Layer(stored) = &site.role {
+                weights = model.quantize_weights(stored, &mut draft)?;
+                inputs[1] = &weights;
+                layers.insert(index);
+            }
+            draft.copy(node, &inputs);
+        }
+        match draft.finish(&graph).filter(|_| !layers.is_empty()) {
+            Some(graph) => Self::new(edit::with_graph(&model.bytes, graph), self.path.clone()),
+            None => Err(nothing_quantized(&self.name(), &self.quantizable_tensors()?, scales)),
+        }
+    }
+
+    fn sites<'a>(&'a self, graph: &Graph<'a>) -> Vec<Site<'a>> {
+        layers::sites(graph, self.inputs.iter().map(|input| input.name.as_bytes()))
+    }
+
+    /// Adds the pair for a layer's weights, and returns the name that the layer is to read.
+    fn quantize_weights(&self, weights: &Weights, draft: &mut Draft) -> Result<Vec<u8>> {
+        let stored = self.weight(weights.stored)?;
+        let channels = stored.shape[weights.axis];
+        let run: usize = stored.shape[weights.axis + 1..].iter().product();
+        let mut peaks = vec![0.0_f32; channels];
+        for (values, channel) in stored.bytes.chunks(4 * run).zip((0..channels).cycle()) {
+            for value in floats(values) {
+                if !value.is_finite() {
+                    let what = format!("INT8 for {:?}, which holds {value},", text(weights.name));
+                    return Err(Error::unsupported(what, "export the model with finite weights"));
+                }
+                peaks[channel] = peaks[channel].max(value.abs());
+            }
+        }
+        // TensorRT wants a positive scale even for a channel that training has emptied.
+        let scales = Vec::from_iter(peaks.iter().map(|peak| (peak / 127.0).max(SMALLEST_SCALE)));
+        let name = pair(draft, weights.name, &scales, Some(weights.axis));
+        if !weights.is_transposed {
+            return Ok(name);
+        }
+        let swap =
+            edit::operator("Transpose").bytes(node::ATTRIBUTE, edit::integers("perm", &[1, 0]));
+        Ok(draft.add(swap, &[&name], weights.name))
+    }
+}
+
+/// The least scale of a channel of weights. Its reciprocal, and its product with an activation's
+/// scale, are far inside fp32's range.
+const SMALLEST_SCALE: f32 = 1e-12;
+
+/// The scale of an activation, or `None` if it is to stay in fp32.
+fn scale_of(name: Name, scales: &BTreeMap<String, f32>) -> Result<Option<f32>> {
+    let name = text(name);
+    match scales.get(&name).copied().filter(|&scale| scale != 0.0) {
+        Some(scale) if !scale.is_normal() || scale < 0.0 => Err(Error::unsupported(
+            format!("the INT8 scale {scale} for {name:?}"),
+            "calibrate again with inputs for which the model's values are finite",
+        )),
+        scale => Ok(scale),
+    }
+}
+
+/// Adds a QuantizeLinear and a DequantizeLinear of `name`, and returns the name of their result.
+/// There is one scale, or one for each index along `axis`.
+fn pair(draft: &mut Draft, name: Name, scales: &[f32], axis: Option<usize>) -> Vec<u8> {
+    let mut constant = |data_type: DataType, bytes: &[u8]| {
+        let header =
+            Writer::default().numbers(tensor::DIMENSIONS, axis.map(|_| scales.len() as u64));
+        let stored = header.number(tensor::DATA_TYPE, data_type as u64).bytes(tensor::RAW, bytes);
+        draft.constant(stored, name)
+    };
+    let scale = constant(DataType::F32, bytemuck::cast_slice(scales));
+    let zero = constant(DataType::I8, &vec![0; scales.len()]);
+    let body = |operator| {
+        let axis = axis.map(|axis| edit::integer("axis", axis as u64));
+        edit::operator(operator).each(node::ATTRIBUTE, axis)
+    };
+    let quantized = draft.name(name, "_quantized");
+    draft.make(body("QuantizeLinear"), &[name, &scale, &zero], &quantized);
+    let restored = draft.name(name, "_dequantized");
+    draft.make(body("DequantizeLinear"), &[&quantized, &scale, &zero], &restored);
+    restored
+}
+
+fn nothing_quantized(model: &str, expected: &[String], scales: &BTreeMap<String, f32>) -> Error {
+    if expected.is_empty() {
+        return Error::unsupported(
+            format!(
+                "INT8 for {model}, which has no convolution or matrix product with fp32 weights,"
+            ),
+            "export the model in fp32; one that is already quantised needs no calibration",
+        );
+    }
+    let given = edit::a_few(scales.iter().filter(|(_, scale)| **scale != 0.0).map(|it| it.0));
+    Error::unsupported(
+        format!(
+            "INT8 for {model}, which needs scales for {} but has them for {given},",
+            edit::a_few(expected)
+        ),
+        "calibrate this model; a calibration cache fits only the model that it was made from",
+    )
+}
+
+fn text(name: Name) -> String {
+    String::from_utf8_lossy(name).into_owned()
+}
