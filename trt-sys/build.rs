@@ -10,7 +10,9 @@ fn main() {
     );
 
     cxx_build::bridge("src/ffi.rs")
-        .files(["api", "build", "callbacks", "engine"].map(|name| format!("shim/{name}.cpp")))
+        .files(
+            ["api", "build", "callbacks", "engine", "refit"].map(|name| format!("shim/{name}.cpp")),
+        )
         .std("c++14")
         .compile("trt-sys-shim");
 

@@ -4,6 +4,7 @@
 // DOUBLE_PLUGIN makes the layer one of NVIDIA's plugins. DOUBLE_RESOURCE names a library that the builder loads.
 // DOUBLE_HEADER gives the plan a header of a new kind. With DOUBLE_SLOW a build takes so many milliseconds.
 // The plan has a line for each of `strong`, `fp16`, `pinned`, `cudnn` and `sharing` that its build had.
+// It has one for each other flag too. DOUBLE_DLAS is the number of DLA cores.
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -18,7 +19,16 @@ namespace twin {
 namespace {
 
 struct Input : apiv::VTensor {
-  char const* getName() const override { return NOTE(), "x"; }
+  explicit Input(char const* name = "x") : name(name) {}
+  char const* name;
+  char const* getName() const override { return NOTE(), name; }
+  void setAllowedFormats(TensorFormats mask) override {
+    NOTE(name, mask == (1U << int(TensorFormat::kCHW4) | 1U << int(TensorFormat::kHWC8)) ? "chw4+hwc8" : "?");
+  }
+#if !SINCE(11, 0)
+  void setType(DataType type) override { NOTE(name, type == DataType::kINT8 ? "i8" : "?"); }
+  bool setDynamicRange(float least, float most) override { return ATTEMPT(name, least, most); }
+#endif
   Dims getDimensions() const override {
     std::string const kind = setting("DOUBLE_PLAN");
     return !ATTEMPT() ? Dims{-1, {}} : kind == "detector" ? dims({1, 3, 32, 32}) : dims({kind == "fixed" ? 1 : -1, 3});
@@ -38,7 +48,7 @@ struct OnlyLayer : ILayer {
     void setPrecision(DataType type) override { is_pinned = true, NOTE(type == DataType::kFLOAT ? "f32" : "?"); }
     void setOutputType(int32_t i, DataType type) override { NOTE(i, type == DataType::kFLOAT ? "f32" : "?"); }
 #endif
-    mutable Object<ITensor, Input> output;
+    mutable Object<ITensor, Input> output{"y"};
   } it;
   OnlyLayer() { mLayer = &it; }
 };
@@ -49,6 +59,9 @@ struct Network : apiv::VNetworkDefinition, Part {
   void setName(char const* given) override { NOTE(given), name = given; }
   int32_t getNbInputs() const override { return NOTE(), 1; }
   ITensor* getInput(int32_t i) const override { return ATTEMPT(i) ? &input : nullptr; }
+  int32_t getNbOutputs() const override { return NOTE(), 1; }
+  ITensor* getOutput(int32_t i) const override { return ATTEMPT(i) ? &layer.it.output : nullptr; }
+  float factor = 2;
   int32_t getNbLayers() const override { return NOTE(), 1; }
   ILayer* getLayer(int32_t i) const override { return ATTEMPT(i) ? &layer : nullptr; }
   mutable OnlyLayer layer;
@@ -121,20 +134,52 @@ struct Config : apiv::VBuilderConfig, Part {
   void setProgressMonitor(IProgressMonitor* given) override { NOTE(), monitor = given; }
 #endif
 #if SINCE(8, 4)
-  void setMemoryPoolLimit(MemoryPoolType pool, size_t size) override { note("workspace", pool == MemoryPoolType::kWORKSPACE ? size : 0); }
+  void setMemoryPoolLimit(MemoryPoolType pool, size_t size) override {
+    using P = MemoryPoolType;
+    note(pool == P::kWORKSPACE ? "workspace" : pool == P::kDLA_MANAGED_SRAM ? "sram" : pool == P::kDLA_LOCAL_DRAM ? "local"
+         : pool == P::kDLA_GLOBAL_DRAM ? "global" : "?", size);
+  }
 #else
   void setMaxWorkspaceSize(size_t size) override { note("workspace", size); }
 #endif
-#if !SINCE(11, 0)
-  void setFlag(BuilderFlag flag) override {
-#if SINCE(8, 2)
-    bool const is_pin = flag == BuilderFlag::kPREFER_PRECISION_CONSTRAINTS;
-#else
-    bool const is_pin = flag == BuilderFlag::kSTRICT_TYPES;
+  static std::string name_of(BuilderFlag flag) {
+#define FLAG(it, name) if (flag == BuilderFlag::it) return name;
+    FLAG(kTF32, "tf32") FLAG(kSPARSE_WEIGHTS, "sparse") FLAG(kREFIT, "refit") FLAG(kGPU_FALLBACK, "fallback")
+#if !SINCE(8, 2)
+    FLAG(kSTRICT_TYPES, "pin")
+#elif !SINCE(11, 0)
+    FLAG(kPREFER_PRECISION_CONSTRAINTS, "pin")
 #endif
-    if (flag == BuilderFlag::kFP16) lines += "\nfp16";
-    NOTE(flag == BuilderFlag::kFP16 ? "fp16" : flag == BuilderFlag::kINT8 ? "int8" : is_pin ? "pin" : "?");
+#if !SINCE(11, 0)
+    FLAG(kFP16, "fp16") FLAG(kINT8, "int8")
+#endif
+#if SINCE(8, 2)
+    FLAG(kDIRECT_IO, "direct")
+#endif
+#if SINCE(8, 6)
+    FLAG(kVERSION_COMPATIBLE, "compatible") FLAG(kEXCLUDE_LEAN_RUNTIME, "no_runtime")
+#endif
+#if SINCE(10, 0)
+    FLAG(kSTRIP_PLAN, "stripped") FLAG(kREFIT_IDENTICAL, "refit_identical") FLAG(kWEIGHT_STREAMING, "streaming")
+#endif
+    return "?";
   }
+  // The lines for flags other than those of precision.
+  std::string flags;
+  void setFlag(BuilderFlag flag) override {
+    std::string const name = name_of(flag);
+    NOTE(name), (name == "fp16" || name == "int8" ? lines : flags) += name == "pin" ? "" : "\n" + name;
+  }
+  void clearFlag(BuilderFlag flag) override { NOTE(name_of(flag)), flags += "\nno_" + name_of(flag); }
+  void setAvgTimingIterations(int32_t runs) override { NOTE(runs); }
+  void setDefaultDeviceType(DeviceType type) override { NOTE(type == DeviceType::kDLA ? "dla" : "?"); }
+  void setDLACore(int32_t core) override { NOTE(core), flags += "\ndla=" + std::to_string(core); }
+#if SINCE(11, 0)
+  bool setMaxAuxStreams(int32_t most) override { return ATTEMPT(most); }
+#elif SINCE(8, 6)
+  void setMaxAuxStreams(int32_t most) override { NOTE(most); }
+#endif
+#if !SINCE(11, 0)
   IInt8Calibrator* calibrator = nullptr;
   void setInt8Calibrator(IInt8Calibrator* given) override { NOTE(), calibrator = given; }
   bool setCalibrationProfile(IOptimizationProfile const* profile) override { return inner<Profile>(*profile), ATTEMPT(); }
@@ -154,7 +199,7 @@ struct Config : apiv::VBuilderConfig, Part {
       note("calibrate", calibrator->getAlgorithm() == CalibrationAlgoType::kENTROPY_CALIBRATION_2, calibrator->getBatchSize(), no_cache);
       void* address = nullptr;
       for (char const* name = "x"; calibrator->getBatch(&address, &name, 1);) note("batch", address);
-      calibrator->writeCalibrationCache("scales", 6);
+      calibrator->writeCalibrationCache("TRT-0-x\nx: 3f800000\ny: 40000000\n", 32);
     }
 #endif
 #if SINCE(10, 0)
@@ -205,6 +250,7 @@ struct Builder : apiv::VBuilder, Part {
 #endif
     return ATTEMPT(is_strong ? "strong" : flags ? "?" : "explicit") ? new Object<INetworkDefinition, Network>(this, is_strong) : nullptr;
   }
+  int32_t getNbDLACores() const override { return NOTE(), std::stoi(setting("DOUBLE_DLAS", "0")); }
   IBuilderConfig* createBuilderConfig() override { return ATTEMPT() ? new Object<IBuilderConfig, Config>(this) : nullptr; }
   IOptimizationProfile* createOptimizationProfile() override { return ATTEMPT() ? &profiles.emplace_back() : nullptr; }
   IHostMemory* buildSerializedNetwork(INetworkDefinition& network, IBuilderConfig& config) override {
@@ -214,6 +260,7 @@ struct Builder : apiv::VBuilder, Part {
     std::string lines = inner<Config>(config).lines;
     if (net.is_strong && !lines.empty()) violation("a strongly typed network was given a flag for its precision");
     lines += std::string(net.is_strong ? "\nstrong" : "") + (net.layer.it.is_pinned ? "\npinned" : "");
+    lines += inner<Config>(config).flags + (net.factor == 2 ? "" : "\nfactor=" + std::to_string(net.factor));
     if (!setting("DOUBLE_PLUGIN").empty()) lines += "\nplugin";
 #if !SINCE(11, 0)
     if (inner<Config>(config).sources >> int(TacticSource::kCUDNN) & 1) lines += "\ncudnn";
@@ -231,9 +278,11 @@ struct ParserError : nvonnxparser::IParserError {
 };
 
 struct Parser : nvonnxparser::IParser, Part {
-  explicit Parser(Part* network) : Part("parser", network) {}
+  explicit Parser(Network* network) : Part("parser", network), network(*network) {}
+  Network& network;
   bool parse(void const* model, size_t size, char const* path) override {
     std::ofstream(setting("DOUBLE_PARSED", "/dev/null")).write(static_cast<char const*>(model), size);
+    network.factor = factor_in(model, size);
     // Before 10 the parser registers them itself.
     if (SINCE(10, 0) && !RTX && !setting("DOUBLE_PLUGIN").empty() && !has_stock_plugins) return false;
     return ATTEMPT(int(*static_cast<char const*>(model)), size, path ? path : "null");

@@ -113,6 +113,17 @@ void show_frame(void const* settings, void const* sources) {
   std::fflush(stdout);
 }
 
+// CUDA_MEMCPY2D.
+struct Rectangle {
+  struct {
+    size_t x, y;
+    int kind;
+    char *host, *device, *array;
+    size_t pitch;
+  } from, to;
+  size_t width, height;
+};
+
 struct Module {
   int any, letterbox, copy_surface;
 };
@@ -213,6 +224,18 @@ int cuMemcpyDtoHAsync_v2(void* to, void const* from, size_t size, Stream* stream
   INSIDE;
   return twin::submit(stream, [=] { std::memcpy(to, from, size); }), 0;
 }
+int cuMemcpyDtoDAsync_v2(void* to, void const* from, size_t size, Stream* stream) {
+  INSIDE;
+  return twin::submit(stream, [=] { std::memcpy(to, from, size); }), 0;
+}
+int cuMemcpy2DAsync_v2(Rectangle const* copy, Stream* stream) {
+  INSIDE;
+  if (copy->from.kind != 2 || copy->to.kind != 2 || copy->width > copy->to.pitch) return 1;
+  return twin::submit(stream, [it = *copy] {
+    for (size_t row = 0; row < it.height; ++row)
+      std::memcpy(it.to.device + row * it.to.pitch, it.from.device + row * it.from.pitch, it.width);
+  }), 0;
+}
 
 int cuStreamCreate(Stream** stream, unsigned) { INSIDE; return *stream = make<Stream>(), 0; }
 int cuStreamQuery(Stream*) { return inside(__func__); }
@@ -228,6 +251,7 @@ int cuEventElapsedTime(float* milliseconds, int*, int*) { INSIDE; return *millis
 int cuEventDestroy_v2(int* event) { return destroy(__func__, event); }
 
 int cuStreamBeginCapture_v2(Stream* stream, int) { INSIDE; return stream->capture = make<Work>(), 0; }
+int cuStreamIsCapturing(Stream* stream, int* status) { INSIDE; return *status = stream->capture != nullptr, 0; }
 int cuStreamEndCapture(Stream* stream, Work** graph) {
   *graph = std::exchange(stream->capture, nullptr);
   int const code = inside(__func__);

@@ -1,6 +1,7 @@
 // TensorRT's double: runtime, engine and context.
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <set>
 #include <thread>
@@ -70,6 +71,9 @@ struct Saving : apiv::VSerializationConfig, Part {
   SerializationFlags getFlags() const override {
     return NOTE(), 1U << int(SerializationFlag::kEXCLUDE_LEAN_RUNTIME) | is_stripped << int(SerializationFlag::kEXCLUDE_WEIGHTS);
   }
+  bool clearFlag(SerializationFlag flag) override {
+    return ATTEMPT(flag == SerializationFlag::kEXCLUDE_WEIGHTS ? "weights" : "?") && !(is_stripped = false);
+  }
   bool is_stripped;
 };
 #endif
@@ -108,6 +112,33 @@ struct Engine : apiv::VCudaEngine, Part {
   Plan plan;
   std::string name;
   std::vector<Tensor> tensors = {{"y"}, {"x", true}};
+  float factor = plan.has("stripped") ? 0 : plan.has("factor=") ? std::stof(plan.get("factor")) : 2;
+  std::atomic<int> contexts{0};
+
+  // The plan with the weights that it has now, and with its header's length put right.
+  IHostMemory* save(bool is_stripped) const {
+    std::string text = plan.text;
+    for (char const* key : {"\nfactor=", "\nstripped"})
+      if (size_t at = text.find(key); at != text.npos) text[at + 1] = '#';
+    text += "\nfactor=" + std::to_string(factor) + (is_stripped ? "\nstripped\n" : "\n");
+    if (plan.text.size() > 48) *reinterpret_cast<uint64_t*>(&text[16]) += text.size() - plan.text.size();
+    return new Object<IHostMemory, Memory>(text);
+  }
+  IHostMemory* serialize() const override { return ATTEMPT() ? save(plan.has("stripped")) : nullptr; }
+  bool isRefittable() const override { return NOTE(), plan.has("refit"); }
+#if SINCE(10, 0)
+  IHostMemory* serializeWithConfig(ISerializationConfig& config) const override {
+    return ATTEMPT() ? save(inner<Saving>(config).is_stripped) : nullptr;
+  }
+#endif
+#if SINCE(10, 1)
+  int64_t getStreamableWeightsSize() const override { return NOTE(), plan.has("streaming") ? 1000 : 0; }
+  int64_t getWeightStreamingAutomaticBudget() const override { return NOTE(), 600; }
+  bool setWeightStreamingBudgetV2(int64_t bytes) override {
+    if (contexts) violation("a budget was set under a context");
+    return ATTEMPT(bytes);
+  }
+#endif
   int profiles = plan.has("implicit") || plan.has("fixed") || plan.has("detector") ? 1 : 2;
 
   Dims shape(bool is_input = true) const {
@@ -205,11 +236,11 @@ struct Engine : apiv::VCudaEngine, Part {
 
 struct Context : apiv::VExecutionContext, Part {
   explicit Context(Engine* from) : Part("context", from), engine(*from) {
-    need_context();
+    need_context(), ++engine.contexts;
     if (!SINCE(10, 0) && engine.plan.has("plugin") && !engine.plan.has("cudnn")) violation("a plugin used a null handle");
     if (engine.is_exclusive() && !engine.taken.insert(0).second) profile = -1;
   }
-  ~Context() { need_context(), engine.taken.erase(profile); }
+  ~Context() { need_context(), --engine.contexts, engine.taken.erase(profile); }
 
   Engine& engine;
   int profile = 0;
@@ -236,7 +267,7 @@ struct Context : apiv::VExecutionContext, Part {
       std::vector<float> values(3 * rows);
       std::memset(scratch, 0, 64);
       std::memcpy(values.data(), x, 12 * rows);
-      for (float& value : values) value *= 2;
+      for (float& value : values) value *= engine.factor;
       std::memcpy(y, values.data(), 12 * rows);
     });
     return true;
@@ -314,6 +345,8 @@ struct Runtime : apiv::VRuntime, Part {
   void setEngineHostCodeAllowed(bool allowed) override { NOTE(allowed), is_host_code_allowed = allowed; }
 #endif
   bool is_host_code_allowed = false;
+  int32_t getNbDLACores() const override { return NOTE(), std::stoi(setting("DOUBLE_DLAS", "0")); }
+  void setDLACore(int32_t core) override { NOTE(core); }
 
 #if SINCE(10, 0)
   ICudaEngine* deserializeCudaEngine(void const* blob, size_t size) override {

@@ -15,8 +15,11 @@
 //   host_code     it loads only if that is allowed          stripped  it has no weights
 //   runtime=1000  it brings the runtime of 10.0             sharing   on 8.6, contexts share profiles
 //   plugin        on 8, its plugin needs cuDNN's handle, which `cudnn` gives it
+//   factor=3      y = 3x. It is the weights named `factor`, which `refit` lets a refitter replace.
+//   streaming     it has 1,000 bytes of weights that can be streamed
 #pragma once
 
+#include <algorithm>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -118,6 +121,15 @@ template <class Interface> auto check_version_if_any(Interface* it, int) -> decl
 }
 template <class Interface> void check_version_if_any(Interface*, ...) {}
 template <class Interface> void check_version(Interface* it) { check_version_if_any(it, 0); }
+
+// The one float that an ONNX model stores as its initializer `factor`, or 2.
+inline float factor_in(void const* model, size_t size) {
+  std::string const bytes(static_cast<char const*>(model), size);
+  size_t const name = bytes.find("\x42\x06" "factor"), raw = bytes.find("\x4a\x04", name);
+  float factor = 2;
+  if (name != bytes.npos && raw != bytes.npos) bytes.copy(reinterpret_cast<char*>(&factor), 4, raw + 2);
+  return factor;
+}
 
 // Checks what an entry point was given.
 void enter(char const* name, void* its_logger, int version, int expected);

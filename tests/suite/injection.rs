@@ -10,23 +10,36 @@ use crate::support::{Outcome, Run, assert_says, doubles, native, need, onnx, tes
 
 tests! {
     every_failure_is_a_typed_error_and_leaks_nothing,
+    so_is_every_failure_of_a_refit_a_stream_and_state,
     the_tests_of_tasks_pass_on_the_doubles,
     an_allocated_output_comes_back_from_every_family;
     children: count_rows,
 }
 
 fn every_failure_is_a_typed_error_and_leaks_nothing() -> Outcome {
+    fail_each_call(&doubles::families()?, &[])
+}
+
+/// The oldest family refits in its own way, and the rest all alike.
+fn so_is_every_failure_of_a_refit_a_stream_and_state() -> Outcome {
+    let mut families = doubles::families()?;
+    families.retain(|it| it.release.major == 8 || it.release.flavor == trt::Flavor::Rtx);
+    fail_each_call(&families, &["deployed"])
+}
+
+fn fail_each_call(families: &[&doubles::Double], arguments: &[&str]) -> Outcome {
     let program =
         env::var_os("TRT_TEST_LIFECYCLE").unwrap_or(env!("CARGO_BIN_EXE_lifecycle").into());
-    for double in doubles::families()? {
+    for double in families {
         let sandbox = double.sandbox();
-        sandbox.write("model.onnx", onnx::doubling(-1).bytes());
+        sandbox.write("model.onnx", onnx::scaling(-1, 2.0).bytes());
         let run = |at: usize, with: &str| {
             // The same calls every time: no kernels from the run before.
             let _ = std::fs::remove_dir_all(sandbox.path("cache"));
             let mut command = sandbox.prepare(native(&program));
             command
                 .arg("model.onnx")
+                .args(arguments)
                 .env("DOUBLE_REPORT", "1")
                 .env("LSAN_OPTIONS", "exitcode=0:symbolize=0");
             Run::of(command.env("DOUBLE_FAIL_AT", at.to_string()).env("DOUBLE_FAIL_WITH", with))

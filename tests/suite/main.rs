@@ -8,11 +8,13 @@ mod building;
 mod cache;
 mod care;
 mod commands;
+mod deployment;
 mod devices;
 mod docs;
 mod gate;
 mod gpu;
 mod injection;
+mod int8;
 mod jetson;
 mod jpeg;
 mod layers;
@@ -37,10 +39,12 @@ fn main() -> std::process::ExitCode {
         cache::TESTS,
         care::TESTS,
         commands::TESTS,
+        deployment::TESTS,
         devices::TESTS,
         docs::TESTS,
         gate::TESTS,
         injection::TESTS,
+        int8::TESTS,
         jetson::bench::TESTS,
         jetson::cameras::TESTS,
         jetson::emulated::TESTS,
@@ -77,6 +81,7 @@ fn main() -> std::process::ExitCode {
         yolo::val_tasks::TESTS,
         yolo::video::TESTS,
         yolo::weights::TESTS,
+        gpu::batcher::TESTS,
         gpu::bert::TESTS,
         gpu::building::TESTS,
         gpu::commands::TESTS,
@@ -90,8 +95,10 @@ fn main() -> std::process::ExitCode {
         gpu::shapes::TESTS,
         gpu::sizes::TESTS,
         gpu::speed::TESTS,
+        gpu::state::TESTS,
         gpu::tasks::TESTS,
         gpu::video::TESTS,
+        gpu::weights::TESTS,
     ];
     support::run(groups.concat())
 }

@@ -43,6 +43,13 @@ class VSerializationConfig;
 } // namespace apiv
 } // namespace absent
 
+namespace absent_parser {
+class IParserRefitter;
+}
+namespace nvonnxparser {
+using namespace absent_parser;
+}
+
 namespace nvinfer1 {
 using namespace absent;
 namespace apiv {
@@ -55,6 +62,7 @@ using namespace nvinfer1;
 using namespace nvinfer1::apiv;
 using nvonnxparser::IParser;
 using nvonnxparser::IParserError;
+using nvonnxparser::IParserRefitter;
 using Severity = ILogger::Severity;
 } // namespace nv
 
@@ -70,6 +78,11 @@ static_assert(std::is_same_v<decltype(nv::Dims::nbDims), I32>);
 static_assert(std::is_trivially_copyable_v<nv::Dims> && sizeof(nv::Dims) == sizeof(Dims));
 static_assert(offsetof(nv::Dims, nbDims) == offsetof(Dims, rank));
 static_assert(offsetof(nv::Dims, d) == offsetof(Dims, extents) && nv::Dims::MAX_DIMS == max_rank);
+
+static_assert(std::is_trivially_copyable_v<nv::Weights> && sizeof(nv::Weights) == sizeof(Weights));
+static_assert(offsetof(nv::Weights, type) == offsetof(Weights, type) && sizeof(nv::Weights::type) == sizeof(I32));
+static_assert(offsetof(nv::Weights, values) == offsetof(Weights, values));
+static_assert(offsetof(nv::Weights, count) == offsetof(Weights, count) && sizeof(nv::Weights::count) == sizeof(I64));
 
 template <class Real> struct CheckedInfo {
   static_assert(std::is_trivially_copyable_v<Real> && sizeof(Real) == sizeof(InterfaceInfo));
@@ -93,6 +106,7 @@ template <class T> auto erase() {
     else return Is<Ptr>{};
   } else if constexpr (std::is_enum_v<T>) return Is<std::underlying_type_t<T>>{};
   else if constexpr (std::is_same_v<T, nv::Dims>) return Is<Dims>{};
+  else if constexpr (std::is_same_v<T, nv::Weights>) return Is<Weights>{};
   else if constexpr (std::is_same_v<T, nv::InterfaceInfo>) return CheckedInfo<T>{};
   else return Is<T>{};
 }

@@ -21,6 +21,21 @@ Ptr create(Size entry, Str name, Ptr logger, I32 version) {
   return object;
 }
 
+Fact fact_of(Flag flag) noexcept {
+  switch (flag) {
+  case Flag::Sparse: return Fact::flag_sparse;
+  case Flag::Refit: return Fact::flag_refit;
+  case Flag::RefitIdentical: return Fact::flag_refit_identical;
+  case Flag::Strip: return Fact::flag_strip;
+  case Flag::WeightStreaming: return Fact::flag_streaming;
+  case Flag::VersionCompatible: return Fact::flag_version_compatible;
+  case Flag::ExcludeLeanRuntime: return Fact::flag_exclude_lean;
+  case Flag::DirectIo: return Fact::flag_direct_io;
+  case Flag::GpuFallback: return Fact::flag_gpu_fallback;
+  default: return Fact::flag_tf32;
+  }
+}
+
 } // namespace
 
 constexpr I32 Table::absent;
@@ -64,9 +79,17 @@ bool Api::supports(Feature feature) const noexcept {
   case Feature::SharedProfiles: return !has(Fact::binding_count);
   case Feature::ProfileSharingOption: return has(Fact::binding_count) && has(Fact::profile_sharing);
   case Feature::StrongTypingOption: return has(Fact::flag_fp16) && has(Fact::strongly_typed);
+  case Feature::AuxStreams: return has(Fact::set_aux_streams) || has(Fact::set_aux_streams_checked);
+  case Feature::DlaPools: return has(Fact::pool_dla_sram);
+  case Feature::ModelRefitter: return has(Fact::read_weights);
+  case Feature::WeightBudget: return has(Fact::set_budget);
   default: return false;
   }
 }
+
+bool Api::has_flag(Flag flag) const noexcept { return has(fact_of(flag)); }
+
+I32 Api::flag(Flag flag) const { return get(fact_of(flag)); }
 
 Ptr Api::logger() const noexcept { return logger_.get(); }
 
@@ -76,6 +99,13 @@ Ptr Api::create_runtime() const {
 
 Ptr Api::create_builder() const {
   return create(create_builder_, "createInferBuilder", logger(), version_);
+}
+
+Ptr Api::create_refitter(Size entry, Ptr engine) const {
+  if (!entry) throw std::runtime_error("this library has no createInferRefitter");
+  Ptr const refitter = reinterpret_cast<Ptr (*)(Ptr, Ptr, I32)>(entry)(engine, logger(), version_);
+  if (!succeeded(refitter)) throw std::runtime_error("createInferRefitter failed");
+  return refitter;
 }
 
 void Api::watch_registry(Size get_registry) const {

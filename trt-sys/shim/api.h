@@ -48,6 +48,7 @@ template <Fact> struct Call;
 #include "calls.def"
 
 enum class Feature : std::uint8_t;
+enum class Flag : std::uint8_t;
 class Logger;
 class Recorder;
 
@@ -71,10 +72,13 @@ public:
   ~Api();
 
   bool supports(Feature feature) const noexcept;
+  bool has_flag(Flag flag) const noexcept;
+  I32 flag(Flag flag) const; // throws if this release lacks it
 
   Ptr logger() const noexcept;
   Ptr create_runtime() const;
   Ptr create_builder() const;
+  Ptr create_refitter(Size entry, Ptr engine) const;
   void watch_registry(Size get_registry) const;
   void load_library(Size get_registry, rust::Slice<std::uint8_t const> path) const;
   bool init_plugins(Size entry) const;
@@ -179,6 +183,9 @@ private:
 
 enum class DataType : std::uint8_t;
 DataType to_data_type(Api const& api, I32 value);
+I32 from_data_type(Api const& api, DataType type);
+enum class Format : std::uint8_t;
+I32 from_format(Api const& api, Format format);
 
 inline rust::String to_text(Str text) { return rust::String::lossy(text ? text : ""); }
 

@@ -1,5 +1,7 @@
 #include "build.h"
 
+#include <map>
+
 #include "trt-sys/src/ffi.rs.h"
 
 namespace trt {
@@ -65,6 +67,68 @@ void Build::share_profiles() { config_.call<Fact::set_preview>(config_.api().get
 void Build::allow_fp16() { set_flag(Fact::flag_fp16); }
 
 void Build::allow_int8() { set_flag(Fact::flag_int8); }
+
+void Build::switch_flag(Flag flag, bool on) {
+  I32 const number = config_.api().flag(flag);
+  on ? config_.call<Fact::set_flag>(number) : config_.call<Fact::clear_flag>(number);
+}
+
+void Build::set_aux_streams(I32 most) {
+  if (config_.api().has(Fact::set_aux_streams_checked)) config_.must<Fact::set_aux_streams_checked>(most);
+  else config_.call<Fact::set_aux_streams>(most);
+}
+
+void Build::use_dla(I32 core) {
+  config_.call<Fact::set_device_type>(config_.api().get(Fact::dla));
+  config_.call<Fact::set_dla_core>(core);
+}
+
+void Build::set_dla_pool(DlaPool pool, Size bytes) {
+  Fact const which = pool == DlaPool::Sram        ? Fact::pool_dla_sram
+                     : pool == DlaPool::LocalDram ? Fact::pool_dla_local
+                                                  : Fact::pool_dla_global;
+  config_.call<Fact::set_pool_limit>(config_.api().get(which), bytes);
+}
+
+Ref Build::input_or_output(rust::Str name) const {
+  I32 const inputs = network_.call<Fact::input_count>(), outputs = network_.call<Fact::output_count>();
+  for (I32 i = 0; i < inputs + outputs; ++i) {
+    Ptr const found = i < inputs ? network_.must<Fact::input>(i) : network_.must<Fact::output>(i - inputs);
+    Ref const tensor(network_.api(), found, Fact::impl_ITensor);
+    if (rust::Str(to_text(tensor.call<Fact::input_name>())) == name) return tensor;
+  }
+  throw std::invalid_argument("the network has no input or output named " + std::string(name));
+}
+
+void Build::set_formats(rust::Str tensor, rust::Slice<Format const> formats) {
+  U32 mask = 0;
+  for (Format format : formats) mask |= 1U << from_format(network_.api(), format);
+  input_or_output(tensor).call<Fact::set_formats>(mask);
+}
+
+void Build::make_int8(rust::Str tensor) {
+  input_or_output(tensor).call<Fact::set_tensor_type>(network_.api().get(Fact::type_i8));
+}
+
+Size Build::set_dynamic_ranges(rust::Slice<DynamicRange const> ranges) {
+  Api const& api = network_.api();
+  std::map<rust::String, float> limits;
+  for (DynamicRange const& range : ranges) limits[range.name] = range.limit;
+  Size matched = 0;
+  auto const set = [&](Ptr found) {
+    Ref const tensor(api, found, Fact::impl_ITensor);
+    auto const limit = limits.find(to_text(tensor.call<Fact::input_name>()));
+    if (limit == limits.end() || !api.is(Fact::type_f32, tensor.call<Fact::input_type>())) return;
+    tensor.must<Fact::set_dynamic_range>(-limit->second, limit->second);
+    ++matched;
+  };
+  for (I32 i = 0, count = network_.call<Fact::input_count>(); i < count; ++i) set(network_.must<Fact::input>(i));
+  for (I32 index = 0, count = network_.call<Fact::layer_count>(); index < count; ++index) {
+    Ref const it = layer(index);
+    for (I32 i = 0, outputs = it.call<Fact::layer_output_count>(); i < outputs; ++i) set(it.must<Fact::layer_output>(i));
+  }
+  return matched;
+}
 
 rust::Vec<Layer> Build::layers() const {
   Api const& api = network_.api();

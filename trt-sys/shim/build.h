@@ -9,6 +9,8 @@ struct NetworkInput;
 struct InputRange;
 struct ParseError;
 struct Layer;
+struct DynamicRange;
+enum class DlaPool : std::uint8_t;
 enum class TacticSource : std::uint8_t;
 
 class Build {
@@ -24,6 +26,15 @@ public:
   void share_profiles();
   void allow_fp16();
   void allow_int8();
+  void switch_flag(Flag flag, bool on);
+  void set_aux_streams(I32 most);
+  void set_timing_runs(I32 runs) { config_.call<Fact::set_timing_runs>(runs); }
+  I32 dla_cores() const { return builder_.call<Fact::builder_dla_cores>(); }
+  void use_dla(I32 core);
+  void set_dla_pool(DlaPool pool, Size bytes);
+  void set_formats(rust::Str tensor, rust::Slice<Format const> formats);
+  void make_int8(rust::Str tensor);
+  Size set_dynamic_ranges(rust::Slice<DynamicRange const> ranges);
   rust::Vec<Layer> layers() const;
   void keep_fp32(I32 layer);
   void set_workspace(Size bytes);
@@ -42,6 +53,7 @@ public:
 private:
   void set_flag(Fact flag) { config_.call<Fact::set_flag>(config_.api().get(flag)); }
   Ref layer(I32 index) const { return {network_.api(), network_.must<Fact::layer>(index), Fact::impl_ILayer}; }
+  Ref input_or_output(rust::Str name) const;
 
   // Members are destroyed last to first. The network points into the parser's weights, and the
   // parser into the network; neither looks while it is destroyed.

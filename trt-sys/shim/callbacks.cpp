@@ -96,6 +96,9 @@ Calibrator::Calibrator(Api const& api, Hooks const& hooks)
   // The batch is part of the shapes.
   put(Fact::calibration_size, +[](Ptr) { return I32(1); });
   put(Fact::calibration_cache, +[](Ptr, Size* length) -> Ptr { return *length = 0, nullptr; });
+  put(Fact::calibration_result, +[](Calibrator const* self, std::uint8_t const* table, Size length) {
+    if (table) self->hooks_.calibrated({table, length});
+  });
   put(Fact::calibration_batch, +[](Calibrator const* self, Ptr* addresses, Str const* names, I32 count) {
     bool ready = self->hooks_.next_batch();
     for (I32 i = 0; ready && i < count; ++i)

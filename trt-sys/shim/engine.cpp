@@ -6,28 +6,40 @@
 
 namespace trt {
 
+static std::pair<Fact, DataType> const types[] = {
+    {Fact::type_f32, DataType::F32},   {Fact::type_f16, DataType::F16}, {Fact::type_bf16, DataType::Bf16},
+    {Fact::type_i8, DataType::I8},     {Fact::type_u8, DataType::U8},   {Fact::type_i32, DataType::I32},
+    {Fact::type_i64, DataType::I64},   {Fact::type_bool, DataType::Bool}, {Fact::type_f8, DataType::F8},
+    {Fact::type_i4, DataType::I4},     {Fact::type_f4, DataType::F4},   {Fact::type_e8m0, DataType::E8m0},
+};
+
+static std::pair<Fact, Format> const formats[] = {
+    {Fact::linear, Format::Linear}, {Fact::chw2, Format::Chw2},   {Fact::chw4, Format::Chw4},
+    {Fact::chw16, Format::Chw16},   {Fact::chw32, Format::Chw32}, {Fact::cdhw32, Format::Cdhw32},
+    {Fact::hwc, Format::Hwc},       {Fact::hwc8, Format::Hwc8},   {Fact::hwc16, Format::Hwc16},
+    {Fact::dhwc, Format::Dhwc},     {Fact::dhwc8, Format::Dhwc8},
+};
+
 DataType to_data_type(Api const& api, I32 value) {
-  static std::pair<Fact, DataType> const types[] = {
-      {Fact::type_f32, DataType::F32}, {Fact::type_f16, DataType::F16},
-      {Fact::type_bf16, DataType::Bf16}, {Fact::type_i8, DataType::I8},
-      {Fact::type_u8, DataType::U8},   {Fact::type_i32, DataType::I32},
-      {Fact::type_i64, DataType::I64}, {Fact::type_bool, DataType::Bool},
-      {Fact::type_f8, DataType::F8},   {Fact::type_i4, DataType::I4},
-      {Fact::type_f4, DataType::F4},   {Fact::type_e8m0, DataType::E8m0},
-  };
   for (auto const& type : types)
     if (api.is(type.first, value)) return type.second;
   return DataType::Unknown;
 }
 
+I32 from_data_type(Api const& api, DataType wanted) {
+  for (auto const& type : types)
+    if (type.second == wanted) return api.get(type.first);
+  throw std::invalid_argument("the data type is unknown");
+}
+
+I32 from_format(Api const& api, Format wanted) {
+  for (auto const& format : formats)
+    if (format.second == wanted) return api.get(format.first);
+  throw std::invalid_argument("the format is unknown");
+}
+
 // Adds what one more profile says of a tensor's format.
 static void note_format(Api const& api, Tensor& tensor, I32 profile, I32 value) {
-  static std::pair<Fact, Format> const formats[] = {
-      {Fact::linear, Format::Linear}, {Fact::chw2, Format::Chw2},   {Fact::chw4, Format::Chw4},
-      {Fact::chw16, Format::Chw16},   {Fact::chw32, Format::Chw32}, {Fact::cdhw32, Format::Cdhw32},
-      {Fact::hwc, Format::Hwc},       {Fact::hwc8, Format::Hwc8},   {Fact::hwc16, Format::Hwc16},
-      {Fact::dhwc, Format::Dhwc},     {Fact::dhwc8, Format::Dhwc8},
-  };
   Format found = Format::Other;
   for (auto const& format : formats)
     if (api.is(format.first, value)) found = format.second;
@@ -89,6 +101,15 @@ bool Engine::lacks_weights() const {
   Api const& api = engine_.api();
   TRT_OWNED(ISerializationConfig) const saving(api, engine_.must<Fact::create_saving>());
   return saving.call<Fact::saving_flags>() >> api.get(Fact::exclude_weights) & 1;
+}
+
+std::unique_ptr<HostMemory> Engine::serialize() const {
+  Api const& api = engine_.api();
+  if (!has(Fact::create_saving)) return std::make_unique<HostMemory>(api, engine_.must<Fact::save_engine>());
+  // An engine that came from a stripped plan would otherwise be saved stripped again.
+  TRT_OWNED(ISerializationConfig) const saving(api, engine_.must<Fact::create_saving>());
+  saving.must<Fact::clear_saving_flag>(api.get(Fact::exclude_weights));
+  return std::make_unique<HostMemory>(api, engine_.must<Fact::save_engine_with_config>(saving.self()));
 }
 
 I32 Engine::binding(Size tensor, I32 profile) const {

@@ -18,6 +18,11 @@ public:
   I32 max_batch() const noexcept { return max_batch_; }
   std::uint64_t scratch_size() const;
   bool lacks_weights() const;
+  bool is_refittable() const { return engine_.call<Fact::is_refittable>(); }
+  I64 streamable_size() const { return has(Fact::set_budget) ? engine_.call<Fact::streamable_size>() : 0; }
+  I64 automatic_budget() const { return engine_.call<Fact::automatic_budget>(); }
+  void set_budget(I64 bytes) const { engine_.must<Fact::set_budget>(bytes); }
+  std::unique_ptr<HostMemory> serialize() const;
   rust::Vec<Tensor> tensors() const;
   rust::String inspect() const;
   ShapeRange range(Size tensor, I32 profile) const;
@@ -28,6 +33,7 @@ public:
 
 private:
   friend class Context;
+  friend class Refitter;
 
   bool by_index() const noexcept { return engine_.api().has(Fact::binding_count); }
   // A version-compatible plan runs on its own release's runtime, which lacks the later calls.
@@ -76,6 +82,8 @@ class Runtime {
 public:
   explicit Runtime(Api const& api) : runtime_(api, api.create_runtime()) {}
   void allow_host_code();
+  I32 dla_cores() const { return runtime_.call<Fact::runtime_dla_cores>(); }
+  void set_dla_core(I32 core) { runtime_.call<Fact::set_runtime_dla_core>(core); }
   std::unique_ptr<Engine> deserialize(rust::Slice<std::uint8_t const> plan, rust::Str table);
 
 private:

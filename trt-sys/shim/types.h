@@ -13,7 +13,7 @@ using U32 = std::uint32_t;
 using I64 = std::int64_t;
 using Size = std::size_t;
 
-// These two are passed by value, so the compiler must know them. The probe proves, field by
+// These three are passed by value, so the compiler must know them. The probe proves, field by
 // field, that a release lays them out the same way, and records which width Dims has.
 constexpr I32 max_rank = 8;
 
@@ -26,6 +26,12 @@ struct InterfaceInfo {
   Str kind;
   I32 major_version;
   I32 minor_version;
+};
+
+struct Weights {
+  I32 type;
+  Ptr values;
+  I64 count;
 };
 
 } // namespace trt

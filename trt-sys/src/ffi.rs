@@ -54,6 +54,39 @@ mod bridge {
         ProfileSharingOption,
         /// Each network can be either strongly or weakly typed.
         StrongTypingOption,
+        /// A limit on the streams that an engine runs its layers on.
+        AuxStreams,
+        /// Limits on a DLA's memory.
+        DlaPools,
+        /// Refitting from an ONNX model.
+        ModelRefitter,
+        /// A budget for the weights that an engine keeps on the GPU.
+        WeightBudget,
+    }
+
+    /// One of TensorRT's builder flags, by its name there.
+    #[derive(Debug)]
+    #[allow(missing_docs)]
+    enum Flag {
+        Tf32,
+        Sparse,
+        Refit,
+        RefitIdentical,
+        Strip,
+        WeightStreaming,
+        VersionCompatible,
+        ExcludeLeanRuntime,
+        DirectIo,
+        GpuFallback,
+    }
+
+    /// A kind of memory that a DLA uses.
+    #[derive(Debug)]
+    #[allow(missing_docs)]
+    enum DlaPool {
+        Sram,
+        LocalDram,
+        GlobalDram,
     }
 
     /// Where the builder may take kernels from. The shim relies on this order.
@@ -174,6 +207,15 @@ mod bridge {
         is_plugin: bool,
     }
 
+    /// The values that a tensor's INT8 form covers.
+    #[derive(Debug, Clone)]
+    struct DynamicRange {
+        /// The tensor's name.
+        name: String,
+        /// The largest magnitude.
+        limit: f32,
+    }
+
     /// One complaint of the ONNX parser.
     #[derive(Debug, Clone, PartialEq)]
     struct ParseError {
@@ -195,11 +237,13 @@ mod bridge {
         fn phase_finish(self: &Hooks, name: &[u8]);
         fn next_batch(self: &Hooks) -> bool;
         fn batch_address(self: &Hooks, name: &[u8]) -> u64;
+        fn calibrated(self: &Hooks, table: &[u8]);
     }
 
     unsafe extern "C++" {
         include!("trt-sys/shim/build.h");
         include!("trt-sys/shim/engine.h");
+        include!("trt-sys/shim/refit.h");
 
         /// A loaded TensorRT. [`Library`](crate::Library) owns one.
         type Api;
@@ -218,6 +262,8 @@ mod bridge {
         ) -> Result<UniquePtr<Api>>;
         /// Whether this library has `feature`. Needs no CUDA context.
         fn supports(self: &Api, feature: Feature) -> bool;
+        /// Whether its builder has `flag`. Needs no CUDA context.
+        fn has_flag(self: &Api, flag: Flag) -> bool;
         /// Sends the plugin registry's errors to the log, where TensorRT would drop them, unless
         /// the program has set a recorder of its own. Needs no CUDA context.
         ///
@@ -246,6 +292,10 @@ mod bridge {
         fn create_runtime(api: &'static Api) -> Result<UniquePtr<Runtime>>;
         /// Lets plans bring code for the host: a lean runtime, or their plugins.
         fn allow_host_code(self: Pin<&mut Runtime>) -> Result<()>;
+        /// How many DLA cores the machine has.
+        fn dla_cores(self: &Runtime) -> Result<i32>;
+        /// Chooses the DLA core for the plans that it loads.
+        fn set_dla_core(self: Pin<&mut Runtime>, core: i32) -> Result<()>;
         /// Loads a plan. A version-compatible plan may run on an older runtime, so where the shim
         /// has a choice of calls, the engine gets only those that `table` has too. See
         /// [`Library::table_for`](crate::Library::table_for).
@@ -270,6 +320,19 @@ mod bridge {
         fn scratch_size(self: &Engine) -> Result<u64>;
         /// Whether its weights were stripped. It would still run, and give zeros.
         fn lacks_weights(self: &Engine) -> Result<bool>;
+        /// Whether it was built so that its weights can be replaced.
+        fn is_refittable(self: &Engine) -> Result<bool>;
+        /// The bytes of weights that can stay on the host; zero unless it was built for streaming.
+        fn streamable_size(self: &Engine) -> Result<i64>;
+        /// The budget that TensorRT would choose. Needs [`Feature::WeightBudget`].
+        fn automatic_budget(self: &Engine) -> Result<i64>;
+        /// Limits the bytes of weights on the GPU. Needs [`Feature::WeightBudget`].
+        ///
+        /// # Safety
+        /// The engine has no context.
+        unsafe fn set_budget(self: &Engine, bytes: i64) -> Result<()>;
+        /// Its plan, with the weights that it has now.
+        fn serialize(self: &Engine) -> Result<UniquePtr<HostMemory>>;
         /// Its inputs and outputs.
         fn tensors(self: &Engine) -> Result<Vec<Tensor>>;
         /// Its layers, as JSON. Needs [`Feature::Inspector`].
@@ -288,6 +351,46 @@ mod bridge {
         /// # Safety
         /// This engine outlives the context.
         unsafe fn create_context(self: &Engine, hooks: Box<Hooks>) -> Result<UniquePtr<Context>>;
+
+        /// An `IRefitter`.
+        type Refitter;
+        /// Creates a refitter for a refittable engine.
+        ///
+        /// # Safety
+        /// `entry` is [`Library::refitter`](crate::Library::refitter) of the engine's library. The
+        /// engine outlives the refitter.
+        unsafe fn create_refitter(engine: &Engine, entry: usize) -> Result<UniquePtr<Refitter>>;
+        /// The names of the weights that can be replaced.
+        fn all(self: &Refitter) -> Result<Vec<String>>;
+        /// The names of the weights that must be set too, given those that have been.
+        fn missing(self: &Refitter) -> Result<Vec<String>>;
+        /// Sets weights. False if the name, the type or the count is not the engine's.
+        ///
+        /// # Safety
+        /// `values` is `count` aligned elements of `data_type`, and outlives the refitter.
+        unsafe fn set(
+            self: Pin<&mut Refitter>,
+            name: &str,
+            data_type: DataType,
+            values: &[u8],
+            count: i64,
+        ) -> Result<bool>;
+        /// Sets all weights from an ONNX model. `path`, which may be empty, locates external weights.
+        ///
+        /// # Safety
+        /// `entry` is [`Library::model_refitter`](crate::Library::model_refitter) of the engine's
+        /// library, and `model` outlives the refitter.
+        unsafe fn read_model(
+            self: Pin<&mut Refitter>,
+            entry: usize,
+            model: &[u8],
+            path: &[u8],
+        ) -> Result<()>;
+        /// Puts the weights that were set into the engine. After a failure it may have only some.
+        ///
+        /// # Safety
+        /// No work of the engine is in flight.
+        unsafe fn apply(self: Pin<&mut Refitter>) -> Result<()>;
 
         /// An `IExecutionContext`.
         type Context;
@@ -373,6 +476,25 @@ mod bridge {
         fn target_turing(self: Pin<&mut Build>) -> Result<()>;
         /// Lets layers run in INT8. Needs [`Feature::Fp16Flag`].
         fn allow_int8(self: Pin<&mut Build>) -> Result<()>;
+        /// Sets or clears a flag, for which [`Api::has_flag`] is true.
+        fn switch_flag(self: Pin<&mut Build>, flag: Flag, on: bool) -> Result<()>;
+        /// Limits the engine's extra streams. Needs [`Feature::AuxStreams`].
+        fn set_aux_streams(self: Pin<&mut Build>, most: i32) -> Result<()>;
+        /// Sets how many runs of a kernel are averaged when it is timed.
+        fn set_timing_runs(self: Pin<&mut Build>, runs: i32) -> Result<()>;
+        /// How many DLA cores the machine has.
+        fn dla_cores(self: &Build) -> Result<i32>;
+        /// Puts the layers on a DLA core.
+        fn use_dla(self: Pin<&mut Build>, core: i32) -> Result<()>;
+        /// Limits one kind of the DLA's memory. Needs [`Feature::DlaPools`].
+        fn set_dla_pool(self: Pin<&mut Build>, pool: DlaPool, bytes: usize) -> Result<()>;
+        /// Sets the formats that an input or output may have.
+        fn set_formats(self: Pin<&mut Build>, tensor: &str, formats: &[Format]) -> Result<()>;
+        /// Makes an input or output INT8. Needs [`Feature::Calibration`].
+        fn make_int8(self: Pin<&mut Build>, tensor: &str) -> Result<()>;
+        /// Sets the ranges of the fp32 tensors that are named, and returns how many there were.
+        /// Needs [`Feature::Calibration`].
+        fn set_dynamic_ranges(self: Pin<&mut Build>, ranges: &[DynamicRange]) -> Result<usize>;
         /// The network's layers.
         fn layers(self: &Build) -> Result<Vec<Layer>>;
         /// Keeps one of [`Build::layers`] in fp32. Needs [`Feature::Fp16Flag`].

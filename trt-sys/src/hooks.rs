@@ -47,6 +47,9 @@ pub unsafe trait Callbacks: Send + Sync {
     fn batch_address(&self, name: &str) -> u64 {
         0
     }
+
+    /// Receives the scales that a calibration found, as the text of a calibration cache.
+    fn calibrated(&self, table: &[u8]) {}
 }
 
 /// [`Callbacks`] as a concrete type, which the C++ shim can own.
@@ -80,6 +83,10 @@ impl Hooks {
 
     pub(crate) fn next_batch(&self) -> bool {
         contain(|| self.0.next_batch())
+    }
+
+    pub(crate) fn calibrated(&self, table: &[u8]) {
+        contain(|| self.0.calibrated(table));
     }
 }
 

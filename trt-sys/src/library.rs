@@ -33,7 +33,8 @@ pub struct Library {
     needs_trial: bool,
     api: &'static ffi::Api,
     registry: Option<usize>,
-    parser: OnceLock<Result<usize, LibraryError>>,
+    refitter: usize,
+    parser: OnceLock<Result<Handle, LibraryError>>,
 }
 
 impl Library {
@@ -126,7 +127,26 @@ impl Library {
 
     /// The address of the ONNX parser's entry point. The first call loads the parser.
     pub fn parser(&self) -> Result<usize, LibraryError> {
-        self.parser.get_or_init(|| self.load_parser()).clone()
+        self.in_parser(c"createNvOnnxParser_INTERNAL")
+    }
+
+    /// The address of the entry point that refits from an ONNX model, which is in the parser.
+    pub fn model_refitter(&self) -> Result<usize, LibraryError> {
+        self.in_parser(c"createNvOnnxParserRefitter_INTERNAL")
+    }
+
+    /// The address of the refitter's entry point, or zero if the library has none.
+    pub fn refitter(&self) -> usize {
+        self.refitter
+    }
+
+    fn in_parser(&self, symbol: &CStr) -> Result<usize, LibraryError> {
+        let parser =
+            self.parser.get_or_init(|| self.load_parser()).as_ref().map_err(Clone::clone)?;
+        address(parser, symbol).ok_or_else(|| LibraryError::NoParser {
+            release: self.release,
+            reason: format!("the library beside {} has no {symbol:?}", self.path.display()),
+        })
     }
 
     /// Registers NVIDIA's own plugins. Returns false if their library is not installed or will not
@@ -153,8 +173,8 @@ impl Library {
         self.path.with_file_name(format!("libnvinfer_plugin.so.{}", self.release.major))
     }
 
-    /// Loads the ONNX parser, and returns the address of its entry point.
-    fn load_parser(&self) -> Result<usize, LibraryError> {
+    /// Loads the ONNX parser.
+    fn load_parser(&self) -> Result<Handle, LibraryError> {
         let stem = match self.release.flavor {
             Flavor::Standard => "libnvonnxparser",
             Flavor::Rtx => "libtensorrt_onnxparser_rtx",
@@ -177,9 +197,7 @@ impl Library {
             open(&path)
                 .or_else(|reason| open(&self.stock_plugins()).map_or(Err(reason), |_| open(&path)))
         };
-        let handle = handle.map_err(fail)?;
-        address(&handle, c"createNvOnnxParser_INTERNAL")
-            .ok_or_else(|| fail(format!("{} is not the ONNX parser", path.display())))
+        handle.map_err(fail)
     }
 }
 
@@ -293,6 +311,7 @@ impl Opened {
         let entry = |name| address(&self.handle, name).unwrap_or(0);
         let runtime = entry(c"createInferRuntime_INTERNAL");
         let builder = entry(c"createInferBuilder_INTERNAL");
+        let refitter = entry(c"createInferRefitter_INTERNAL");
         let registry = address(&self.handle, c"getPluginRegistry");
         let fail = |error: cxx::Exception| LibraryError::Broken {
             path: self.path.clone(),
@@ -316,6 +335,7 @@ impl Opened {
             needs_trial: false,
             api,
             registry,
+            refitter,
             parser: OnceLock::new(),
         })
     }

@@ -9,7 +9,7 @@ use std::{fs, path::Path};
 use trt_sys::Library;
 
 use crate::{
-    Device, Flavor, GpuError, Release, Result,
+    Device, Error, Flavor, GpuError, Release, Result,
     cuda::{ComputeCapability, CudaVersion, DeviceModel},
 };
 
@@ -107,6 +107,16 @@ fn wheel_cuda(library: &Path) -> Option<u32> {
         name.strip_prefix(product)?.strip_prefix("cu")?.split_once("_libs-")?.0.parse().ok()
     });
     majors.min()
+}
+
+/// TensorRT's number for a DLA core, on a machine that has `cores` of them.
+pub(crate) fn dla_core(core: u32, cores: i32) -> Result<i32> {
+    i32::try_from(core).ok().filter(|core| *core < cores).ok_or_else(|| {
+        Error::unsupported(
+            format!("DLA core {core} on a machine with {cores} of them"),
+            "use the GPU, or name a core from 0 on a Jetson Xavier or Orin",
+        )
+    })
 }
 
 #[cfg(test)]

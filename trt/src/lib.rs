@@ -44,6 +44,7 @@ mod onnx;
 mod plan;
 mod plugin;
 mod program;
+mod refit;
 mod session;
 mod size;
 mod task;
@@ -52,21 +53,23 @@ mod tensorrt;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use builder::{Builder, Progress, TacticSource};
+pub use builder::{Builder, CalibrationCache, DlaPool, Progress, TacticSource, TensorFormat};
 pub use cache::Cache;
 pub use context::{
-    BoundContext, Context, ContextOptions, DeviceOutputs, LayerTime, Outputs, Timing,
+    BoundContext, Context, ContextOptions, DeviceOutputs, Enqueue, LayerTime, Outputs, Scratch,
+    Timing,
 };
 pub use cuda::Device;
 pub use engine::Engine;
 pub use error::{Error, ErrorKind, GpuError, PlanProblem, Result};
 pub use files::FileKind;
 pub use onnx::Onnx;
-pub use plan::{LoadOptions, Plan, Target, Verification};
+pub use plan::{LoadOptions, Plan, Target, Verification, WeightBudget};
 pub use plugin::load_plugin;
+pub use refit::Weights;
 pub use session::{Backend, ModelFile, Session, SessionOptions, SessionOutputs};
 pub use size::parse_size;
-pub use task::{Finished, Pending, Pool, Pooled};
+pub use task::{Batcher, BatcherCounts, Finished, Pending, Pool, Pooled};
 pub use tensor::{
     DataType, DeviceTensor, Element, Input, Output, OwnedInput, RawTensor, ShapeRange, TensorInfo,
 };

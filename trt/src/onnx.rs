@@ -95,6 +95,11 @@ impl Onnx {
         self.model.opset()
     }
 
+    /// Whether it has nodes that quantise, and so brings its own INT8 or FP8 scales.
+    pub fn is_quantized(&self) -> bool {
+        self.model.is_quantized()
+    }
+
     /// The serialised model, without any weights that it keeps in other files.
     pub fn as_bytes(&self) -> &[u8] {
         self.model.as_bytes()
@@ -161,9 +166,12 @@ impl Onnx {
         Ok(self.model.for_old_parsers().map_err(error)?.map(Self::wrap))
     }
 
-    /// See [`Model::to_fp16`].
-    pub(crate) fn to_fp16(&self, keep_fp32: &[String]) -> Result<Onnx> {
-        self.model.to_fp16(keep_fp32).map(Self::wrap).map_err(error)
+    /// The copy that one of `trt-onnx`'s rewrites makes.
+    pub(crate) fn rewritten(
+        &self,
+        rewrite: impl FnOnce(&Model) -> trt_onnx::Result<Model>,
+    ) -> Result<Onnx> {
+        rewrite(&self.model).map(Self::wrap).map_err(error)
     }
 
     /// The model as `trt-onnx` sees it, for questions about its nodes and its weights.
@@ -252,7 +260,7 @@ fn tensor_info(value: &ValueInfo) -> TensorInfo {
 }
 
 /// TensorRT's name for one of ONNX's types. It has none for fp64 and the wide unsigned integers.
-fn data_type(onnx: trt_onnx::DataType) -> DataType {
+pub(crate) fn data_type(onnx: trt_onnx::DataType) -> DataType {
     use trt_onnx::DataType::*;
     match onnx {
         F32 => DataType::F32,
@@ -269,4 +277,11 @@ fn data_type(onnx: trt_onnx::DataType) -> DataType {
         E8m0 => DataType::E8m0,
         _ => DataType::Unknown,
     }
+}
+
+/// ONNX's name for one of the types that an input or an output can be converted to.
+pub(crate) fn onnx_type(ours: DataType) -> trt_onnx::DataType {
+    use trt_onnx::DataType::*;
+    let known = [F32, F16, Bf16, U8, I8, I32, I64, Bool, F8, I4, F4, E8m0];
+    known.into_iter().find(|it| data_type(*it) == ours).unwrap_or(Unknown)
 }

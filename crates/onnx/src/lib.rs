@@ -44,6 +44,7 @@ mod quantize;
 mod schema;
 #[cfg(test)]
 mod sketch;
+mod structure;
 mod suppression;
 mod tensor;
 mod types;

@@ -1,5 +1,6 @@
 //! ABI conformance, for every release in `TRT_TEST_HEADERS`.
 
+mod deployment;
 mod transcript;
 
 use std::{fs, process::Command};
@@ -33,6 +34,7 @@ fn drive(double: &Double, table: &str) -> Run {
         .set("DOUBLE_NO_DRIVER", "1")
         .set("DOUBLE_SCRATCH", "5000000000")
         .set("DOUBLE_PLUGIN", "1")
+        .set("DOUBLE_DLAS", "2")
         .set("TABLE", table)
         .set("RUST_BACKTRACE", "0")
         .child("drive_the_shim")
@@ -105,9 +107,10 @@ fn is_unused(double: &Double, key: &str) -> bool {
             "setDeviceMemory ",
         ]);
         unused.extend(["WithoutDeviceMemory", "setShapeValues ", "PreviewFeature"]);
+        unused.push("VCudaEngine::serialize ");
     }
     if major == 11 {
-        unused.extend(["setFlag", "kSTRONGLY_TYPED"]);
+        unused.push("kSTRONGLY_TYPED");
     }
     match double.release.flavor {
         Flavor::Rtx => unused.push("createExecutionContext "),

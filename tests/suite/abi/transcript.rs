@@ -69,10 +69,14 @@ unsafe impl Callbacks for Listener {
         heard(format!("batch {name}"));
         0x600
     }
+
+    fn calibrated(&self, table: &[u8]) {
+        heard(format!("calibrated {}", table.len()));
+    }
 }
 
-struct Subject {
-    library: Library,
+pub(super) struct Subject {
+    pub(super) library: Library,
     double: libloading::Library,
 }
 
@@ -97,16 +101,16 @@ pub fn drive_the_shim() -> Outcome {
 }
 
 impl Subject {
-    fn is_rtx(&self) -> bool {
+    pub(super) fn is_rtx(&self) -> bool {
         self.library.release().flavor == Flavor::Rtx
     }
 
-    fn since(&self, major: u32, minor: u32) -> bool {
+    pub(super) fn since(&self, major: u32, minor: u32) -> bool {
         self.is_rtx()
             || (self.library.release().major, self.library.release().minor) >= (major, minor)
     }
 
-    fn trace(&self) -> String {
+    pub(super) fn trace(&self) -> String {
         // SAFETY: the double declares it so, and returns a C string.
         unsafe {
             let trace =
@@ -117,13 +121,13 @@ impl Subject {
 
     /// Asserts the calls since the last time.
     #[track_caller]
-    fn reached(&self, expected: &str) {
+    pub(super) fn reached(&self, expected: &str) {
         assert_eq!(self.trace(), expected);
     }
 
     /// The same, where TensorRT 8 differs from the rest.
     #[track_caller]
-    fn reached_either(&self, on_8: &str, later: &str) {
+    pub(super) fn reached_either(&self, on_8: &str, later: &str) {
         self.reached(if self.since(10, 0) { later } else { on_8 });
     }
 
@@ -157,6 +161,7 @@ impl Subject {
                 assert_eq!(engine.lacks_weights().unwrap(), is_stripped && self.since(10, 0));
                 self.reached_either("", "createSerializationConfig() getFlags() ~saving");
             }
+            self.weights(runtime.pin_mut(), table);
             self.odd_tensors(&runtime.pin_mut().deserialize(b"\nodd", table).unwrap());
             if !self.since(10, 0) {
                 let engine = runtime.pin_mut().deserialize(b"\nimplicit", table).unwrap();
@@ -393,7 +398,7 @@ impl Subject {
             build.layers().unwrap(),
             [Layer {
                 name: "make_y".into(),
-                outputs: vec!["x".into()],
+                outputs: vec!["y".into()],
                 is_f32: true,
                 is_plugin: true
             }]
@@ -414,10 +419,14 @@ impl Subject {
              values(x,min,3,2) values(x,opt,4,2) values(x,max,5,2) addOptimizationProfile()",
         );
         self.options(&mut build);
+        self.deployment(&mut build);
 
         assert!(build.pin_mut().serialize().unwrap().bytes()[48..].starts_with(b"\nname=net\n"));
-        let (calibrated, batch) =
-            if weakly_typed { ("calibrate(1,1,1) batch(0x600) ", "batch x") } else { ("", "") };
+        let (calibrated, batch) = if weakly_typed {
+            ("calibrate(1,1,1) batch(0x600) ", "batch x; calibrated 32")
+        } else {
+            ("", "")
+        };
         self.reached(&format!("{calibrated}buildSerializedNetwork() size() data() ~memory"));
         let progress =
             if self.since(10, 0) { "start phase 3; step phase 1; finish phase" } else { "" };

@@ -1,5 +1,6 @@
 //! Tests on a real GPU. tests/gpu/run runs them with each TensorRT.
 
+pub mod batcher;
 pub mod bert;
 pub mod building;
 pub mod commands;
@@ -13,8 +14,10 @@ pub mod releases;
 pub mod shapes;
 pub mod sizes;
 pub mod speed;
+pub mod state;
 pub mod tasks;
 pub mod video;
+pub mod weights;
 
 use trt::{Builder, Cache, Device, Engine, LoadOptions, Plan, ShapeRange, ndarray::Array2};
 

@@ -100,3 +100,24 @@ pub fn doubling(rows: i64) -> Model {
     let model = Model::default().input("x", F32, &[rows, 3]);
     model.node("Add", &["x", "x"], "y").output("y", F32, &[rows, 3])
 }
+
+/// y = factor * x, for rows of three. The double of TensorRT finds the factor by its name.
+pub fn scaling(rows: i64, factor: f32) -> Model {
+    let model =
+        Model::default().input("x", F32, &[rows, 3]).constant("factor", F32, &[1, 1], &[factor]);
+    model.node("Mul", &["x", "factor"], "y").output("y", F32, &[rows, 3])
+}
+
+/// Two layers with these many inputs and outputs, and seeded weights: y = relu(x w0) w1.
+pub fn perceptron(rows: i64, width: usize, seed: u64) -> Model {
+    use rand::{Rng, SeedableRng};
+    let mut rng = rand::rngs::SmallRng::seed_from_u64(seed);
+    let limit = (3.0 / width as f32).sqrt();
+    let mut model = Model::default().input("x", F32, &[rows, width as i64]);
+    for name in ["w0", "w1"] {
+        let values = Vec::from_iter((0..width * width).map(|_| rng.random_range(-limit..limit)));
+        model = model.constant(name, F32, &[width as u64; 2], &values);
+    }
+    let model = model.node("MatMul", &["x", "w0"], "a").node("Relu", &["a"], "b");
+    model.node("MatMul", &["b", "w1"], "y").output("y", F32, &[rows, width as i64])
+}

@@ -36,6 +36,10 @@ pub(super) type Batches = Arc<dyn Fn(usize) -> Result<Option<Batch>, Cause> + Se
 type Batch = Vec<(String, OwnedInput)>;
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
+pub(super) fn no_batches() -> Error {
+    Error::unsupported("calibrating on no batches", "give a few hundred typical inputs")
+}
+
 /// The callbacks of one build.
 pub(super) struct Hooks {
     watcher: Option<Watcher>,
@@ -52,6 +56,8 @@ struct State {
     /// The current calibration batch on the GPU, by input.
     batch: HashMap<String, DeviceTensor>,
     batches_done: usize,
+    /// The calibration cache that TensorRT wrote.
+    scales: Option<Vec<u8>>,
     stop: Option<Stop>,
 }
 
@@ -83,6 +89,11 @@ impl Hooks {
         }
     }
 
+    /// The text of the calibration cache, if TensorRT calibrated on all of the batches.
+    pub(super) fn take_scales(&self) -> Option<Vec<u8>> {
+        lock(&self.state).scales.take()
+    }
+
     /// Runs `work`, which calls the user's code, unless the build is already stopping. An error or
     /// a panic is stored in `state`. Returns what `work` returned, or else false.
     fn guard(state: &mut State, work: impl FnOnce(&mut State) -> Result<bool>) -> bool {
@@ -112,10 +123,7 @@ impl Hooks {
         let Some((device, batches)) = &self.batches else { return Ok(false) };
         let failed = |cause| Error::Calibration { batch: state.batches_done, cause };
         let Some(batch) = batches(state.batches_done).map_err(failed)? else {
-            let none = || {
-                Error::unsupported("calibrating on no batches", "give a few hundred typical inputs")
-            };
-            return if state.batches_done == 0 { Err(none()) } else { Ok(false) };
+            return if state.batches_done == 0 { Err(no_batches()) } else { Ok(false) };
         };
         for expected in &state.inputs {
             let given = batch.iter().find(|(name, _)| *name == expected.name);
@@ -175,6 +183,12 @@ unsafe impl Callbacks for Hooks {
 
     fn next_batch(&self) -> bool {
         Self::guard(&mut lock(&self.state), |state| self.upload_batch(state))
+    }
+
+    fn calibrated(&self, table: &[u8]) {
+        let mut state = lock(&self.state);
+        // After an error TensorRT goes on with the batches that it has had.
+        state.scales = state.stop.is_none().then(|| table.into());
     }
 
     fn batch_address(&self, name: &str) -> u64 {

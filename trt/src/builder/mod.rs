@@ -3,7 +3,9 @@
 //! [`Builder`] checks what it can before TensorRT is involved, rewrites the model where the release
 //! needs that, and looks in the cache. A [`Job`] then makes the calls to TensorRT.
 
+mod calibration;
 mod choice;
+mod deployment;
 mod explain;
 mod hooks;
 mod job;
@@ -11,23 +13,34 @@ mod memory;
 mod options;
 mod precision;
 mod profiles;
+mod rewrite;
+mod support;
 
-use std::{fmt, fs, path::PathBuf, time::Instant};
+use std::{
+    fmt, fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Instant,
+};
 
+pub use calibration::CalibrationCache;
+pub use deployment::{DlaPool, TensorFormat};
 pub use hooks::Progress;
 use job::Job;
 use options::Options;
 pub use options::TacticSource;
 use precision::Typing;
+pub(crate) use rewrite::Rewrite;
 use trt_sys::{Library, ffi::Feature};
 
 use crate::{
-    Cache, Device, Engine, Error, Flavor, LoadOptions, Onnx, Plan, Result, Target,
+    Cache, Device, Engine, Error, Flavor, LoadOptions, Onnx, Plan, Result, Target, TensorInfo,
     cuda::ComputeCapability,
     fit, host,
     plan::record::{self, Checksum, Record, Source},
     plugin,
-    tensorrt::{self, require, trial},
+    refit::Origin,
+    tensorrt::{self, trial},
 };
 
 /// The version of trt's own build rules that applies to this build. It is part of the cache's key.
@@ -68,6 +81,8 @@ pub struct Builder {
     timing_cache: Option<PathBuf>,
     watcher: Option<hooks::Watcher>,
     batches: Option<hooks::Batches>,
+    scales: Option<Arc<CalibrationCache>>,
+    calibration_cache: Option<PathBuf>,
 }
 
 impl Builder {
@@ -92,6 +107,8 @@ impl Builder {
             timing_cache: None,
             watcher: None,
             batches: None,
+            scales: None,
+            calibration_cache: None,
         }
     }
 
@@ -103,8 +120,9 @@ impl Builder {
     /// Builds a plan, which takes from a second to many minutes.
     /// [`build_cached`](Self::build_cached) does that work only once.
     pub fn build(&self, model: &Onnx) -> Result<Plan> {
-        let (library, target) = self.preflight()?;
-        self.build_for(library, target, model, model.sha256()?)
+        let builder = self.with_scales_chosen(model)?;
+        let (library, target) = builder.preflight()?;
+        builder.build_for(library, target, model, model.sha256()?)
     }
 
     /// Takes the plan from `cache` if it has one for this model, these options, this GPU, this
@@ -120,6 +138,52 @@ impl Builder {
     /// # Ok::<(), trt::Error>(())
     /// ```
     pub fn build_cached(&self, model: &Onnx, cache: &Cache) -> Result<Plan> {
+        let builder = self.with_scales_chosen(model)?;
+        // A plan from the cache would leave the calibration cache unwritten.
+        if builder.calibration_cache.is_some() {
+            return builder.build(model);
+        }
+        builder.find_or_build(model, cache)
+    }
+
+    /// Reads an ONNX model, builds its plan unless the default [`Cache`] has it, and loads that.
+    ///
+    /// ```no_run
+    /// use trt::{Builder, Device, ShapeRange};
+    ///
+    /// let sizes = ShapeRange::new(&[1, 3, 320, 320], &[1, 3, 640, 640], &[4, 3, 1280, 1280]);
+    /// let engine = Builder::new(&Device::new(0)?).shape("images", sizes).load("yolov5n.onnx")?;
+    /// # Ok::<(), trt::Error>(())
+    /// ```
+    ///
+    /// An input with no range, of which only the first axis is dynamic, takes batches of 1 to 8.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Engine> {
+        let model = Onnx::read(path)?;
+        let device = self.device.clone().map_or_else(|| Device::new(0), Ok)?;
+        let plan =
+            self.clone().with_usual_batches(&model).build_cached(&model, &Cache::default())?;
+        let mut options = LoadOptions::new().allow_host_code(self.options.version_compatible);
+        if self.options.strip_weights {
+            options = options.refit(crate::Weights::from_onnx(model));
+        }
+        Engine::from_plan(&device, &plan, &options)
+    }
+
+    /// Gives a range to each input that has none, if only its first axis is dynamic.
+    pub(crate) fn with_usual_batches(mut self, model: &Onnx) -> Self {
+        for input in model.inputs() {
+            if let [None, rest @ ..] = &input.shape[..]
+                && let Some(rest) = rest.iter().copied().collect::<Option<Vec<_>>>()
+            {
+                let [one, most] = [1, 8].map(|batch| [&[batch], &rest[..]].concat());
+                let range = crate::ShapeRange::new(&one, &one, &most);
+                self.options.shapes.entry(input.name.clone()).or_insert(range);
+            }
+        }
+        self
+    }
+
+    fn find_or_build(&self, model: &Onnx, cache: &Cache) -> Result<Plan> {
         let (library, target) = self.preflight()?;
         let sha256 = model.sha256()?;
         // Two builds of one TensorRT release refuse each other's plans. They report the same
@@ -168,7 +232,7 @@ impl Builder {
     pub(crate) fn check(&self, model: &Onnx) -> Result<()> {
         model.sha256()?;
         let (library, target) = self.preflight()?;
-        let (typing, rewritten) = self.rewritten(library, model)?;
+        let (typing, _, rewritten) = self.rewritten(library, model)?;
         let job = Job::parse(self, library, typing, rewritten.as_ref().unwrap_or(model))?;
         // TensorRT-RTX cannot build NMS, but passes over a node that leads to no output.
         if library.release().flavor == Flavor::Rtx
@@ -188,7 +252,7 @@ impl Builder {
         if !library.api().supports(Feature::Builder) {
             library.parser()?;
         }
-        self.check_options(library)?;
+        self.options.check(library)?;
         let portable = Target::PortableFrom(ComputeCapability::sm(80));
         let Some(device) = &self.device else {
             let what = format!("a portable build without a GPU on {release}");
@@ -216,60 +280,18 @@ impl Builder {
         }
     }
 
-    /// Refuses options that contradict each other, or that this release lacks.
-    fn check_options(&self, library: &Library) -> Result<()> {
-        let options = &self.options;
-        if options.optimization_level.is_some_and(|level| level > 5) {
-            return Err(Error::unsupported(
-                "an optimisation level above 5",
-                "give one from 0 to 5",
-            ));
-        }
-        if !options.fp16 && !options.keep_fp32.is_empty() {
-            return Err(Error::unsupported(
-                "keeping nodes in fp32 without fp16",
-                "turn fp16 on as well",
-            ));
-        }
-        if options.calibration.is_some() && !library.api().supports(Feature::Calibration) {
-            let what = format!("INT8 calibration on {}", library.release());
-            return Err(Error::unsupported(
-                what,
-                "use fp16, or TensorRT 8 or 10, or quantise the model to Q/DQ nodes first (for \
-                 convolutions, TensorRT-RTX must be 1.7 or later)",
-            ));
-        }
-        let wanted = [
-            (
-                options.optimization_level.is_some(),
-                Feature::OptimizationLevel,
-                "an optimisation level",
-                (8, 6),
-            ),
-            (
-                options.hardware_compatible,
-                Feature::HardwareCompatibility,
-                "a hardware-compatible plan",
-                (8, 6),
-            ),
-            (options.detailed_layers, Feature::Inspector, "keeping layers' details", (8, 2)),
-        ];
-        wanted
-            .into_iter()
-            .filter(|(is_wanted, ..)| *is_wanted)
-            .try_for_each(|(_, feature, what, since)| require(feature, what, since))
-    }
-
     /// Chooses how TensorRT learns the precision, and makes the rewritten model that the parser
     /// gets in place of `model`, if one is needed.
-    fn rewritten(&self, library: &Library, model: &Onnx) -> Result<(Typing, Option<Onnx>)> {
+    fn rewritten(
+        &self,
+        library: &Library,
+        model: &Onnx,
+    ) -> Result<(Typing, Rewrite, Option<Onnx>)> {
         let typing = Typing::of(library, &self.options, model)?;
-        let rewritten = match typing {
-            _ if fit::is_before_8_4(library.interface()) => model.for_old_parsers()?,
-            Typing::Strong if self.options.fp16 => Some(model.to_fp16(&self.options.keep_fp32)?),
-            _ => None,
-        };
-        Ok((typing, rewritten))
+        let rewrite = Rewrite::new(library, typing, &self.options, model)?;
+        let quantized = if typing == Typing::Strong { self.quantized(model)? } else { None };
+        let rewritten = rewrite.apply(quantized.as_ref().unwrap_or(model))?.or(quantized);
+        Ok((typing, rewrite, rewritten))
     }
 
     /// Runs one build, and gives the plan its record. `sha256` is the hash of `model`.
@@ -287,24 +309,33 @@ impl Builder {
         {
             tracing::warn!("{warning}");
         }
-        let (typing, rewritten) = self.rewritten(library, model)?;
-        let job = Job::parse(self, library, typing, rewritten.as_ref().unwrap_or(model))?;
+        let (typing, rewrite, rewritten) = self.rewritten(library, model)?;
+        let parsed = rewritten.as_ref().unwrap_or(model);
+        let Options { refittable, strip_weights, io_formats, .. } = &self.options;
+        let refit =
+            (*refittable || *strip_weights).then(|| Origin::of(parsed, rewrite, !refittable));
+        let refit = refit.transpose()?;
+        let job = Job::parse(self, library, typing, parsed)?;
         tracing::info!("building {} for {target} with {}", model.name(), library.release());
         let bytes = job.run(&target, model)?;
         tracing::info!("built in {:.1} s", started.elapsed().as_secs_f64());
 
-        let file = model.path().and_then(|path| path.file_name());
+        let retyped = |info: &TensorInfo| {
+            let data_type = io_formats.get(&info.name).map_or(info.data_type, |format| format.0);
+            TensorInfo { data_type, ..info.clone() }
+        };
         let record = Record {
             format: record::FORMAT,
             target,
             tensorrt: library.release().into(),
             platform: host::platform(),
-            source: Source { file: file.map(|name| name.to_string_lossy().into()), sha256 },
+            source: Source::new(model, sha256),
             options: serde_json::to_value(&self.options).expect("the options have only text keys"),
-            inputs: model.inputs().into(),
-            outputs: model.outputs().into(),
+            inputs: model.inputs().iter().map(retyped).collect(),
+            outputs: model.outputs().iter().map(retyped).collect(),
             metadata: model.metadata().clone(),
             graph: Some(model.outline()).filter(|it| !it.first_convolution.is_empty()),
+            refit,
             plan: Checksum::of(&bytes),
         };
         Plan::new(bytes, format!("the plan of {}", model.name()), Some(record))

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, error::Error, ops::ControlFlow, path::PathBuf, 
 
 use serde::Serialize;
 
-use super::{Builder, Progress};
-use crate::{OwnedInput, ShapeRange};
+use super::{Builder, CalibrationCache, DlaPool, Progress, TensorFormat};
+use crate::{DataType, OwnedInput, ShapeRange, files};
 
 /// A family of kernels that the builder may choose from; see [`Builder::tactic_source`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -52,6 +52,46 @@ pub(super) struct Options {
     pub hardware_compatible: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub detailed_layers: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub bf16: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_tf32: bool,
+    /// The hash of the INT8 scales that the user gave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub int8_scales: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub io_formats: BTreeMap<String, (DataType, Vec<TensorFormat>)>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub direct_io: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sparse_weights: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub refittable: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub strip_weights: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub weight_streaming: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub version_compatible: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub exclude_lean_runtime: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_aux_streams: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timing_iterations: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dla_core: Option<u32>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gpu_fallback: bool,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub dla_memory: BTreeMap<DlaPool, usize>,
+}
+
+impl Options {
+    /// Whether the user asked for INT8, with scales that are given or to be found.
+    pub(super) fn is_int8(&self) -> bool {
+        self.calibration.is_some() || self.int8_scales.is_some()
+    }
 }
 
 impl Builder {
@@ -92,8 +132,22 @@ impl Builder {
         self
     }
 
-    /// Keeps more nodes in fp32 under [`Self::fp16`]: those whose whole name or operator matches,
-    /// with `*` for any text. A pattern that matches no node fails the build.
+    /// Computes an fp32 model in bf16, which has fp32's range and fewer digits than fp16. Inputs and
+    /// outputs keep their types. It needs TensorRT 10 and a GPU from sm_80 on.
+    pub fn bf16(mut self, on: bool) -> Self {
+        self.options.bf16 = on;
+        self
+    }
+
+    /// Whether products of fp32 values may be rounded to TF32's 10 bits, on a GPU from sm_80 on.
+    /// TensorRT allows that by default.
+    pub fn tf32(mut self, on: bool) -> Self {
+        self.options.no_tf32 = !on;
+        self
+    }
+
+    /// Keeps more nodes in fp32 under [`Self::fp16`] or [`Self::bf16`]: those whose whole name or
+    /// operator matches, with `*` for any text. A pattern that matches no node fails the build.
     ///
     /// ```
     /// let builder = trt::Builder::portable().fp16(true).keep_fp32("Softmax").keep_fp32("/head/*");
@@ -109,7 +163,9 @@ impl Builder {
     /// for, until one gives `None`. An error ends the build. `name` stands for that data in the
     /// plan's record and the cache's key, so change it when the data changes.
     ///
-    /// TensorRT 11 and TensorRT-RTX have no calibration. A model with Q/DQ nodes needs none.
+    /// TensorRT 8 and 10 use NVIDIA's entropy calibrator. TensorRT 11 and TensorRT-RTX have none,
+    /// so there trt measures the scales and inserts Q/DQ nodes. A model that has such nodes needs no
+    /// calibration.
     ///
     /// ```no_run
     /// use trt::{Builder, Device, Onnx, ndarray::Array4};
@@ -131,6 +187,30 @@ impl Builder {
     ) -> Self {
         self.options.calibration = Some(name.into());
         self.batches = Some(Arc::new(batch));
+        self
+    }
+
+    /// Keeps the scales of [`Self::calibrate`] in this file, in TensorRT's format. If the file
+    /// exists, its scales are used and no batch is asked for, so delete it when the model or the
+    /// data changes.
+    pub fn calibration_cache(mut self, path: impl Into<PathBuf>) -> Self {
+        self.calibration_cache = Some(path.into());
+        self
+    }
+
+    /// Builds in INT8 with scales that were found earlier, by trt or by any TensorRT program. They
+    /// take the place of [`Self::calibrate`].
+    ///
+    /// ```no_run
+    /// use trt::{Builder, CalibrationCache, Device};
+    ///
+    /// let scales = CalibrationCache::read("calibration.cache")?;
+    /// let builder = Builder::new(&Device::new(0)?).fp16(true).int8_scales(scales);
+    /// # Ok::<(), trt::Error>(())
+    /// ```
+    pub fn int8_scales(mut self, scales: CalibrationCache) -> Self {
+        self.options.int8_scales = Some(files::sha256(scales.to_string().as_bytes()));
+        self.scales = Some(Arc::new(scales));
         self
     }
 

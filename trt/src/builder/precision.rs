@@ -25,20 +25,23 @@ const NEWER_TYPES: [DataType; 4] = [DataType::Bf16, DataType::F8, DataType::I4, 
 
 impl Typing {
     /// Chooses the typing for a build. TensorRT 8 has only the weak kind, and 11 and TensorRT-RTX
-    /// only the strong. TensorRT 10 has both, and there the weak kind is used only to calibrate, or
-    /// to run a model that is all fp32 in fp16.
+    /// only the strong. TensorRT 10 has both, and there the weak kind is used only for INT8, for a
+    /// DLA, or to run a model that is all fp32 in fp16.
     pub(super) fn of(library: &Library, options: &Options, model: &Onnx) -> Result<Self> {
         let has = |feature| library.api().supports(feature);
         if !has(Feature::StrongTypingOption) {
             return Ok(if has(Feature::Fp16Flag) { Self::Weak } else { Self::Strong });
         }
-        if options.calibration.is_none() {
+        if options.bf16 || options.weight_streaming {
+            return Ok(Self::Strong);
+        }
+        if !options.is_int8() && options.dla_core.is_none() {
             return Ok(if options.fp16 && is_all_fp32(model) { Self::Weak } else { Self::Strong });
         }
         match NEWER_TYPES.into_iter().find(|it| model.uses(*it)) {
             Some(newer) => Err(Error::unsupported(
-                format!("calibrating a model that has {newer} in it"),
-                "export the model in fp32, or leave out the calibration",
+                format!("calibrating a model that has {newer} in it, or running it on a DLA,"),
+                "export the model in fp32, or go without them",
             )),
             None => Ok(Self::Weak),
         }
@@ -59,10 +62,10 @@ pub(super) fn pinned(layers: &[ffi::Layer], options: &Options, model: &Onnx) -> 
     // If the user did not ask for fp16, the flag is set only for the parts of the model that are
     // fp16 already, so every fp32 node is pinned. With calibration the user does want the precision
     // lowered, so only the nodes that could overflow are.
-    let kept = match (options.fp16, &options.calibration) {
+    let kept = match (options.fp16, options.is_int8()) {
         (true, _) => graph.fp32_nodes(&options.keep_fp32),
-        (false, None) => graph.own_fp32_nodes(),
-        (false, Some(_)) => graph.fp32_nodes(&[]),
+        (false, false) => graph.own_fp32_nodes(),
+        (false, true) => graph.fp32_nodes(&[]),
     };
     let kept = kept.map_err(onnx::error)?;
     let all = graph.node_names();

@@ -69,6 +69,9 @@ impl BoundContext {
     pub(crate) fn claim(&self, queue: &Queue) -> Result<()> {
         let engine = self.raw.engine();
         queue.device().same_as(engine.device(), "an engine")?;
+        // The claim comes first, so that no new work can be left running after the wait.
+        self.raw.scratch().claim(queue)?;
+        self.raw.scratch().settle()?;
         self.tensors.iter().enumerate().try_for_each(|(index, tensor)| {
             let access = if index < engine.inputs().len() { Access::Read } else { Access::Write };
             queue.claim(engine.device(), &tensor.buffer().memory.lease, access)

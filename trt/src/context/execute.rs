@@ -22,10 +22,40 @@ impl Context {
         download: bool,
     ) -> Result<()> {
         let engine = self.engine().clone();
-        self.stage_inputs(&engine, inputs)?;
+        // Preparing may drop graphs, which a caller's stream could be running.
+        self.graphs.current().raw.scratch().settle()?;
+        self.prepare(&engine, inputs, targets)?;
+        self.launch(&engine, inputs, targets, download)?;
+        self.advance_state();
+
+        for (index, output) in engine.tensors().iter().enumerate().skip(inputs.len()) {
+            let slot = &mut self.slots[index];
+            let on_host = !engine.placement(index).on_device;
+            if on_host {
+                // SAFETY: the address must have room for the tensor's values, and `place_outputs`
+                // has just sized the slot's host memory for them.
+                unsafe { self.graphs.current().raw.read_shape_values(index, slot.host_address()) }?;
+            }
+            if download && slot.holds_result || on_host {
+                output.data_type.normalize(&mut slot.host[..slot.len]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Chooses the graph cache's entry for these arguments, and finds every tensor's address.
+    pub(super) fn prepare(
+        &mut self,
+        engine: &Engine,
+        inputs: &[Input],
+        targets: &[Option<Placed>],
+    ) -> Result<()> {
+        self.stage_inputs(engine, inputs)?;
         for target in targets {
             self.key.extend(target.as_ref().map_or(Ok([0; 2]), Placed::identity)?);
         }
+        // A carried output swaps its memory with its input after each run.
+        self.key.extend(self.carries.iter().map(|carry| self.slots[carry.output].device.address()));
 
         let Self { graphs, slots, key, stream, .. } = self;
         graphs.choose(key, stream, |raw| {
@@ -36,22 +66,7 @@ impl Context {
             }
             raw.set_shapes(inputs.iter().map(Input::shape))
         })?;
-        self.place_outputs(&engine, targets)?;
-        self.launch(&engine, inputs, targets, download)?;
-
-        for (index, output) in engine.tensors().iter().enumerate().skip(inputs.len()) {
-            let slot = &mut self.slots[index];
-            let on_host = !engine.placement(index).on_device;
-            if on_host {
-                // SAFETY: the address must have room for the tensor's values, and `place_outputs`
-                // has just sized the slot's host memory for them.
-                unsafe { self.graphs.current().raw.read_shape_values(index, slot.host_address()) }?;
-            }
-            if download || on_host {
-                output.data_type.normalize(&mut slot.host[..slot.len]);
-            }
-        }
-        Ok(())
+        self.place_outputs(engine, targets)
     }
 
     /// Copies host inputs to pinned memory, and puts the inputs' part in the addresses and the key.
@@ -88,6 +103,11 @@ impl Context {
             let on_device = engine.placement(index).on_device;
             slot.holds_result = target.is_none() && on_device;
             match (self.graphs.current().raw.shape(index), target) {
+                (None, _) if slot.is_carried => {
+                    let what =
+                        format!("carrying {:?}, whose shape depends on the data,", tensor.name);
+                    return Err(Error::unsupported(what, "copy it with `DeviceTensor::copy_from`"));
+                }
                 (None, None) if on_device => {
                     // The run may move the slot, for which another shape could have a graph.
                     self.graphs.forget_graphs();
@@ -130,7 +150,11 @@ impl Context {
             |queue: &Queue, stage: usize| marks.map_or(Ok(()), |marks| marks[stage].record(queue));
         let (input_slots, output_slots) = slots.split_at_mut(inputs.len());
 
+        let scratch = entry.raw.scratch().clone();
+        let mut turn = scratch.turn();
+        turn.settle(engine.device())?;
         let enqueue = stream.scope(|queue| {
+            scratch.claim(queue)?;
             mark(queue, 0)?;
             for (index, (input, slot)) in inputs.iter().zip(&*input_slots).enumerate() {
                 match input.placed() {
@@ -145,7 +169,7 @@ impl Context {
             mark(queue, 1)?;
             let started = Instant::now();
             // SAFETY: every address was just checked or sized for the entry's shapes. The caller's
-            // memory is claimed above and borrowed until the scope ends, and only `self` can reach
+            // memory and the scratch memory are claimed above and borrowed until the scope ends, and only `self` can reach
             // the slots and the graphs. If an address that is not in the key has changed,
             // `fit_device` has dropped the graphs.
             unsafe { entry.enqueue(addresses, queue) }?;
@@ -157,7 +181,7 @@ impl Context {
                 if addresses[index] == 0 {
                     adopt(slot, tensor, engine.placement(index).layout, entry.raw.reports())?;
                 }
-                if download && slot.holds_result {
+                if download && slot.holds_result && !slot.is_carried {
                     slot.fit_host(tensor)?;
                     let Slot { host, device, len, .. } = slot;
                     queue.download(device, &mut host[..*len])?;

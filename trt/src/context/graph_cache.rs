@@ -88,6 +88,9 @@ impl GraphCache {
         let index = self.vacate(key, stream)?;
         self.entries[..=index].rotate_right(1);
         let entry = &mut self.entries[0];
+        if entry.is_replaying() {
+            entry.raw.scratch().settle()?;
+        }
         (entry.replay, entry.key) = (Replay::Cold, None);
         set_up(&mut entry.raw)?;
         entry.key = Some(key.into());
@@ -138,10 +141,19 @@ impl GraphCache {
     }
 
     /// Gives up the graphs, and keeps only the current TensorRT context.
-    pub(super) fn into_raw(mut self) -> RawContext {
+    pub(super) fn into_raw(mut self) -> Result<RawContext> {
+        self.current().raw.scratch().settle()?;
         let Entry { replay, raw, .. } = self.entries.swap_remove(0);
         drop(replay);
-        raw
+        Ok(raw)
+    }
+}
+
+impl Drop for GraphCache {
+    fn drop(&mut self) {
+        // A caller's stream may still be running an entry. If the wait fails, it has poisoned the
+        // device, and nothing is freed.
+        let _ = self.entries.first().map(|entry| entry.raw.scratch().settle());
     }
 }
 
@@ -150,12 +162,16 @@ impl Entry {
         matches!(self.replay, Replay::Graph(_))
     }
 
-    /// Queues one run, as a graph if there is one or one can now be captured.
+    /// Whether its next run is to be captured.
+    pub(super) fn is_warm(&self) -> bool {
+        matches!(self.replay, Replay::Warm(_))
+    }
+
+    /// Captures a graph on `queue`, if the entry is ready for that. Nothing runs.
     ///
     /// # Safety
-    /// The conditions of [`RawContext::enqueue`] hold. Each address is in the key, or has not
-    /// changed since the last [`GraphCache::forget_graphs`].
-    pub(super) unsafe fn enqueue(&mut self, addresses: &[u64], queue: &Queue) -> Result<()> {
+    /// The addresses are as [`Self::launch`] requires.
+    pub(super) unsafe fn capture(&mut self, addresses: &[u64], queue: &Queue) -> Result<()> {
         if let Replay::Warm(tries) = self.replay {
             // SAFETY: the caller guarantees that each address fits its tensor, and a capture runs
             // nothing.
@@ -165,6 +181,24 @@ impl Entry {
             let failed = if tries > 1 { Replay::Warm(tries - 1) } else { Replay::Plain };
             self.replay = graph.map_or(failed, Replay::Graph);
         }
+        Ok(())
+    }
+
+    /// Queues one run, as a graph if there is one or one can now be captured.
+    ///
+    /// # Safety
+    /// The conditions of [`Self::launch`] hold.
+    pub(super) unsafe fn enqueue(&mut self, addresses: &[u64], queue: &Queue) -> Result<()> {
+        // SAFETY: the caller guarantees what both calls require of the addresses.
+        unsafe { self.capture(addresses, queue).and_then(|()| self.launch(addresses, queue)) }
+    }
+
+    /// Queues one run, as a graph if there is one.
+    ///
+    /// # Safety
+    /// The conditions of [`RawContext::enqueue`] hold. Each address is in the key, or has not
+    /// changed since the last [`GraphCache::forget_graphs`].
+    pub(super) unsafe fn launch(&mut self, addresses: &[u64], queue: &Queue) -> Result<()> {
         // SAFETY: the caller guarantees that each address fits its tensor until the work is done.
         // A graph recorded these very shapes and addresses.
         unsafe {

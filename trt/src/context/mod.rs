@@ -6,28 +6,34 @@
 
 pub(crate) mod arguments;
 mod bound;
+mod enqueue;
 mod execute;
 mod graph_cache;
 mod options;
 pub(crate) mod outputs;
 mod raw;
 mod reports;
+mod scratch;
 mod slot;
+pub(crate) mod state;
 
 use std::fmt;
 
 pub use bound::BoundContext;
 use cudarc::driver::CudaStream;
+pub use enqueue::Enqueue;
 use graph_cache::GraphCache;
 pub use options::ContextOptions;
 pub use outputs::{DeviceOutputs, LayerTime, Outputs, Timing};
 use raw::RawContext;
+pub use scratch::Scratch;
 use slot::Slot;
+use state::Carry;
 use trt_sys::ffi::Feature;
 
 use crate::{
     DeviceTensor, Engine, Input, Output, Result, ShapeRange,
-    cuda::{Stream, event::Event},
+    cuda::{PinnedBuffer, Stream, event::Event},
     task::Workers,
     tensor, tensorrt,
 };
@@ -53,6 +59,8 @@ pub struct Context {
     stream: Stream,
     /// The memory for the inputs, and then for the outputs.
     slots: Vec<Slot>,
+    /// The outputs that become inputs.
+    carries: Vec<Carry>,
     /// Where each tensor of the latest run was. It is kept so that a run need not allocate.
     addresses: Vec<u64>,
     /// The latest run's key in the graph cache, which is kept for the same reason.
@@ -70,17 +78,21 @@ impl Context {
     pub(crate) fn new(engine: &Engine, options: &ContextOptions) -> Result<Self> {
         let device = engine.device();
         let mut stream = Stream::new(device)?;
-        let mut raw = RawContext::new(engine, options.profile, &mut stream)?;
+        let mut raw = RawContext::new(engine, options, &mut stream)?;
         if options.layer_times {
             tensorrt::require(Feature::LayerTimes, "timing layers", (8, 2))?;
             raw.time_layers()?;
         }
         let mark = || Event::timed(device);
         Ok(Self {
-            graphs: GraphCache::new(raw, if options.layer_times { 0 } else { options.graphs }),
+            graphs: GraphCache::new(
+                raw,
+                if options.layer_times || !engine.can_capture() { 0 } else { options.graphs },
+            ),
             slots: engine.tensors().iter().map(|_| Slot::new(device)).collect::<Result<_>>()?,
             marks: if options.timing { Some([mark()?, mark()?, mark()?, mark()?]) } else { None },
             stream,
+            carries: Vec::new(),
             addresses: Vec::new(),
             key: Vec::new(),
             timing: None,
@@ -173,8 +185,15 @@ impl Context {
         outputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Output<'b>>)>,
         download: bool,
     ) -> Result<()> {
-        let inputs = arguments::inputs(self.graphs.current().raw.profile(), inputs)?;
+        // A carried input's slot stays as it is until the run has ended.
+        let carried = |index| self.carried_input(index);
+        let inputs = arguments::inputs(self.graphs.current().raw.profile(), inputs, carried)?;
         let targets = arguments::targets(self.engine(), &inputs, outputs)?;
+        if let Some(carry) =
+            self.carries.iter().find(|it| targets[it.output - inputs.len()].is_some())
+        {
+            return Err(state::is_carried(&self.engine().tensors()[carry.output].name));
+        }
         self.execute(&inputs, &targets, download)
     }
 
@@ -201,12 +220,24 @@ impl Context {
         // Each name is read once, so that what is checked is what is bound.
         let named: Vec<_> =
             inputs.into_iter().map(|(name, tensor)| (name.as_ref().to_owned(), tensor)).collect();
-        let raw = self.graphs.into_raw();
-        arguments::inputs(raw.profile(), named.iter().map(|(name, tensor)| (name, *tensor)))?;
+        let raw = self.graphs.into_raw()?;
+        arguments::inputs(
+            raw.profile(),
+            named.iter().map(|(name, tensor)| (name, *tensor)),
+            |_| None,
+        )?;
         let given = |input: &crate::TensorInfo| named.iter().find(|(name, _)| *name == input.name);
         let ordered: Vec<_> =
             raw.engine().inputs().iter().filter_map(given).map(|(_, tensor)| *tensor).collect();
         BoundContext::new(raw, &ordered)
+    }
+
+    /// Exchanges the pinned memory that holds an output of the latest run for `other`.
+    pub(crate) fn swap_host_memory(&mut self, output: usize, other: &mut PinnedBuffer<u8>) {
+        let index = self.engine().inputs().len() + output;
+        // A graph or TensorRT keeps the host address only of a tensor that is not on the device.
+        assert!(self.engine().placement(index).on_device);
+        std::mem::swap(&mut self.slots[index].host, other);
     }
 
     /// Whether runs wait asleep, which costs some microseconds, rather than spinning.

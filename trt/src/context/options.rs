@@ -1,5 +1,7 @@
 //! How a context runs.
 
+use super::Scratch;
+
 /// The options of [`Engine::context_with`](crate::Engine::context_with).
 ///
 /// ```no_run
@@ -16,11 +18,12 @@ pub struct ContextOptions {
     pub(super) graphs: usize,
     pub(super) timing: bool,
     pub(super) layer_times: bool,
+    pub(super) scratch: Option<Scratch>,
 }
 
 impl Default for ContextOptions {
     fn default() -> Self {
-        Self { profile: None, graphs: 8, timing: false, layer_times: false }
+        Self { profile: None, graphs: 8, timing: false, layer_times: false, scratch: None }
     }
 }
 
@@ -40,6 +43,13 @@ impl ContextOptions {
     /// default is 8, and 0 turns graphs off.
     pub fn graphs(mut self, most: usize) -> Self {
         self.graphs = most;
+        self
+    }
+
+    /// Runs in this scratch memory, which other contexts may share. By default a context allocates
+    /// its own.
+    pub fn scratch(mut self, scratch: Scratch) -> Self {
+        self.scratch = Some(scratch);
         self
     }
 

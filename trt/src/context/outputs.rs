@@ -4,11 +4,8 @@ use std::time::Duration;
 
 use ndarray::{ArrayD, ArrayView, Dimension, IxDyn};
 
-use super::{Context, slot::Slot};
-use crate::{
-    Element, Error, Input, Result, TensorInfo,
-    tensor::{self, Placed},
-};
+use super::{Context, slot::Slot, state};
+use crate::{Element, Error, Input, Result, TensorInfo, tensor};
 
 /// The outputs of [`Context::run`], which stay in the context's pinned memory.
 #[derive(Debug, Clone, Copy)]
@@ -46,7 +43,10 @@ impl Context {
     fn output(&self, name: &str) -> Result<(&TensorInfo, &Slot)> {
         let engine = self.engine();
         let index = engine.inputs().len() + tensor::find(engine.outputs(), "output", name)?;
-        Ok((&engine.tensors()[index], &self.slots[index]))
+        match &self.slots[index] {
+            slot if slot.is_carried => Err(state::is_carried(name)),
+            slot => Ok((&engine.tensors()[index], slot)),
+        }
     }
 }
 
@@ -91,6 +91,12 @@ impl<'a> Outputs<'a> {
         Ok(self.0.output(name)?.1.bytes())
     }
 
+    /// The output with this index as it lies in memory, or `None` if it is carried.
+    pub(crate) fn held(&self, index: usize) -> Option<(&'a [usize], &'a [u8])> {
+        let slot = &self.0.slots[self.0.engine().inputs().len() + index];
+        (!slot.is_carried).then(|| (&slot.shape[..], slot.bytes()))
+    }
+
     /// Where the time went, if the context measures that.
     pub fn timing(&self) -> Option<Timing> {
         self.0.timing
@@ -117,14 +123,7 @@ impl<'a> DeviceOutputs<'a> {
         let (tensor, slot) = self.0.output(name)?;
         let engine = self.0.engine();
         if slot.holds_result {
-            let placed = Placed::new(
-                engine.device(),
-                slot.device.address(),
-                slot.len,
-                tensor.data_type,
-                &slot.shape,
-            );
-            return placed.map(Input::on_device);
+            return slot.on_device(tensor);
         }
         let index = tensor::find(engine.tensors(), "output", name)?;
         if engine.placement(index).on_device {
@@ -142,12 +141,8 @@ impl<'a> DeviceOutputs<'a> {
 
     /// Copies an output to the host.
     pub fn to_array<T: Element>(&self, name: &str) -> Result<ArrayD<T>> {
-        let (tensor, slot) = self.0.output(name)?;
-        tensor.expect_type(T::TYPE)?;
-        match self.get(name)?.placed() {
-            Some(_) => tensor::download(&slot.device, &slot.shape),
-            None => Ok(view::<T, IxDyn>(name, &slot.shape, slot.bytes())?.to_owned()),
-        }
+        self.0.output(name)?.0.expect_type(T::TYPE)?;
+        self.get(name)?.to_array()
     }
 
     /// Where the time went, if the context measures that.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use trt_sys::{Hooks, ffi};
 
-use super::reports::Reports;
+use super::{ContextOptions, Scratch, reports::Reports};
 use crate::{
     Engine, Error, Result, ShapeRange,
-    cuda::{DeviceBuffer, Queue, Stream},
+    cuda::{Queue, Stream},
     engine::Profile,
     tensorrt::{Native, call},
 };
@@ -19,7 +19,7 @@ pub(super) struct RawContext {
     // It is dropped first, because the profile, the engine and the scratch memory must outlive it.
     native: Native<ffi::Context>,
     profile: Profile,
-    scratch: DeviceBuffer<u8>,
+    scratch: Scratch,
     reports: Arc<Reports>,
     /// Each tensor's shape, or `None` where that depends on the data. The list is empty until
     /// TensorRT has accepted all of the inputs' shapes.
@@ -35,33 +35,32 @@ pub(super) struct RawContext {
 impl RawContext {
     pub(super) fn new(
         engine: &Engine,
-        profile: Option<usize>,
+        options: &ContextOptions,
         stream: &mut Stream,
     ) -> Result<Self> {
-        let profile = Profile::take(engine, profile)?;
-        let scratch = DeviceBuffer::allocate(
-            engine.device(),
-            engine.scratch_size()?,
-            "a context's scratch memory",
-        )?;
+        let profile = Profile::take(engine, options.profile)?;
+        let scratch = match &options.scratch {
+            Some(given) => given.check(engine).map(|()| given.clone())?,
+            None => Scratch::for_engines([engine])?,
+        };
         Self::create(profile, scratch, Arc::new(Reports::new(engine.device())), stream)
     }
 
     /// Another context on the same scratch memory. The two must never run at the same time.
     pub(super) fn sibling(&self, stream: &mut Stream) -> Result<Self> {
         let profile = Profile::take(self.engine(), Some(self.profile.index()))?;
-        Self::create(profile, self.scratch.share(), self.reports.clone(), stream)
+        Self::create(profile, self.scratch.clone(), self.reports.clone(), stream)
     }
 
     fn create(
         profile: Profile,
-        scratch: DeviceBuffer<u8>,
+        scratch: Scratch,
         reports: Arc<Reports>,
         stream: &mut Stream,
     ) -> Result<Self> {
         let engine = profile.engine();
         // SAFETY: `profile` outlives the context, here and in `Self`, and so does `scratch`, which
-        // has the engine's size. The context is new, and the scope waits for the stream.
+        // has at least the engine's size. The context is new, and the scope waits for the stream.
         let native = unsafe {
             engine.create_context(Hooks::new(reports.clone()), |native| {
                 stream.scope(|queue| {
@@ -72,7 +71,7 @@ impl RawContext {
                             .map_err(|error| profile.explain(error))?;
                     }
                     call(engine.device(), "setting up an execution context", || {
-                        native.get_mut().set_scratch(scratch.address(), scratch.len() as u64)
+                        native.get_mut().set_scratch(scratch.address(), scratch.size() as u64)
                     })
                 })
             })
@@ -101,6 +100,10 @@ impl RawContext {
     /// Whether its profile may be closed to any other context, so that it can have no sibling.
     pub(super) fn is_exclusive(&self) -> bool {
         self.profile.is_exclusive()
+    }
+
+    pub(super) fn scratch(&self) -> &Scratch {
+        &self.scratch
     }
 
     pub(super) fn reports(&self) -> &Reports {
@@ -201,7 +204,7 @@ impl RawContext {
     /// - Each address is aligned memory that fits its tensor, on the host or the device as the
     ///   tensor's placement says. It is zero for an output whose shape depends on the data.
     /// - Until the work is done, that memory and `self` stay alive, and no other stream writes an
-    ///   input or uses an output, `self` or a sibling.
+    ///   input or uses an output, `self` or its scratch memory.
     pub(super) unsafe fn enqueue(&mut self, addresses: &[u64], queue: &Queue) -> Result<()> {
         let engine = self.profile.engine();
         for (index, &address) in addresses.iter().enumerate() {

@@ -1,8 +1,9 @@
 //! A context's own memory for one tensor.
 
 use crate::{
-    Device, Error, Result, TensorInfo,
+    Device, Error, Input, Result, TensorInfo,
     cuda::{DeviceBuffer, PinnedBuffer},
+    tensor::Placed,
 };
 
 /// Pinned and device memory for one tensor. Each is allocated when first needed, and only grows.
@@ -14,12 +15,14 @@ pub(super) struct Slot {
     pub len: usize,
     /// Whether that run's values are in `device`, rather than the caller's memory or the host's.
     pub holds_result: bool,
+    /// Whether it is an output that becomes an input after each run.
+    pub is_carried: bool,
 }
 
 impl Slot {
     pub(super) fn new(device: &Device) -> Result<Self> {
         let (host, device) = (PinnedBuffer::zeros(device, 0)?, DeviceBuffer::zeros(device, 0)?);
-        Ok(Self { host, device, shape: Vec::new(), len: 0, holds_result: false })
+        Ok(Self { host, device, shape: Vec::new(), len: 0, holds_result: false, is_carried: false })
     }
 
     pub(super) fn set_shape(&mut self, tensor: &TensorInfo, shape: &[usize]) -> Result<()> {
@@ -38,8 +41,10 @@ impl Slot {
             let device = self.device.device().clone();
             // The old memory goes first, so that the two need not fit side by side.
             self.device = DeviceBuffer::zeros(&device, 0)?;
+            // State often grows a little with every run, so it gets room to spare.
+            let len = self.len.saturating_add(if self.is_carried { self.len / 2 } else { 0 });
             self.device =
-                DeviceBuffer::allocate(&device, self.len, &format!("tensor {:?}", tensor.name))?;
+                DeviceBuffer::allocate(&device, len, &format!("tensor {:?}", tensor.name))?;
         }
         Ok(())
     }
@@ -54,6 +59,13 @@ impl Slot {
             )?;
         }
         Ok(())
+    }
+
+    /// Its device memory as an input. The caller keeps the slot unchanged for `'a`.
+    pub(super) fn on_device<'a>(&self, tensor: &TensorInfo) -> Result<Input<'a>> {
+        let (device, address) = (self.device.device(), self.device.address());
+        Placed::new(device, address, self.device.len(), tensor.data_type, &self.shape)
+            .map(Input::on_device)
     }
 
     pub(super) fn host_address(&mut self) -> usize {

@@ -29,6 +29,7 @@ pub struct DeviceBuffer<T> {
 pub(crate) struct Memory {
     pub device: Device,
     pub address: u64,
+    bytes: usize,
     pub lease: Lease,
 }
 
@@ -61,7 +62,8 @@ impl<T: Pod> DeviceBuffer<T> {
         // SAFETY: the driver writes one address through the pointer, which is to a live local.
         unsafe { cu!(device, cuMemAlloc_v2(&mut address, bytes)) }
             .map_err(|error| device.explain_allocation(error, what, bytes))?;
-        let memory = Arc::new(Memory { device: device.clone(), address, lease: Lease::new() });
+        let memory =
+            Arc::new(Memory { device: device.clone(), address, bytes, lease: Lease::new() });
         Stream::new(device)?.scope(|queue| {
             // SAFETY: these are the allocation's bytes, and it outlives the scope.
             unsafe { cu!(device, cuMemsetD8Async(address, 0, bytes, queue.raw())) }
@@ -94,6 +96,24 @@ impl<T> DeviceBuffer<T> {
     /// Another handle to the same memory.
     pub(crate) fn share(&self) -> Self {
         Self { memory: self.memory.clone(), len: self.len, _element: PhantomData }
+    }
+}
+
+impl DeviceBuffer<u8> {
+    /// The size of its allocation.
+    pub(crate) fn capacity(&self) -> usize {
+        self.memory.bytes
+    }
+
+    /// Changes its length within its allocation, all of which holds valid bytes.
+    pub(crate) fn set_len(&mut self, len: usize) {
+        assert!(len <= self.capacity());
+        self.len = len;
+    }
+
+    /// Whether a graph, a launch or another handle has the same memory.
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.memory) > 1
     }
 }
 

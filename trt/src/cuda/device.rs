@@ -166,6 +166,14 @@ impl Device {
         Error::Fault(self.0.fault.get_or_init(|| error).clone())
     }
 
+    /// Poisons the device because `error` has left work on it in an unknown state.
+    pub(super) fn fatal(&self, error: Error) -> Error {
+        match error {
+            Error::Cuda(error) => self.poison(error),
+            fault => fault,
+        }
+    }
+
     /// Poisons the device because something on it had to be leaked.
     pub(crate) fn abandon(&self, cause: Error) {
         if let Error::Cuda(error) = cause {

@@ -64,6 +64,8 @@ driver! {
     fn cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
     fn cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream);
     fn cuMemcpyDtoHAsync_v2(*mut c_void, CUdeviceptr, usize, CUstream);
+    fn cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, usize, CUstream);
+    fn cuMemcpy2DAsync_v2(*const CUDA_MEMCPY2D, CUstream);
     fn cuStreamCreate(*mut CUstream, c_uint);
     fn cuStreamQuery(CUstream);
     fn cuStreamSynchronize(CUstream);
@@ -75,6 +77,7 @@ driver! {
     #[cfg(false)] fn cuEventElapsedTime(*mut f32, CUevent, CUevent);
     fn cuEventDestroy_v2(CUevent);
     fn cuStreamBeginCapture_v2(CUstream, CUstreamCaptureMode);
+    #[cfg(false)] fn cuStreamIsCapturing(CUstream, *mut c_uint);
     fn cuStreamEndCapture(CUstream, *mut CUgraph);
     #[cfg(false)] fn cuGraphInstantiate(*mut CUgraphExec, CUgraph, *mut CUgraphNode, *mut c_char, usize);
     fn cuGraphLaunch(CUgraphExec, CUstream);

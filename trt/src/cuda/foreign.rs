@@ -1,13 +1,15 @@
-//! Ordering our work against streams that belong to cudarc.
+//! Ordering our work against streams that belong to the caller.
 
-use cudarc::driver::CudaStream;
+use std::panic::{self, AssertUnwindSafe};
 
-use super::{Device, Stream, driver::cu, event::Event};
+use cudarc::driver::{CudaStream, sys::CUstream};
+
+use super::{Device, Queue, Stream, driver::cu, event::Event};
 use crate::{Error, Result};
 
 impl Device {
     /// The device of a cudarc stream, which must be in that device's primary context.
-    fn of(stream: &CudaStream) -> Result<Self> {
+    pub(crate) fn of(stream: &CudaStream) -> Result<Self> {
         let device = Self::new(stream.context().ordinal())?;
         if stream.context().cu_ctx() != device.context() {
             return Err(Error::unsupported(
@@ -41,5 +43,62 @@ impl Stream {
         let event = Event::sleeping(self.device())?;
         // SAFETY: both streams are alive while they are borrowed.
         unsafe { event.record_on(other.cu_stream()).and_then(|()| event.hold_back(self.raw())) }
+    }
+}
+
+/// The end of the latest work that was left running on a caller's stream.
+///
+/// No scope waits for such work, so whatever it uses is guarded by a fence: it is reused only after
+/// [`Self::settle`], or by [`Self::enqueue`], which orders the new work after the old.
+#[derive(Default)]
+pub(crate) struct Fence {
+    event: Option<Event>,
+    is_pending: bool,
+}
+
+impl Fence {
+    /// Waits for that work. A failure poisons the device, after which nothing on it is freed.
+    pub(crate) fn settle(&mut self, device: &Device) -> Result<()> {
+        if let Some(event) = self.event.as_ref().filter(|_| self.is_pending) {
+            event.wait().map_err(|error| device.fatal(error))?;
+        }
+        self.is_pending = false;
+        Ok(())
+    }
+
+    /// Lets `work` queue operations on `foreign`, after the earlier ones, and does not wait. `own`
+    /// only lends its device and its bookkeeping.
+    ///
+    /// # Safety
+    /// `foreign` is a live stream of `own`'s device. All that `work` queues stays valid, and unused
+    /// by other streams, until this fence has been passed.
+    pub(crate) unsafe fn enqueue(
+        &mut self,
+        own: &mut Stream,
+        foreign: CUstream,
+        work: impl FnOnce(&Queue) -> Result<()>,
+    ) -> Result<()> {
+        let event = match &mut self.event {
+            Some(event) => event,
+            none => none.insert(Event::sleeping(own.device())?),
+        };
+        own.scope_on(Some(foreign), |queue| {
+            let mut status = 0;
+            // SAFETY: the caller guarantees the stream, and the status goes to a live local.
+            unsafe { cu!(queue.device(), cuStreamIsCapturing(foreign, &mut status)) }?;
+            if status != 0 {
+                // Such a graph could be replayed after the context was gone.
+                let what = "enqueueing on a stream that is being captured";
+                return Err(Error::unsupported(what, "use `trt::cuda::Graph`, or end the capture"));
+            }
+            if std::mem::replace(&mut self.is_pending, true) {
+                // SAFETY: the caller guarantees the stream.
+                unsafe { event.hold_back(foreign) }?;
+            }
+            // Work that fails or panics half-way may still have queued something.
+            let queued = panic::catch_unwind(AssertUnwindSafe(|| work(queue)));
+            let recorded = event.record(queue).map_err(|error| queue.device().fatal(error));
+            recorded.and(queued.unwrap_or_else(|payload| panic::resume_unwind(payload)))
+        })
     }
 }

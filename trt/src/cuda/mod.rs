@@ -19,10 +19,11 @@
 
 mod buffer;
 pub(crate) mod capture;
+pub(crate) mod copy;
 mod device;
 mod driver;
 pub(crate) mod event;
-mod foreign;
+pub(crate) mod foreign;
 mod graph;
 mod kernel;
 pub(crate) mod lease;

@@ -78,14 +78,24 @@ impl Stream {
         &'env mut self,
         work: impl FnOnce(&Queue<'env>) -> Result<T>,
     ) -> Result<T> {
+        self.scope_on(None, work)
+    }
+
+    /// A scope on this stream, or else on the `foreign` one, for which it does not wait.
+    pub(super) fn scope_on<'env, T>(
+        &'env mut self,
+        foreign: Option<CUstream>,
+        work: impl FnOnce(&Queue<'env>) -> Result<T>,
+    ) -> Result<T> {
         // Held to the end, so that waiting needs no call that could fail first.
         let _current = self.device.enter()?;
         let mut queue = Queue {
             device: &self.device,
-            handle: self.handle.0,
+            handle: foreign.unwrap_or(self.handle.0),
             leases: RefCell::new(&mut self.leases),
             alarm: self.alarm.as_ref().filter(|_| self.sleeping),
             finished: false,
+            is_foreign: foreign.is_some(),
             _borrows: PhantomData,
         };
         let result = work(&queue);
@@ -116,6 +126,8 @@ pub struct Queue<'env> {
     leases: RefCell<&'env mut Vec<Lease>>,
     alarm: Option<&'env Event>,
     finished: bool,
+    /// Whether the stream is the caller's, for which the scope does not wait.
+    is_foreign: bool,
     /// Invariant, so that `'env` cannot shrink to a borrow that ends inside the scope.
     _borrows: PhantomData<fn(&'env ()) -> &'env ()>,
 }
@@ -264,15 +276,12 @@ impl<'env> Queue<'env> {
         // SAFETY: the stream is alive while it is borrowed.
         let waited = unsafe { cu!(self.device, cuStreamSynchronize(self.handle)) };
         // Whatever the code, the work is now in an unknown state: nothing may be reused or freed.
-        waited.map_err(|error| match error {
-            Error::Cuda(error) => self.device.poison(error),
-            fault => fault,
-        })
+        waited.map_err(|error| self.device.fatal(error))
     }
 
     fn finish(&mut self) -> Result<()> {
         self.finished = true;
-        let waited = self.wait();
+        let waited = if self.is_foreign { Ok(()) } else { self.wait() };
         for lease in self.leases.get_mut().drain(..) {
             lease.release(self.handle.addr());
         }

@@ -4,6 +4,7 @@ mod kernels;
 mod layout;
 mod profile;
 mod signature;
+mod weights;
 
 use std::{
     collections::BTreeMap,
@@ -23,10 +24,8 @@ use trt_sys::{
 };
 
 use crate::{
-    Builder, Cache, Context, ContextOptions, Device, Error, LoadOptions, Onnx, Plan, PlanProblem,
-    Result, ShapeRange, Target, TensorInfo, Verification,
-    cache::Lease,
-    fit, lock,
+    Builder, Context, ContextOptions, Device, Error, LoadOptions, Plan, PlanProblem, Result,
+    ShapeRange, Target, TensorInfo, Verification, fit, lock,
     plan::gate::Gate,
     plugin, tensor,
     tensorrt::{self, Native, call, diagnose, log, trial},
@@ -59,10 +58,13 @@ struct Inner {
     signature: Signature,
     target: Option<Target>,
     verification: Verification,
-    metadata: BTreeMap<String, String>,
     kernels: Option<Kernels>,
-    /// Keeps a plan that came from the cache in it.
-    _lease: Option<Arc<Lease>>,
+    /// The plan without its bytes. One that came from the cache is kept there by this.
+    plan: Plan,
+    /// Whether its runs may be CUDA graphs. Those on a DLA, or that stream weights, may not.
+    can_capture: bool,
+    /// Whether a refit failed after it had begun to change the weights.
+    is_torn: bool,
     /// `None` where any number of contexts may share a profile.
     profiles: Option<Users>,
 }
@@ -90,16 +92,17 @@ impl Engine {
         Self::from_plan(device, &Plan::from_bytes(bytes)?, &LoadOptions::new())
     }
 
-    /// Loads an ONNX model with fixed shapes. Its plan is built once and kept in the default
-    /// [`Cache`]. For more control use a [`Builder`].
+    /// Loads an ONNX model. Its plan is built once and kept in the default [`Cache`](crate::Cache).
+    ///
+    /// A dynamic first axis takes 1 to 8. For other dynamic axes, or for fp16, use
+    /// [`Builder::load`].
     ///
     /// ```no_run
     /// let engine = trt::Engine::from_onnx(&trt::Device::new(0)?, "resnet50.onnx")?;
     /// # Ok::<(), trt::Error>(())
     /// ```
     pub fn from_onnx(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
-        let plan = Builder::new(device).build_cached(&Onnx::read(path)?, &Cache::default())?;
-        Self::from_plan(device, &plan, &LoadOptions::new())
+        Builder::new(device).load(path)
     }
 
     /// Loads a plan, with options. The plan can be dropped afterwards.
@@ -128,9 +131,13 @@ impl Engine {
         let named = Target::from_label(&name);
         let verification = gate.after(named.as_ref().or(plan.target()), &log)?;
         let target = plan.target().cloned().or(named);
-        if call(device, "asking whether the engine has its weights", || native.lacks_weights())? {
+        let is_stripped =
+            call(device, "asking whether the engine has its weights", || native.lacks_weights())?;
+        if is_stripped && options.refit.is_none() {
             return Err(plan.refuse(PlanProblem::Stripped));
         }
+        // SAFETY: the engine has just been loaded, so it has no context.
+        let is_streaming = unsafe { weights::limit(device, native, options.weight_budget) }?;
         let signature = call(device, "reading the engine's tensors", || {
             Signature::read(native, device.is_integrated())
         })?;
@@ -138,19 +145,22 @@ impl Engine {
         let compiles = library.api().supports(Feature::KernelCache);
         let kernels =
             if compiles { Kernels::restore(device, plan, &options.cache, native)? } else { None };
-        Ok(Self(Arc::new(Inner {
+        let mut engine = Self(Arc::new(Inner {
             profiles: Users::of(&signature, library, plan.release()),
             natives: Mutex::new(natives),
             context_lock: Arc::default(),
             compiles,
             device: device.clone(),
-            metadata: plan.metadata().clone(),
             signature,
             target,
             verification,
             kernels,
-            _lease: plan.lease(),
-        })))
+            plan: plan.without_bytes(),
+            can_capture: !is_streaming && gate.dla_core().is_none(),
+            is_torn: false,
+        }));
+        options.refit.iter().try_for_each(|weights| engine.refit_with(weights, is_stripped))?;
+        Ok(engine)
     }
 
     /// Makes a context, which runs the engine.
@@ -160,6 +170,7 @@ impl Engine {
 
     /// Makes a context, with options.
     pub fn context_with(&self, options: &ContextOptions) -> Result<Context> {
+        self.check_whole()?;
         Context::new(self, options)
     }
 
@@ -224,7 +235,7 @@ impl Engine {
 
     /// Its plan's [`metadata`](Plan::metadata).
     pub fn metadata(&self) -> &BTreeMap<String, String> {
-        &self.0.metadata
+        self.0.plan.metadata()
     }
 
     /// The inputs, then the outputs.
@@ -250,7 +261,12 @@ impl Engine {
         if index < count { Ok(()) } else { Err(Error::NoSuchProfile { index, count }) }
     }
 
-    pub(crate) fn scratch_size(&self) -> Result<usize> {
+    pub(crate) fn can_capture(&self) -> bool {
+        self.0.can_capture
+    }
+
+    /// The bytes of device memory in which a context keeps the tensors between layers.
+    pub fn scratch_size(&self) -> Result<usize> {
         let asked = || lock(&self.0.natives).engine.get().scratch_size();
         Ok(call(self.device(), "asking for the engine's memory needs", asked)? as usize)
     }
@@ -313,6 +329,11 @@ fn deserialize(
     let mut runtime = Native::new(device, runtime);
     if gate.options.allow_host_code {
         call(device, "allowing host code", || runtime.get_mut().allow_host_code())?;
+    }
+    if let Some(core) = gate.dla_core() {
+        let cores = call(device, "counting the DLA cores", || runtime.get().dla_cores())?;
+        let core = fit::dla_core(core, cores)?;
+        call(device, "choosing a DLA core", || runtime.get_mut().set_dla_core(core))?;
     }
     let (plan, table) = (gate.plan.as_bytes(), library.table_for(gate.plan.release()));
 

@@ -194,9 +194,16 @@ pub enum Error {
     #[non_exhaustive]
     Timeout { waited: std::time::Duration, contexts: usize },
 
-    /// A pool refused a run, since it has as many as its limit allows.
+    /// A request's deadline passed before a [`Batcher`](crate::Batcher) could start it.
     #[error(
-        "the pool's queue is full, at its limit of {limit} runs\nhelp: submit again when a run has finished, or raise the limit"
+        "the request did not start within its deadline of {timeout:?}\nhelp: send less, or allow it longer"
+    )]
+    #[non_exhaustive]
+    Deadline { timeout: std::time::Duration },
+
+    /// A pool or a batcher refused a run, since it has as many as its limit allows.
+    #[error(
+        "the queue is full, at its limit of {limit} runs\nhelp: submit again when a run has finished, or raise the limit"
     )]
     #[non_exhaustive]
     QueueFull { limit: usize },
@@ -214,6 +221,19 @@ pub enum Error {
     )]
     #[non_exhaustive]
     Calibration { batch: usize, cause: Box<dyn std::error::Error + Send + Sync> },
+
+    /// A file is not a calibration cache.
+    #[error(
+        "{name} is not a calibration cache: {problem}\n\
+         help: name the file that a calibration wrote, or calibrate again"
+    )]
+    #[non_exhaustive]
+    CalibrationCache { name: String, problem: String },
+
+    /// New weights were refused. The engine is as it was.
+    #[error("the engine cannot be refitted: {problem}\nhelp: {help}")]
+    #[non_exhaustive]
+    Refit { problem: String, help: String },
 
     /// This TensorRT, or trt, cannot do what was asked. `needs` is the first release that can.
     #[error("{what} is not supported\nhelp: {help}")]

@@ -111,7 +111,7 @@ pub enum PlanProblem {
     /// Its weights were stripped, so it would give wrong numbers.
     #[error(
         "has had its weights stripped, and would give wrong numbers\n\
-         help: refit it with TensorRT and save it with its weights, or {REBUILD}"
+         help: load it with its model's weights (`LoadOptions::refit`), or {REBUILD}"
     )]
     #[non_exhaustive]
     Stripped,

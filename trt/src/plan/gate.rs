@@ -3,63 +3,11 @@
 //! TensorRT loads a plan that was built for another model of GPU with only a warning, and the plan
 //! may then fault. These checks refuse it instead.
 
-use super::{Plan, Target};
+use super::{LoadOptions, Plan, Target};
 use crate::{
-    Cache, Error, Flavor, PlanProblem, Release, Result, cuda::DeviceModel, host, tensorrt,
+    Error, Flavor, PlanProblem, Release, Result, cuda::DeviceModel, host, tensorrt,
     tensorrt::log::Log,
 };
-
-/// How a plan is loaded. The default refuses a plan that was built for another GPU.
-///
-/// ```no_run
-/// use trt::{Device, Engine, LoadOptions, Plan};
-///
-/// let options = LoadOptions::new().require_verified(true);
-/// let engine = Engine::from_plan(&Device::new(0)?, &Plan::read("model.plan")?, &options)?;
-/// # Ok::<(), trt::Error>(())
-/// ```
-#[derive(Debug, Clone, Default)]
-#[must_use]
-pub struct LoadOptions {
-    allow_other_device: bool,
-    require_verified: bool,
-    pub(crate) allow_host_code: bool,
-    pub(crate) cache: Cache,
-}
-
-impl LoadOptions {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Loads a plan built for another model of GPU with the same architecture. NVIDIA does not
-    /// support that: it may be slow, fault or hang.
-    pub fn allow_other_device(mut self, allow: bool) -> Self {
-        self.allow_other_device = allow;
-        self
-    }
-
-    /// Refuses a plan if nothing can tell which GPU it was built for. By default such a plan loads,
-    /// as [`Verification::Unverified`].
-    pub fn require_verified(mut self, require: bool) -> Self {
-        self.require_verified = require;
-        self
-    }
-
-    /// Loads a plan that contains code for the CPU, and so runs that code. A version-compatible
-    /// plan may contain its own runtime, and any plan may contain its plugins.
-    pub fn allow_host_code(mut self, allow: bool) -> Self {
-        self.allow_host_code = allow;
-        self
-    }
-
-    /// Sets where the kernels that TensorRT-RTX compiles for the plan are kept between runs.
-    pub fn cache(mut self, cache: Cache) -> Self {
-        self.cache = cache;
-        self
-    }
-}
 
 /// What is known about whether an engine was built for its GPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -101,15 +49,15 @@ impl Plan {
     pub(super) fn check_against(&self, installed: Option<Release>) -> Result<()> {
         let built = self.release();
         let number = |release: Release| (release.major, release.minor, release.patch);
+        // From 8.6 on, another program may have built the plan to run on later releases too. Only
+        // TensorRT can tell, so an older plan is passed on to it.
+        let may_be_compatible = self.option("version_compatible").is_some()
+            || self.record.is_none() && number(built) >= (8, 6, 0);
         let refused = match installed {
             _ if built.flavor == Flavor::Standard && built.major < 8 => true,
             None => false,
             Some(installed) if installed.flavor != built.flavor => true,
-            // From 8.6 on, another program may have built the plan to run on later releases too.
-            // Only TensorRT can tell, so an older plan is passed on to it.
-            Some(installed) if self.record.is_none() && number(built) >= (8, 6, 0) => {
-                number(built) > number(installed)
-            }
+            Some(installed) if may_be_compatible => number(built) > number(installed),
             Some(installed) => built != installed,
         };
         if refused {
@@ -138,6 +86,11 @@ pub(crate) struct Gate<'a> {
 }
 
 impl Gate<'_> {
+    /// The DLA core that the plan is to run on, if it is known to need one.
+    pub(crate) fn dla_core(&self) -> Option<u32> {
+        self.options.dla_core.or_else(|| self.plan.option("dla_core")?.as_u64()?.try_into().ok())
+    }
+
     /// Makes the checks that come before TensorRT is given the plan.
     pub(crate) fn before(&self, installed: Release) -> Result<()> {
         self.plan.check_against(Some(installed))?;

@@ -52,7 +52,7 @@ pub(crate) fn prefix_len(bytes: &[u8]) -> Option<usize> {
 }
 
 /// The metadata that Ultralytics puts before a plan. It is empty for any other plan.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Prefix {
     /// The prefix as it was in the file, so that saving the plan keeps it.
     pub bytes: Vec<u8>,

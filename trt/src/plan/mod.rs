@@ -3,6 +3,7 @@
 mod file;
 pub(crate) mod gate;
 pub(crate) mod header;
+mod options;
 pub(crate) mod record;
 mod target;
 #[cfg(test)]
@@ -14,12 +15,13 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-pub use gate::{LoadOptions, Verification};
+pub use gate::Verification;
 use header::Prefix;
-use record::Record;
+pub use options::{LoadOptions, WeightBudget};
+use record::{Checksum, Record, Source};
 pub use target::Target;
 
-use crate::{Error, Outline, PlanProblem, Release, Result, cache::Lease, files};
+use crate::{Error, Onnx, Outline, PlanProblem, Release, Result, cache::Lease, files};
 
 /// A serialised engine, and what is known about it.
 ///
@@ -115,9 +117,38 @@ impl Plan {
         Self { lease, ..self }
     }
 
-    /// The lease on its entry in the cache, for an engine to hold too.
-    pub(crate) fn lease(&self) -> Option<Arc<Lease>> {
-        self.lease.clone()
+    /// All that is known about it, and its lease, for an engine to keep in place of the whole plan.
+    pub(crate) fn without_bytes(&self) -> Self {
+        Self {
+            bytes: Vec::new(),
+            name: self.name.clone(),
+            release: self.release,
+            record: self.record.clone(),
+            prefix: self.prefix.clone(),
+            sha256: OnceLock::new(),
+            lease: self.lease.clone(),
+        }
+    }
+
+    /// The plan of the same engine after it was serialised again, to `bytes`.
+    pub(crate) fn with_bytes(&self, bytes: Vec<u8>) -> Self {
+        let record = self.record.clone().map(|it| Record { plan: Checksum::of(&bytes), ..it });
+        Self { bytes, record, lease: None, ..self.without_bytes() }
+    }
+
+    /// Notes that the engine now has the weights of `model`, and so its class names too.
+    pub(crate) fn note_refit(&mut self, model: &Onnx, sha256: String) {
+        if let Some(record) = &mut self.record {
+            record.source = Source::new(model, sha256);
+            record.metadata = model.metadata().clone();
+        } else {
+            self.prefix = Prefix { bytes: Vec::new(), entries: model.metadata().clone() };
+        }
+    }
+
+    /// One of the build's options, if it was set and the plan has a record.
+    pub(crate) fn option(&self, name: &str) -> Option<&serde_json::Value> {
+        self.record.as_ref()?.options.get(name)
     }
 
     /// The hash of its bytes, from the record or computed on first use.

@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use crate::{Flavor, Outline, PlanProblem, Release, TensorInfo, files};
+use crate::{Flavor, Onnx, Outline, PlanProblem, Release, TensorInfo, files, refit::Origin};
 
 /// The version of the record's format. Raise it only for a change that an older reader would
 /// misread, which a new field is not, since readers ignore fields that they do not know.
@@ -38,6 +38,9 @@ pub(crate) struct Record {
     /// The outline of the model, if it has a convolution.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub graph: Option<Outline>,
+    /// What a model must be like to refit the plan, if that is refittable or stripped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refit: Option<Origin>,
     pub plan: Checksum,
 }
 
@@ -69,6 +72,13 @@ pub(crate) struct Checksum {
 }
 
 const BLOCKS: usize = 128;
+
+impl Source {
+    pub(crate) fn new(model: &Onnx, sha256: String) -> Self {
+        let file = model.path().and_then(|path| path.file_name());
+        Self { file: file.map(|name| name.to_string_lossy().into()), sha256 }
+    }
+}
 
 impl From<Release> for Built {
     fn from(release: Release) -> Self {

@@ -8,7 +8,14 @@ use rten::{NodeId, RunOptions, ThreadPool, Value, ValueOrView};
 use rten_tensor::{Tensor, TensorView, prelude::*};
 
 use super::outputs::{Held, SessionOutputs};
-use crate::{DataType, Element, Error, Input, Onnx, Result, ShapeRange, TensorInfo, tensor::Shape};
+use crate::{
+    DataType, Element, Error, Input, Onnx, Result, ShapeRange, TensorInfo,
+    context::{
+        arguments::one_of,
+        state::{self, Carry},
+    },
+    tensor::{self, Shape},
+};
 
 pub(super) struct Cpu {
     pub network: Arc<Network>,
@@ -18,6 +25,8 @@ pub(super) struct Cpu {
     pool: Option<(usize, Arc<ThreadPool>)>,
     /// The outputs of the last run.
     results: Vec<Value>,
+    /// The outputs that become inputs, each with the value that its input has now.
+    state: Vec<(Carry, Value)>,
 }
 
 /// What the sessions of one model share.
@@ -44,37 +53,66 @@ impl Cpu {
             output_ids: ids(onnx.outputs())?,
             model,
         };
-        Ok(Self { network: Arc::new(network), threads: None, pool: None, results: Vec::new() })
+        Ok(Self::of(Arc::new(network)))
     }
 
     pub(super) fn share(&self) -> Self {
-        Self { network: self.network.clone(), threads: None, pool: None, results: Vec::new() }
+        Self::of(self.network.clone())
+    }
+
+    fn of(network: Arc<Network>) -> Self {
+        Self { network, threads: None, pool: None, results: Vec::new(), state: Vec::new() }
+    }
+
+    pub(super) fn carry(&mut self, output: &str, input: &str, initial: &Input) -> Result<()> {
+        let Network { inputs, outputs, .. } = &*self.network;
+        let others = self.state.iter().map(|(carry, _)| *carry);
+        let carry = Carry::find((outputs, output), (inputs, input), others)?;
+        let initial = any_value(&inputs[carry.input], initial)?.into_owned();
+        self.state.retain(|(other, _)| other.input != carry.input);
+        self.state.push((carry, initial));
+        Ok(())
+    }
+
+    pub(super) fn state(&self, input: &str) -> Result<Input<'_>> {
+        let index = tensor::find(&self.network.inputs, "input", input)?;
+        let Held { data_type, shape, bytes } =
+            hold(self.carried(index).ok_or_else(|| state::is_not_carried(input))?)?;
+        Input::bytes(data_type, shape, bytes)
+    }
+
+    fn carried(&self, input: usize) -> Option<&Value> {
+        self.state.iter().find(|(carry, _)| carry.input == input).map(|(_, value)| value)
     }
 
     /// Runs the model on inputs that are in the order of [`Network::inputs`].
-    pub(super) fn run(&mut self, inputs: &[Input]) -> Result<SessionOutputs<'_>> {
+    pub(super) fn run(&mut self, inputs: &[Option<Input>]) -> Result<SessionOutputs<'_>> {
         let options = RunOptions::default().with_thread_pool(self.pool());
+        self.results.clear();
         let network = &*self.network;
         let mut values = Vec::new();
-        for ((info, &id), input) in network.inputs.iter().zip(&network.input_ids).zip(inputs) {
-            check_shape(info, input.shape())?;
-            let value = match info.data_type {
-                DataType::I8 => value::<i8>(info, input)?,
-                DataType::U8 => value::<u8>(info, input)?,
-                DataType::I32 | DataType::I64 | DataType::Bool => value::<i32>(info, input)?,
-                _ => value::<f32>(info, input)?,
-            };
-            values.push((id, value));
+        for (index, (info, input)) in network.inputs.iter().zip(inputs).enumerate() {
+            let given = input.as_ref().map(|input| any_value(info, input)).transpose()?;
+            let carried = self.carried(index).map(|value| ValueOrView::View(value.as_view()));
+            values.push((network.input_ids[index], one_of(info, given, carried)?));
         }
-        self.results.clear();
         let results = network.model.run(values, &network.output_ids, Some(options));
         self.results = results.map_err(bad_inputs)?;
-        let held = self.results.iter_mut().map(|value| match value {
-            Value::FloatTensor(tensor) => Ok(hold(tensor)),
-            Value::Int32Tensor(tensor) => Ok(hold(tensor)),
-            Value::Int8Tensor(tensor) => Ok(hold(tensor)),
-            Value::UInt8Tensor(tensor) => Ok(hold(tensor)),
-            _ => Err(failure("an output is not a tensor")),
+        for value in &mut self.results {
+            match value {
+                Value::FloatTensor(tensor) => tensor.make_contiguous(),
+                Value::Int32Tensor(tensor) => tensor.make_contiguous(),
+                Value::Int8Tensor(tensor) => tensor.make_contiguous(),
+                Value::UInt8Tensor(tensor) => tensor.make_contiguous(),
+                _ => return Err(failure("an output is not a tensor")),
+            }
+        }
+        for (carry, value) in &mut self.state {
+            std::mem::swap(value, &mut self.results[carry.output - inputs.len()]);
+        }
+        let held = (inputs.len()..).zip(&self.results).map(|(index, value)| {
+            let is_carried = self.state.iter().any(|(carry, _)| carry.output == index);
+            (!is_carried).then(|| hold(value)).transpose()
         });
         Ok(SessionOutputs { declared: &network.outputs, held: held.collect::<Result<_>>()? })
     }
@@ -88,7 +126,7 @@ impl Cpu {
 }
 
 /// Refuses a shape that differs from the model's in a fixed dimension, as an engine does.
-fn check_shape(info: &TensorInfo, actual: &[usize]) -> Result<()> {
+pub(crate) fn check_shape(info: &TensorInfo, actual: &[usize]) -> Result<()> {
     let fits = |(fixed, given): (&Option<usize>, &usize)| fixed.is_none_or(|fixed| fixed == *given);
     let matches = info.shape.len() == actual.len() && info.shape.iter().zip(actual).all(fits);
     // A model that declares no shape looks like one that takes a scalar, so rten decides for both.
@@ -100,6 +138,17 @@ fn check_shape(info: &TensorInfo, actual: &[usize]) -> Result<()> {
     };
     let expected = Box::new(ShapeRange::fixed(&fixed));
     Err(Error::WrongShape { tensor: info.name.clone(), expected, actual: actual.into() })
+}
+
+/// Checks an input's shape, and gives it the type that rten computes it in.
+fn any_value<'a>(info: &TensorInfo, input: &'a Input) -> Result<ValueOrView<'a>> {
+    check_shape(info, input.shape())?;
+    match info.data_type {
+        DataType::I8 => value::<i8>(info, input),
+        DataType::U8 => value::<u8>(info, input),
+        DataType::I32 | DataType::I64 | DataType::Bool => value::<i32>(info, input),
+        _ => value::<f32>(info, input),
+    }
 }
 
 /// An input as rten takes it. It is copied only if its type or its order has to change.
@@ -115,11 +164,19 @@ where
     Ok(ValueOrView::Value(Tensor::from_data(input.shape(), values).into()))
 }
 
-fn hold<T: Element>(tensor: &mut Tensor<T>) -> Held<'_> {
-    tensor.make_contiguous();
-    let tensor = &*tensor;
-    let values = tensor.data().expect("it was made contiguous");
-    Held { data_type: T::TYPE, shape: tensor.shape(), bytes: bytemuck::cast_slice(values) }
+/// The elements of a contiguous tensor.
+fn hold(value: &Value) -> Result<Held<'_>> {
+    fn of<T: Element>(tensor: &Tensor<T>) -> Held<'_> {
+        let values = tensor.data().expect("it was made contiguous");
+        Held { data_type: T::TYPE, shape: tensor.shape(), bytes: bytemuck::cast_slice(values) }
+    }
+    match value {
+        Value::FloatTensor(tensor) => Ok(of(tensor)),
+        Value::Int32Tensor(tensor) => Ok(of(tensor)),
+        Value::Int8Tensor(tensor) => Ok(of(tensor)),
+        Value::UInt8Tensor(tensor) => Ok(of(tensor)),
+        _ => Err(failure("an output is not a tensor")),
+    }
 }
 
 fn failure(reason: impl Display) -> Error {

@@ -1,7 +1,7 @@
 //! The shortest way to run a model, and the one place that chooses between the GPU and the CPU.
 
 #[cfg(feature = "cpu")]
-mod cpu;
+pub(crate) mod cpu;
 mod options;
 mod outputs;
 
@@ -12,8 +12,9 @@ pub use outputs::SessionOutputs;
 
 use crate::{
     Context, DataType, Engine, Error, Input, OwnedInput, Result, TensorInfo,
-    context::arguments::in_order,
+    context::{arguments::in_order, state},
     half::{bf16, f16},
+    tensor,
 };
 
 /// An ONNX model or a plan that is ready to run, on a GPU or, with the `cpu` feature, on the CPU.
@@ -136,24 +137,77 @@ impl Session {
             in_order(expected, inputs, |index, input| check_type(&expected[index], input))?;
         match &mut self.runner {
             Runner::Gpu { engine, context } => {
-                let context = match context {
-                    Some(context) => context,
-                    None => context.insert(engine.context()?.into()),
-                };
-                let pairs = || engine.inputs().iter().zip(&inputs);
-                let converted = pairs().map(|(info, input)| for_engine(info, input));
+                let given = engine.inputs().iter().zip(&inputs);
+                let given = given.filter_map(|(info, input)| Some((info, input.as_ref()?)));
+                let converted = given.clone().map(|(info, input)| for_engine(info, input));
                 let converted = converted.collect::<Result<Vec<_>>>()?;
-                let named =
-                    pairs().zip(&converted).map(|((info, input), converted)| match converted {
-                        Some(converted) => (&info.name, converted.as_input()),
-                        None => (&info.name, input.reborrow()),
-                    });
-                SessionOutputs::on_gpu(engine.outputs(), context.run(named)?)
+                let named = given.zip(&converted).map(|((info, input), converted)| {
+                    (&info.name, converted.as_ref().map_or(input.reborrow(), OwnedInput::as_input))
+                });
+                let outputs = started(engine, context)?.run(named)?;
+                Ok(SessionOutputs::on_gpu(engine.outputs(), outputs))
             }
             #[cfg(feature = "cpu")]
             Runner::Cpu(cpu) => cpu.run(&inputs),
         }
     }
+
+    /// Makes `output` the value of `input` in the next run, starting from `initial`; see
+    /// [`Context::carry`]. On a GPU it never passes through the host.
+    pub fn carry<'a>(
+        &mut self,
+        output: &str,
+        input: &str,
+        initial: impl Into<Input<'a>>,
+    ) -> Result<()> {
+        let initial = initial.into();
+        let info = &self.inputs()[tensor::find(self.inputs(), "input", input)?].clone();
+        check_type(info, &initial)?;
+        match &mut self.runner {
+            Runner::Gpu { engine, context } => {
+                let converted = for_engine(info, &initial)?;
+                let initial = converted.as_ref().map_or(initial.reborrow(), OwnedInput::as_input);
+                started(engine, context)?.carry(output, input, initial)
+            }
+            #[cfg(feature = "cpu")]
+            Runner::Cpu(cpu) => cpu.carry(output, input, &initial),
+        }
+    }
+
+    /// The value that a [carried](Self::carry) input has now. The CPU holds every float as `f32`,
+    /// and `i64` and `bool` as `i32`.
+    pub fn state(&self, input: &str) -> Result<Input<'_>> {
+        match &self.runner {
+            Runner::Gpu { context, .. } => {
+                context.as_ref().ok_or_else(|| state::is_not_carried(input))?.state(input)
+            }
+            #[cfg(feature = "cpu")]
+            Runner::Cpu(cpu) => cpu.state(input),
+        }
+    }
+
+    /// On a GPU, the place of its context, which is empty until the first run.
+    pub(crate) fn context(&mut self) -> Option<&mut Option<Box<Context>>> {
+        match &mut self.runner {
+            Runner::Gpu { context, .. } => Some(context),
+            #[cfg(feature = "cpu")]
+            Runner::Cpu(_) => None,
+        }
+    }
+}
+
+impl From<Engine> for Session {
+    fn from(engine: Engine) -> Self {
+        Self { runner: Runner::Gpu { engine, context: None }, fallback_reason: None }
+    }
+}
+
+/// A session's context, which is made on first use.
+fn started<'a>(engine: &Engine, context: &'a mut Option<Box<Context>>) -> Result<&'a mut Context> {
+    Ok(match context {
+        Some(context) => context,
+        None => context.insert(engine.context()?.into()),
+    })
 }
 
 impl fmt::Debug for Session {
@@ -167,7 +221,7 @@ impl fmt::Debug for Session {
 }
 
 /// Refuses an input unless it has the type of `info`, or one that may stand for it.
-fn check_type(info: &TensorInfo, input: &Input) -> Result<()> {
+pub(crate) fn check_type(info: &TensorInfo, input: &Input) -> Result<()> {
     use DataType::{Bf16, F16, F32, I32, I64, Unknown};
     match (input.data_type(), info.data_type) {
         // A model's `f64` is unknown to trt, and both backends compute it as `f32`.

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use super::{Runner, Session};
-use crate::{Builder, Cache, Device, Engine, Error, FileKind, LoadOptions, Onnx, Plan, Result};
+use crate::{
+    Builder, Cache, Device, Engine, Error, FileKind, LoadOptions, Onnx, Plan, Result, ShapeRange,
+};
 
 /// Where a model should run.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -73,6 +75,8 @@ pub struct SessionOptions {
     backend: Backend,
     load: LoadOptions,
     cache: Option<Cache>,
+    shapes: Vec<(String, ShapeRange)>,
+    fp16: bool,
 }
 
 impl SessionOptions {
@@ -84,6 +88,26 @@ impl SessionOptions {
     /// Where the model runs.
     pub fn backend(self, backend: Backend) -> Self {
         Self { backend, ..self }
+    }
+
+    /// The shapes that a dynamic input of an ONNX model may have on a GPU. An input needs none if
+    /// only its first axis is dynamic and that is at most 8.
+    ///
+    /// ```no_run
+    /// use trt::{SessionOptions, ShapeRange};
+    ///
+    /// let lengths = ShapeRange::new(&[1, 1], &[1, 128], &[8, 512]);
+    /// let session = SessionOptions::new().shape("input_ids", lengths).open("encoder.onnx")?;
+    /// # Ok::<(), trt::Error>(())
+    /// ```
+    pub fn shape(mut self, input: &str, range: ShapeRange) -> Self {
+        self.shapes.push((input.into(), range));
+        self
+    }
+
+    /// Whether a GPU computes an ONNX model in fp16; see [`Builder::fp16`].
+    pub fn fp16(self, fp16: bool) -> Self {
+        Self { fp16, ..self }
     }
 
     /// Which plans may be loaded.
@@ -129,9 +153,9 @@ impl SessionOptions {
         self.on_gpu(&Device::new(index)?, plan)
     }
 
-    /// Opens an ONNX model whose inputs have fixed shapes, or which is to run on the CPU.
+    /// Opens an ONNX model.
     pub fn open_onnx(&self, model: &Onnx) -> Result<Session> {
-        self.open_onnx_with(model, |builder| Ok((builder, None)))
+        self.open_onnx_with(model, |builder| Ok((builder.with_usual_batches(model), None)))
     }
 
     /// Opens an ONNX model, and lets `prepare` set up the build if a GPU is chosen.
@@ -157,7 +181,11 @@ impl SessionOptions {
         let Some(index) = self.gpu_index() else { return Ok(on_cpu(model, None)?) };
         let on_gpu = match Device::new(index) {
             Ok(device) => {
-                let (builder, variant) = prepare(Builder::new(&device))?;
+                let add = |builder: Builder, (input, range): &(String, ShapeRange)| {
+                    builder.shape(input, range.clone())
+                };
+                let builder = self.shapes.iter().fold(Builder::new(&device).fp16(self.fp16), add);
+                let (builder, variant) = prepare(builder)?;
                 let cache = self.cache.clone().unwrap_or_default();
                 let plan = builder.build_cached(variant.as_ref().unwrap_or(model), &cache);
                 plan.and_then(|plan| self.on_gpu(&device, &plan))
@@ -188,8 +216,7 @@ impl SessionOptions {
 
     fn on_gpu(&self, device: &Device, plan: &Plan) -> Result<Session> {
         let load = self.cache.iter().cloned().fold(self.load.clone(), LoadOptions::cache);
-        let engine = Engine::from_plan(device, plan, &load)?;
-        Ok(Session { runner: Runner::Gpu { engine, context: None }, fallback_reason: None })
+        Engine::from_plan(device, plan, &load).map(Session::from)
     }
 }
 

@@ -4,7 +4,7 @@ use ndarray::{CowArray, Dimension};
 
 use crate::{
     DataType, Element, Outputs, Result, TensorInfo,
-    context::outputs::view,
+    context::{outputs::view, state},
     tensor::{self, convert},
 };
 
@@ -13,27 +13,30 @@ use crate::{
 pub struct SessionOutputs<'a> {
     pub(super) declared: &'a [TensorInfo],
     /// In the order of `declared`. The CPU holds every float as `f32`, and `i64` and `bool` as `i32`.
-    pub(super) held: Vec<Held<'a>>,
+    /// A carried output is not there.
+    pub(super) held: Vec<Option<Held<'a>>>,
 }
 
 /// Row-major elements, aligned and valid for their type.
-#[derive(Debug)]
-pub(super) struct Held<'a> {
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Held<'a> {
     pub data_type: DataType,
     pub shape: &'a [usize],
     pub bytes: &'a [u8],
 }
 
 impl<'a> SessionOutputs<'a> {
-    pub(super) fn on_gpu(declared: &'a [TensorInfo], outputs: Outputs<'a>) -> Result<Self> {
-        let held = declared.iter().map(|TensorInfo { name, data_type, .. }| {
-            Ok(Held {
-                data_type: *data_type,
-                shape: outputs.shape(name)?,
-                bytes: outputs.bytes(name)?,
-            })
+    pub(super) fn on_gpu(declared: &'a [TensorInfo], outputs: Outputs<'a>) -> Self {
+        let held = declared.iter().enumerate().map(|(index, info)| {
+            let (shape, bytes) = outputs.held(index)?;
+            Some(Held { data_type: info.data_type, shape, bytes })
         });
-        Ok(Self { declared, held: held.collect::<Result<_>>()? })
+        Self { declared, held: held.collect() }
+    }
+
+    pub(crate) fn held(&self, name: &str) -> Result<(&'a TensorInfo, Held<'a>)> {
+        let index = tensor::find(self.declared, "output", name)?;
+        Ok((&self.declared[index], self.held[index].ok_or_else(|| state::is_carried(name))?))
     }
 
     /// The output with this name. It is copied only if its type has to be converted.
@@ -43,9 +46,7 @@ impl<'a> SessionOutputs<'a> {
     /// Ask for `IxDyn` to take any number of dimensions.
     pub fn get<T: Element, D: Dimension>(&self, name: &str) -> Result<CowArray<'a, T, D>> {
         use DataType::{Bool, F32, I8, I32, I64, U8};
-        let index = tensor::find(self.declared, "output", name)?;
-        let declared = &self.declared[index];
-        let Held { data_type, shape, bytes } = self.held[index];
+        let (declared, Held { data_type, shape, bytes }) = self.held(name)?;
         if !matches!(
             (declared.data_type, T::TYPE),
             (_, F32) | (Bool | I8 | U8 | I32, I64) | (I64, I32)
@@ -61,6 +62,6 @@ impl<'a> SessionOutputs<'a> {
 
     /// An output's shape.
     pub fn shape(&self, name: &str) -> Result<&'a [usize]> {
-        Ok(self.held[tensor::find(self.declared, "output", name)?].shape)
+        Ok(self.held(name)?.1.shape)
     }
 }

@@ -1,44 +1,57 @@
 //! The results of a background run.
 
+use std::{ops::Range, sync::Arc};
+
 use ndarray::{ArrayView, Dimension};
 
 use super::Named;
-use crate::{Context, Element, OwnedInput, Result, TensorInfo, context::outputs, tensor};
+use crate::{
+    Context, Element, Input, OwnedInput, Result, TensorInfo,
+    context::outputs,
+    cuda::PinnedBuffer,
+    tensor::{self, HostTensor},
+};
 
 /// The outputs of a submitted run, on the host, and the inputs that it was given.
 #[derive(Debug)]
 pub struct Finished {
-    infos: Vec<TensorInfo>,
-    values: Vec<Values>,
-    inputs: Named,
+    pub(super) infos: Arc<[TensorInfo]>,
+    pub(super) values: Vec<Values>,
+    pub(super) inputs: Named,
 }
 
-/// A copy of one output.
+/// One output, in the type that the model declares.
 #[derive(Debug)]
-struct Values {
-    shape: Vec<usize>,
-    /// In words, for the alignment of any element.
-    words: Vec<u64>,
-    len: usize,
+pub(super) enum Values {
+    Copied(HostTensor),
+    /// Some rows of a batch, with their shape, where the GPU wrote them.
+    Lent(Vec<usize>, Arc<PinnedBuffer<u8>>, Range<usize>),
 }
 
 impl Finished {
     pub(super) fn run(context: &mut Context, inputs: Named) -> Result<Self> {
-        let infos = context.engine().outputs().to_vec();
+        let declared = context.engine().outputs().to_vec();
+        let (mut infos, mut values) = (Vec::new(), Vec::new());
         context.set_sleeping(true)?;
-        let values = context
-            .run(inputs.iter().map(|(name, input)| (name, input.as_input())))
-            .and_then(|outputs| {
-                let copy = |info: &TensorInfo| {
-                    let bytes = outputs.bytes(&info.name)?;
-                    let mut words = vec![0; bytes.len().div_ceil(8)];
-                    bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
-                    Ok(Values { shape: outputs.shape(&info.name)?.into(), words, len: bytes.len() })
-                };
-                infos.iter().map(copy).collect::<Result<_>>()
-            });
+        let named = inputs.iter().map(|(name, input)| (name, input.as_input()));
+        let copied = context.run(named).and_then(|outputs| {
+            for (index, info) in declared.into_iter().enumerate() {
+                let Some((shape, bytes)) = outputs.held(index) else { continue };
+                let output = Input::bytes(info.data_type, shape, bytes)?;
+                values.push(Values::Copied(HostTensor::copy_of(&info.name, &output)?));
+                infos.push(info);
+            }
+            Ok(())
+        });
         context.set_sleeping(false)?;
-        Ok(Self { values: values?, infos, inputs })
+        copied.map(|()| Self { infos: infos.into(), values, inputs })
+    }
+
+    fn output(&self, name: &str) -> Result<(&[usize], &[u8])> {
+        Ok(match &self.values[tensor::find(&self.infos, "output", name)?] {
+            Values::Copied(tensor) => (&tensor.shape, tensor.bytes()),
+            Values::Lent(shape, batch, range) => (shape, &batch[range.clone()]),
+        })
     }
 
     /// The output with this name. Ask for an `ArrayViewD` to take any number of dimensions.
@@ -50,13 +63,12 @@ impl Finished {
 
     /// An output's shape.
     pub fn shape(&self, name: &str) -> Result<&[usize]> {
-        Ok(&self.values[tensor::find(&self.infos, "output", name)?].shape)
+        Ok(self.output(name)?.0)
     }
 
     /// An output's row-major bytes.
     pub fn bytes(&self, name: &str) -> Result<&[u8]> {
-        let values = &self.values[tensor::find(&self.infos, "output", name)?];
-        Ok(&bytemuck::cast_slice(&values.words)[..values.len])
+        Ok(self.output(name)?.1)
     }
 
     /// Gives an input back, to be used again; see [`OwnedInput::downcast`].

@@ -1,10 +1,12 @@
 //! Runs that go on in the background, and contexts that many threads share.
 
+mod batcher;
 mod finished;
 mod pending;
 mod pool;
 mod workers;
 
+pub use batcher::{Batcher, BatcherCounts};
 pub use finished::Finished;
 pub use pending::Pending;
 pub use pool::{Pool, Pooled};

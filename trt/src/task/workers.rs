@@ -23,6 +23,14 @@ fn run_job(job: Job) {
     let _ = panic::catch_unwind(AssertUnwindSafe(job));
 }
 
+/// Starts a thread that nothing waits for.
+pub(super) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    thread::Builder::new().name("trt-worker".into()).spawn(work).map(drop).map_err(|error| {
+        let help = "raise the limit on threads, or use fewer contexts";
+        Error::unsupported(format!("one more thread ({error})"), help)
+    })
+}
+
 impl Workers {
     pub(super) fn start(count: usize) -> Result<Self> {
         let (sender, receiver) = mpsc::channel::<Job>();
@@ -30,13 +38,7 @@ impl Workers {
         for _ in 0..count {
             let receiver = receiver.clone();
             let next = move || lock(&receiver).recv().ok();
-            let work = move || std::iter::from_fn(next).for_each(run_job);
-            thread::Builder::new().name("trt-worker".into()).spawn(work).map_err(|error| {
-                Error::unsupported(
-                    format!("one more thread ({error})"),
-                    "raise the limit on threads, or use fewer contexts",
-                )
-            })?;
+            spawn(move || std::iter::from_fn(next).for_each(run_job))?;
         }
         Ok(Self(sender))
     }

@@ -70,6 +70,11 @@ impl DataType {
         same!(F32 F16 Bf16 I8 U8 I32 I64 Bool F8 I4 F4 E8m0)
     }
 
+    pub(crate) fn to_ffi(self) -> ffi::DataType {
+        let all = (0..=ffi::DataType::E8m0.repr).map(|repr| ffi::DataType { repr });
+        all.into_iter().find(|it| Self::from_ffi(*it) == self).unwrap_or(ffi::DataType::Unknown)
+    }
+
     /// Makes bytes from the GPU valid elements: any byte but zero is a true `bool`.
     pub(crate) fn normalize(self, bytes: &mut [u8]) {
         if self == Self::Bool {

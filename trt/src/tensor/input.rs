@@ -3,11 +3,12 @@
 use half::{bf16, f16};
 use ndarray::{ArrayBase, ArrayD, ArrayView, ArrayViewD, ArrayViewMut, Data, Dimension};
 
-use super::{DataType, Element, Placed, Shape, convert};
+use super::{DataType, Element, HostTensor, Placed, Shape, convert};
 use crate::{Error, Result, cuda::staging};
 
 /// An input for [`Context::run`](crate::Context::run): a view of, or a reference to, any ndarray; a
-/// reference to a [`DeviceTensor`](crate::DeviceTensor); a cudarc slice; or bytes.
+/// reference to a [`DeviceTensor`](crate::DeviceTensor); a cudarc slice; a plain
+/// [slice](Self::slice); or bytes.
 ///
 /// Name it only to mix types in one call:
 ///
@@ -24,9 +25,25 @@ pub(super) enum Source<'a> {
     Host(View<'a>),
     Bytes(DataType, Vec<usize>, &'a [u8]),
     Device(Placed<'a>),
+    /// Host inputs of one type, end to end along the first axis, and then zeros to fill this shape.
+    Joined(Vec<Input<'a>>, Vec<usize>),
 }
 
 impl<'a> Input<'a> {
+    /// Row-major values on the host, with no ndarray.
+    ///
+    /// ```
+    /// let ids = trt::Input::slice(&[101_i64, 7592, 102], &[1, 3])?;
+    /// assert!(trt::Input::slice(&[0.5_f32; 5], &[2, 3]).is_err());
+    /// # Ok::<(), trt::Error>(())
+    /// ```
+    pub fn slice<T: Element>(values: &'a [T], shape: &[usize]) -> Result<Self> {
+        let view = ArrayView::from_shape(shape, values).ok().filter(|it| it.len() == values.len());
+        view.map(Self::from).ok_or_else(|| Error::BadMemory {
+            problem: format!("{} does not fit its {} values", Shape(shape), values.len()),
+        })
+    }
+
     /// Row-major bytes on the host. This is the way to give a type that Rust lacks.
     ///
     /// ```
@@ -46,11 +63,19 @@ impl<'a> Input<'a> {
         Ok(Self(Source::Bytes(data_type, shape.into(), bytes)))
     }
 
+    /// One batch of `size` rows from `parts`. There is at least one part. All are on the host, differ
+    /// only in their first axis, have whole bytes in each row, and together have at most `size` rows.
+    pub(crate) fn joined(parts: Vec<Self>, size: usize) -> Self {
+        let shape = [&[size], &parts[0].shape()[1..]].concat();
+        Self(Source::Joined(parts, shape))
+    }
+
     /// The type of its elements.
     pub fn data_type(&self) -> DataType {
         match &self.0 {
             Source::Host(view) => view.data_type(),
             Source::Bytes(data_type, ..) | Source::Device(Placed { data_type, .. }) => *data_type,
+            Source::Joined(parts, _) => parts[0].data_type(),
         }
     }
 
@@ -58,8 +83,29 @@ impl<'a> Input<'a> {
     pub fn shape(&self) -> &[usize] {
         match &self.0 {
             Source::Host(view) => view.shape(),
-            Source::Bytes(_, shape, _) => shape,
+            Source::Bytes(_, shape, _) | Source::Joined(_, shape) => shape,
             Source::Device(placed) => &placed.shape,
+        }
+    }
+
+    /// A copy on the host, in row-major order. `T` is the type of its elements.
+    pub fn to_array<T: Element>(&self) -> Result<ArrayD<T>> {
+        self.expect_type(T::TYPE)?;
+        let Some(placed) = self.placed() else { return self.converted("") };
+        let mut bytes = vec![0; placed.bytes];
+        placed.download(&mut bytes)?;
+        T::TYPE.normalize(&mut bytes);
+        let values = bytes.chunks_exact(size_of::<T>()).map(bytemuck::checked::pod_read_unaligned);
+        ArrayD::from_shape_vec(self.shape(), values.collect()).map_err(|_| Error::BadMemory {
+            problem: format!("{} is too large for an array", Shape(self.shape())),
+        })
+    }
+
+    pub(super) fn expect_type(&self, actual: DataType) -> Result<()> {
+        let tensor = || if self.placed().is_some() { "(on the device)" } else { "(on the host)" };
+        match self.data_type() {
+            expected if expected == actual => Ok(()),
+            expected => Err(Error::WrongType { tensor: tensor().into(), expected, actual }),
         }
     }
 
@@ -80,6 +126,9 @@ impl<'a> Input<'a> {
                 Source::Bytes(*data_type, shape.clone(), bytes)
             }
             Source::Device(placed) => Source::Device(placed.clone()),
+            Source::Joined(parts, shape) => {
+                Source::Joined(parts.iter().map(Input::reborrow).collect(), shape.clone())
+            }
         })
     }
 
@@ -96,16 +145,11 @@ impl<'a> Input<'a> {
 
     /// A row-major copy of a host input, converted to `T`. `tensor` is the name for the error.
     pub(crate) fn converted<T: Element>(&self, tensor: &str) -> Result<ArrayD<T>> {
-        let from = self.data_type();
-        let Some(len) = from.bytes(self.shape()).filter(|_| self.placed().is_none()) else {
+        if self.placed().is_some() {
             let problem = format!("input {tensor:?} must be a host array, or of the engine's type");
             return Err(Error::BadMemory { problem });
-        };
-        // Words of 64 bits are aligned for every element type.
-        let mut words = vec![0_u64; len.div_ceil(8)];
-        let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..len];
-        self.copy_to(bytes);
-        let values = convert(tensor, from, bytes)?;
+        }
+        let values = convert(tensor, self.data_type(), HostTensor::copy_of(tensor, self)?.bytes())?;
         Ok(ArrayD::from_shape_vec(self.shape(), values).expect("there is a value for each element"))
     }
 
@@ -117,6 +161,15 @@ impl<'a> Input<'a> {
             Source::Bytes(data_type, _, from) => {
                 staging::copy(from, bytes, |_, _| ());
                 data_type.normalize(bytes);
+            }
+            Source::Joined(parts, _) => {
+                let mut rest = bytes;
+                for part in parts {
+                    let len =
+                        part.data_type().bytes(part.shape()).expect("the whole has been counted");
+                    part.copy_to(rest.split_off_mut(..len).expect("the parts fit the whole"));
+                }
+                rest.fill(0);
             }
             Source::Device(_) => unreachable!("the caller has checked that it is on the host"),
         }

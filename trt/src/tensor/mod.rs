@@ -3,6 +3,7 @@
 mod convert;
 mod data_type;
 mod device;
+mod host;
 mod info;
 mod input;
 mod owned;
@@ -11,7 +12,7 @@ mod placed;
 pub(crate) use convert::convert;
 pub use data_type::{DataType, Element};
 pub use device::DeviceTensor;
-pub(crate) use device::download;
+pub(crate) use host::HostTensor;
 pub(crate) use info::{Shape, find};
 pub use info::{ShapeRange, TensorInfo};
 pub use input::Input;

@@ -2,7 +2,7 @@
 
 use std::{any::Any, fmt};
 
-use ndarray::{Array, Dimension};
+use ndarray::{Array, ArrayD, Dimension};
 
 use super::{DeviceTensor, Element, Input};
 
@@ -24,6 +24,17 @@ where
 }
 
 impl OwnedInput {
+    /// Row-major values, with no ndarray and no copy.
+    ///
+    /// ```
+    /// let ids = trt::OwnedInput::vec(vec![101_i64, 7592, 102], &[1, 3])?;
+    /// # Ok::<(), trt::Error>(())
+    /// ```
+    pub fn vec<T: Element>(values: Vec<T>, shape: &[usize]) -> crate::Result<Self> {
+        Input::slice(&values, shape)?;
+        Ok(ArrayD::from_shape_vec(shape, values).expect("the shape was just checked").into())
+    }
+
     /// Borrows it.
     pub fn as_input(&self) -> Input<'_> {
         Lend::lend(&*self.0)

@@ -9,7 +9,7 @@ use super::{DataType, DeviceTensor, Element, Input, Shape, input::Source};
 use crate::{
     Device, Error, Result,
     cuda::{
-        Queue,
+        DeviceSlice, Queue, Stream,
         lease::{Access, Lease},
     },
 };
@@ -52,7 +52,7 @@ impl<'a> Placed<'a> {
         }
     }
 
-    fn of(tensor: &'a DeviceTensor) -> Self {
+    pub(super) fn of(tensor: &'a DeviceTensor) -> Self {
         let buffer = tensor.buffer();
         Self {
             data_type: tensor.data_type(),
@@ -74,6 +74,22 @@ impl<'a> Placed<'a> {
         } else {
             Ok([self.address, self.device.allocation_id(self.address)?])
         }
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Copies it to `to`, which has its size.
+    pub(super) fn download(&self, to: &mut [u8]) -> Result<()> {
+        Stream::new(&self.device)?.scope(|queue| {
+            self.claim(queue, Access::Read)?;
+            // SAFETY: the memory is borrowed, and the claim or the borrow keeps writers away until
+            // the scope ends.
+            let from =
+                unsafe { DeviceSlice::from_raw_parts(&self.device, self.address, self.bytes) };
+            queue.download_slice(from, to)
+        })
     }
 
     pub(crate) fn overlaps(&self, other: &Placed) -> bool {
@@ -128,19 +144,27 @@ impl<'a> From<&'a mut DeviceTensor> for Output<'a> {
 impl<'a> Output<'a> {
     /// The start of a cudarc slice, with no copy. This waits for the work that uses it.
     pub fn cuda_slice<T: Element>(slice: &'a mut CudaSlice<T>, shape: &[usize]) -> Result<Self> {
-        if T::TYPE == DataType::Bool {
-            // A byte other than 0 or 1 would become an invalid `bool` in cudarc's download.
-            return Err(Error::unsupported(
-                "a bool output in a cudarc slice",
-                "use a `DeviceTensor`",
-            ));
-        }
+        Self::check_cudarc_type::<T>()?;
         let (stream, capacity) = (slice.stream().clone(), slice.num_bytes());
         let (address, _written) = slice.device_ptr_mut(&stream);
         Ok(Self(
             Placed::new(&Device::after(&stream)?, address, capacity, T::TYPE, shape)?,
             PhantomData,
         ))
+    }
+
+    /// A byte other than 0 or 1 would become an invalid `bool` in cudarc's download.
+    pub(crate) fn check_cudarc_type<T: Element>() -> Result<()> {
+        match T::TYPE {
+            DataType::Bool => {
+                Err(Error::unsupported("a bool output in a cudarc slice", "use a `DeviceTensor`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn on_device(placed: Placed<'a>) -> Self {
+        Self(placed, PhantomData)
     }
 }
 
@@ -152,7 +176,7 @@ impl RawTensor {
     /// Wraps an address, which must be a multiple of 256.
     ///
     /// # Safety
-    /// During every run that is given this tensor:
+    /// During every run or copy that is given this tensor:
     /// - `address` is memory of `device`'s primary context, with room for the tensor.
     /// - Nothing else writes that memory, or reads it if it is an output.
     /// - Earlier work on it has finished, or [`wait_for`](crate::Context::wait_for) orders the run

@@ -1,0 +1,100 @@
+//! Which requests a model can take, and the sizes of its batches.
+
+use crate::{
+    Error, Input, Result, Session, ShapeRange, TensorInfo,
+    context::arguments::{in_order, one_of},
+    session::check_type,
+};
+
+/// The most rows in a batch on the CPU, where nothing else sets a limit.
+const MOST_ON_CPU: usize = 32;
+
+pub(super) struct Rules {
+    pub inputs: Vec<TensorInfo>,
+    /// For each input, the shapes that a request may have.
+    ranges: Vec<ShapeRange>,
+    /// The fewest rows that the model takes, to which a smaller batch is padded.
+    least: usize,
+    /// The most rows of requests in one batch.
+    pub most: usize,
+    /// The most rows that the model takes.
+    widest: usize,
+    /// Whether each new shape costs memory, kernels and a CUDA graph, so that there should be few.
+    is_on_gpu: bool,
+}
+
+impl Rules {
+    pub(super) fn of(session: &Session, limit: usize) -> Result<Self> {
+        let (inputs, engine) = (session.inputs(), session.engine());
+        let unbatched = |(index, tensor): &(usize, &TensorInfo)| {
+            let is_packed = tensor.data_type.bytes(&[1]) == tensor.data_type.bytes(&[2]);
+            let is_on_host = engine.is_some_and(|it| it.placement(*index).is_read_by_host());
+            tensor.shape.is_empty() && *index < inputs.len() || is_packed || is_on_host
+        };
+        if let Some((_, tensor)) =
+            inputs.iter().chain(session.outputs()).enumerate().find(unbatched)
+        {
+            let what = format!("batching a model with the tensor {tensor}");
+            return Err(Error::unsupported(
+                what,
+                "give every tensor a batch axis, or use a `Pool`",
+            ));
+        }
+        let range = |info: &TensorInfo| match engine {
+            Some(engine) => engine.input_range(&info.name).cloned(),
+            None => {
+                let or = |open| Vec::from_iter(info.shape.iter().map(|it| it.unwrap_or(open)));
+                Ok(ShapeRange::new(&or(0), &or(1), &or(i32::MAX as usize)))
+            }
+        };
+        let mut ranges = inputs.iter().map(range).collect::<Result<Vec<_>>>()?;
+        let least = ranges.iter().map(|range| range.min[0]).max().unwrap_or(0).max(1);
+        let widest = ranges.iter().map(|range| range.max[0]).min().unwrap_or(0);
+        let is_open = engine.is_none() && limit == usize::MAX && widest > least;
+        let most = widest.min(if is_open { MOST_ON_CPU } else { limit });
+        if most == 0 || least > widest {
+            let what =
+                "batching a model whose inputs share no size of batch, or batches of no rows,";
+            return Err(Error::unsupported(what, "put the batch first in every input"));
+        }
+        for range in &mut ranges {
+            (range.min[0], range.max[0]) = (1, most);
+        }
+        Ok(Self { inputs: inputs.into(), ranges, least, most, widest, is_on_gpu: engine.is_some() })
+    }
+
+    /// A request's inputs in the model's order, and its number of rows.
+    pub(super) fn check<'a>(
+        &self,
+        named: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
+    ) -> Result<(Vec<Input<'a>>, usize)> {
+        let given =
+            in_order(&self.inputs, named, |index, input| check_type(&self.inputs[index], input))?;
+        let given =
+            given.into_iter().zip(&self.inputs).map(|(input, info)| one_of(info, input, None));
+        let inputs = given.collect::<Result<Vec<_>>>()?;
+        let rows = inputs[0].shape().first().copied().unwrap_or(0);
+        for ((input, info), range) in inputs.iter().zip(&self.inputs).zip(&self.ranges) {
+            let wrong = |expected: ShapeRange| Error::WrongShape {
+                tensor: info.name.clone(),
+                expected: Box::new(expected),
+                actual: input.shape().into(),
+            };
+            if !range.contains(input.shape()) {
+                return Err(wrong(range.clone()));
+            } else if input.shape()[0] != rows {
+                return Err(wrong(ShapeRange::fixed(&[&[rows], &input.shape()[1..]].concat())));
+            } else if input.placed().is_some() {
+                let problem = format!("input {:?} of a batcher must be a host array", info.name);
+                return Err(Error::BadMemory { problem });
+            }
+        }
+        Ok((inputs, rows))
+    }
+
+    /// The size of the batch that runs this many rows. On a GPU it is a power of two or the largest.
+    pub(super) fn size_for(&self, rows: usize) -> usize {
+        let size = if self.is_on_gpu { rows.next_power_of_two().min(self.most) } else { rows };
+        size.clamp(self.least, self.widest)
+    }
+}
