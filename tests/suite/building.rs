@@ -150,7 +150,7 @@ fn progress_is_reported_and_can_cancel() -> Outcome {
 fn options_that_cannot_be_had_are_refused() -> Outcome {
     need::rtx()?;
     for (builder, phrase) in [
-        (Builder::portable().calibrate("none", |_| Ok(None)), "Q/DQ"),
+        (Builder::portable().calibrate("none", |_| Ok(None)), "no convolution or matrix product"),
         (Builder::portable().optimization_level(6), "from 0 to 5"),
         (
             Builder::portable().tactic_source(trt::TacticSource::Cudnn, true),

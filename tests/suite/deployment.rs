@@ -4,7 +4,7 @@ use std::env;
 
 use trt::{
     Backend, Batcher, Builder, Cache, DataType, Device, DlaPool, Engine, Error, Flavor,
-    LoadOptions, Plan, Session, SessionOptions, TensorFormat, Weights,
+    LoadOptions, Session, SessionOptions, TensorFormat, Weights,
     ndarray::{Array2, Ix2, array},
 };
 
@@ -105,6 +105,7 @@ fn contradictory_options_are_refused() -> Outcome {
         (new().gpu_fallback(true), "without a DLA"),
         (new().fp16(true).dla(0), "a DLA on TensorRT-RTX"),
         (new().exclude_lean_runtime(true), "not version-compatible"),
+        (new().version_compatible(true), "has no lean one"),
         (new().timing_iterations(0), "no runs"),
         (new().max_aux_streams(u32::MAX), "above 2147483647"),
         (new().io_format("z", DataType::F16, &[]), "no input or output named \"z\""),
@@ -123,7 +124,7 @@ fn rtx_builds_each_kind_of_plan_with_no_gpu() -> Outcome {
         builder.build(&model).unwrap().as_bytes().len() as f64 / model.as_bytes().len() as f64
     };
     for builder in [
-        new().refittable(true),
+        new().version_compatible(true).exclude_lean_runtime(true),
         new().weight_streaming(true),
         new().sparse_weights(true).tf32(false).max_aux_streams(0).timing_iterations(2),
         new().io_format("x", DataType::F16, &[TensorFormat::Linear]).direct_io(true),
@@ -131,17 +132,14 @@ fn rtx_builds_each_kind_of_plan_with_no_gpu() -> Outcome {
         assert!(size(builder) > 1.0);
     }
     assert!((0.5..0.6).contains(&size(new().bf16(true))));
-    assert!(size(new().strip_weights(true)) < 0.1);
+    for builder in [new().refittable(true), new().strip_weights(true)] {
+        assert_says!(builder.build(&model).unwrap_err(), "a plan to refit", "build on a GPU");
+    }
 
     let sandbox = Sandbox::new();
-    let plan =
-        new().refittable(true).fp16(true).io_format("y", DataType::F16, &[]).build(&model).unwrap();
+    let plan = new().fp16(true).io_format("y", DataType::F16, &[]).build(&model).unwrap();
     plan.save(sandbox.path("a.plan")).unwrap();
-    let record: serde_json::Value =
-        serde_json::from_slice(&std::fs::read(sandbox.path("a.plan.trt.json")).unwrap()).unwrap();
-    assert_eq!(record["outputs"][0]["data_type"], "f16");
-    assert_eq!(record["refit"]["weights"].as_object().unwrap().len(), 2);
-    Plan::read(sandbox.path("a.plan")).unwrap();
+    assert_eq!(sandbox.run("trt inspect a.plan --json").json()["outputs"][0]["data_type"], "f16");
     Ok(())
 }
 

@@ -21,19 +21,19 @@ tests! {
 fn a_strongly_typed_release_is_calibrated_by_trt() -> Outcome {
     need::rtx()?;
     need::no_gpu()?;
-    let (sandbox, model) = (Sandbox::new(), onnx::perceptron(8, 256, 1).onnx());
+    let (sandbox, model) = (Sandbox::new(), onnx::perceptron(8, 512, 1).onnx());
     let (path, cache) = (sandbox.path("scales.cache"), Cache::at(sandbox.path("plans")));
     let cached = Builder::portable().calibration_cache(&path);
     assert_says!(cached.build(&model).unwrap_err(), "cannot read", "scales.cache");
     let with = |value: f32, count| {
-        let batch = move |index| vec![("x".into(), (noise(256, index) * value).into())];
+        let batch = move |index| vec![("x".into(), (noise(512, index) * value).into())];
         cached.clone().calibrate("noise", move |index| Ok((index < count).then(|| batch(index))))
     };
     assert_says!(with(f32::NAN, 1).build(&model).unwrap_err(), "batch 0", "infinite or NaN");
     assert_says!(with(1.0, 0).build(&model).unwrap_err(), "no batches");
     assert!(!path.exists());
 
-    // INT8 weights take a quarter of the room.
+    // The weights take a quarter of the room, and the kernels' descriptions some more.
     let plan = with(1.0, 20).build_cached(&model, &cache).unwrap();
     assert!(plan.as_bytes().len() < model.as_bytes().len() / 2);
     let scales = CalibrationCache::read(&path).unwrap();
@@ -44,7 +44,7 @@ fn a_strongly_typed_release_is_calibrated_by_trt() -> Outcome {
     let session = SessionOptions::new()
         .backend(Backend::Cpu)
         .open_onnx(&Onnx::from_bytes(graph.as_bytes()).unwrap());
-    let error = error_against_cpu(session.unwrap(), &model, &noise(256, 99));
+    let error = error_against_cpu(session.unwrap(), &model, &noise(512, 99));
     assert!(error > 0.0 && error < 0.03, "{error}");
 
     // Once the file exists no batch is asked for, and its scales are part of the plan's key.

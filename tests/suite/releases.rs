@@ -191,7 +191,7 @@ fn a_stripped_plan_is_refused() -> Outcome {
     for double in [doubles::of(10, 16)?, doubles::of(11, 4)?, doubles::newest(Flavor::Rtx)?] {
         let sandbox = double.sandbox();
         sandbox.write("p.plan", foreign(double.release, "stripped"));
-        assert_says!(refusal(&sandbox, "p.plan"), "its weights stripped", "refit it");
+        assert_says!(refusal(&sandbox, "p.plan"), "its weights stripped", "LoadOptions::refit");
     }
     Ok(())
 }

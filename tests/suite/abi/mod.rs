@@ -98,6 +98,7 @@ fn is_unused(double: &Double, key: &str) -> bool {
             "TensorIOMode",
         ]);
         unused.extend(["setMaxWorkspaceSize", "kSTRICT_TYPES"]);
+        unused.extend((double.release.minor < 6).then_some("setPreviewFeature"));
     } else {
         unused.extend([
             "IErrorRecorder",

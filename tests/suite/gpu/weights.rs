@@ -25,7 +25,7 @@ fn builder(device: &Device) -> Builder {
 /// TensorRT-RTX for CUDA 13 compiles PTX for a refittable plan that an older driver refuses.
 fn built(builder: &Builder, model: &Onnx) -> Result<Plan, Skip> {
     let plan = builder.build(model);
-    let is_old = plan.as_ref().is_err_and(|error| error.to_string().contains("222")) && !is_8();
+    let is_old = plan.as_ref().is_err_and(|error| error.to_string().contains("and this driver"));
     need::when(!is_old, "refit", "a driver as new as TensorRT-RTX's CUDA").map(|()| plan.unwrap())
 }
 

@@ -38,6 +38,11 @@ impl Options {
             let help = "build for the GPU, or use JetPack's TensorRT on a Jetson Xavier or Orin";
             return Err(Error::unsupported(format!("a DLA on {release}"), help));
         }
+        if self.version_compatible && !self.exclude_lean_runtime && release.flavor == Flavor::Rtx {
+            let what =
+                format!("a plan with its runtime inside on {release}, which has no lean one,");
+            return Err(Error::unsupported(what, "exclude the runtime, or use the full TensorRT"));
+        }
         let lacking = self.flags().find(|(flag, ..)| !library.api().has_flag(*flag));
         let lacking = lacking.map(|(_, what, since)| (what, since));
         let bf16 = (self.bf16 && release.flavor != Flavor::Rtx && release.major < 10)

@@ -164,6 +164,9 @@ impl<'a> Refit<'a> {
         let is_taken = call(self.device, DOING, || unsafe {
             self.native.get_mut().set(name, data_type.to_ffi(), values.bytes(), count as i64)
         })?;
+        if !is_taken {
+            self.device.probe()?;
+        }
         is_taken.then_some(()).ok_or_else(|| {
             refused(
                 format!("its weights {name:?} cannot be {data_type} {}", Shape(&values.shape)),

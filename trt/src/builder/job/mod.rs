@@ -168,6 +168,20 @@ impl<'a> Job<'a> {
         {
             files::commit(files::stage(path, &[&scales])?, path)?;
         }
+        // TensorRT-RTX has the driver compile the kernels that refit a plan, and says only where
+        // that failed.
+        if (options.refittable || options.strip_weights)
+            && let Err(Error::TensorRt { message, .. }) = &built
+            && ["graph_jit", "error 222"].iter().any(|sign| message.contains(sign))
+        {
+            return Err(Error::unsupported(
+                format!(
+                    "building a plan to refit with {} and this driver, or none,",
+                    self.library.release()
+                ),
+                "build on a GPU whose driver is as new as TensorRT-RTX's CUDA, or with its build for CUDA 12",
+            ));
+        }
         let bytes = built
             .map_err(|error| explain::build_failure(self.library.release(), self.model, error))?;
         self.timing_cache().map_or(Ok(()), |path| self.save_timings(path))?;

@@ -15,6 +15,7 @@ use trt_onnx::{
     Dim, GraphBuilder, shape,
 };
 
+use super::weights::{quantizing, refit, streaming};
 use crate::{
     Builder, Cache, ContextOptions, Device, DeviceTensor, Engine, Error, ErrorKind, Flavor, Input,
     LoadOptions, Onnx, Plan, Pool, ShapeRange, TacticSource, diagnosis::Problem, tensorrt,
@@ -65,7 +66,10 @@ features! {
     own_types: "the fp32 part of an fp16 model stays in fp32",
     fp16: "fp16, with normalisation kept in fp32",
     int8_q_dq: "INT8 from Q/DQ nodes",
-    calibration: "INT8 by calibration",
+    calibration: "INT8 by TensorRT's calibrator",
+    quantizing: "INT8 by trt's calibration",
+    refit: "new weights, by name and from a model",
+    streaming: "weights that are streamed from the host",
     profiles: "dynamic shapes in two profiles, as CUDA graphs",
     sharing: "two contexts on one profile",
     shape_tensors: "a shape that is an input",
@@ -106,7 +110,7 @@ fn expect<D: Dimension>(
 
 /// Skips the check unless this TensorRT has the feature. `releases` are the standard releases that
 /// have it, and `is_in_rtx` says whether TensorRT-RTX does.
-fn needs(releases: impl RangeBounds<(u32, u32)>, is_in_rtx: bool) -> Result<()> {
+pub(super) fn needs(releases: impl RangeBounds<(u32, u32)>, is_in_rtx: bool) -> Result<()> {
     let release = tensorrt::library()?.interface();
     let has = match release.flavor {
         Flavor::Rtx => is_in_rtx,
@@ -121,21 +125,21 @@ fn needs_gpu(device: &Device, has: bool) -> Result<()> {
     if has { Ok(()) } else { Err(Stop::Skipped(format!("{architecture} lacks it"))) }
 }
 
-fn load(device: &Device, plan: &Plan) -> Result<Engine> {
+pub(super) fn load(device: &Device, plan: &Plan) -> Result<Engine> {
     Ok(Engine::from_plan(device, plan, &LoadOptions::new().cache(Cache::off()))?)
 }
 
-fn onnx(model: &GraphBuilder) -> Result<Onnx> {
+pub(super) fn onnx(model: &GraphBuilder) -> Result<Onnx> {
     Ok(Onnx::from_bytes(model.to_bytes())?)
 }
 
 /// Builds a network for the builder's GPU, and loads it there.
-fn build(builder: Builder, model: &GraphBuilder) -> Result<Engine> {
+pub(super) fn build(builder: Builder, model: &GraphBuilder) -> Result<Engine> {
     load(builder.device().expect("it was made for one"), &builder.build(&onnx(model)?)?)
 }
 
 /// Runs a network on the input `x`, and compares its output with `y`.
-fn compare<D: Dimension, E: Dimension>(
+pub(super) fn compare<D: Dimension, E: Dimension>(
     engine: &Engine,
     x: &Array<f32, D>,
     y: &Array<f32, E>,
@@ -145,7 +149,10 @@ fn compare<D: Dimension, E: Dimension>(
 }
 
 /// Varied multiples of a sixteenth from -1 to 1, which every type here holds exactly.
-fn values<D: Dimension>(shape: impl ndarray::ShapeBuilder<Dim = D>, seed: usize) -> Array<f32, D> {
+pub(super) fn values<D: Dimension>(
+    shape: impl ndarray::ShapeBuilder<Dim = D>,
+    seed: usize,
+) -> Array<f32, D> {
     let mut count = seed;
     Array::from_shape_simple_fn(shape, || {
         count += 1;
@@ -153,7 +160,7 @@ fn values<D: Dimension>(shape: impl ndarray::ShapeBuilder<Dim = D>, seed: usize)
     })
 }
 
-fn flat<D: Dimension>(array: &Array<f32, D>) -> Vec<f32> {
+pub(super) fn flat<D: Dimension>(array: &Array<f32, D>) -> Vec<f32> {
     array.iter().copied().collect()
 }
 
@@ -298,7 +305,7 @@ fn int8_q_dq(device: &Device) -> Result<()> {
     compare(&build(Builder::new(device), &model)?, &(&x + 0.02), &x.dot(&w), 0.01)
 }
 
-fn needs_int8(device: &Device) -> Result<()> {
+pub(super) fn needs_int8(device: &Device) -> Result<()> {
     let architecture = device.model().compute_capability;
     needs_gpu(device, !matches!((architecture.major, architecture.minor), (..=5, _) | (6, 0 | 2)))
 }

@@ -29,6 +29,7 @@ mod checks;
 mod features;
 mod survey;
 mod thorough;
+mod weights;
 
 use std::{fmt, io, path::PathBuf, process::Command};
 
