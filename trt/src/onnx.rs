@@ -126,7 +126,8 @@ impl Onnx {
     }
 
     /// A copy of a model with a fixed batch of 1, which takes `batch` entries at once. It fails
-    /// unless every operator is known to treat the entries separately, as those of YOLO's networks do.
+    /// unless every operator is known to treat the entries separately, as those of YOLO's networks
+    /// and of the usual image classifiers do.
     ///
     /// ```no_run
     /// let model = trt::Onnx::read("yolov5n.onnx")?.with_batch(8)?;

@@ -1,30 +1,30 @@
 //! Widens a model that was exported for a batch of one, so that it takes several entries at once.
 //!
-//! That is sound if the batch stays the first axis of every tensor that depends on the inputs, and
-//! no operator works along that axis. Only the sizes given to Reshape and Resize then need to
-//! change, and the way in which YOLO26 looks up the cells of its best boxes.
+//! That is sound if every tensor that depends on the inputs has one axis that holds the [`Entries`],
+//! and no operator works along that axis. Attention moves it about, and merges it with others. Only
+//! the sizes given to Reshape, Resize and Expand then need to change, the constants that are joined
+//! to each entry, and two kinds of lookup in a flattened tensor.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::{
-    axes::{axes, axis, last_axis, permutation, reduced, spans},
+    axes::axis,
     draft::Draft,
     ends,
+    entries::{Entries, Step},
     known::Known,
     shapes,
-    value::float,
 };
 use crate::{
     Error, Model, Result, edit,
     graph::{Graph, Name, Node},
-    operators,
     schema::{graph, node},
 };
 
 impl Model {
     /// A copy of a model with a fixed batch of 1, which takes `batch` entries at once. It fails
     /// unless every operator is known to treat the entries separately, as those of YOLO's networks
-    /// do.
+    /// and of the usual image classifiers do.
     ///
     /// ```no_run
     /// let model = trt_onnx::Model::read("yolov5n.onnx")?.with_batch(8)?;
@@ -49,58 +49,91 @@ impl Model {
         let opset = model.opset.filter(|&n| n >= 7)?;
         let graph = Graph::of(&model.bytes).ok()?;
         let mut known = Known::new(&graph, &model.inputs, opset);
-        let starts_with_one =
-            |known: &Known, name| known.shape(name).is_some_and(|s| s.first() == Some(&Some(1)));
-        // The tensors that depend on the inputs, and so have the batch as their first axis.
-        let mut batched: HashSet<Name> = model.inputs.iter().map(|i| i.name.as_bytes()).collect();
+        // The tensors that depend on the inputs.
+        let mut batched: HashMap<Name, Entries> =
+            model.inputs.iter().map(|input| (input.name.as_bytes(), Entries::FIRST)).collect();
         *obstacle = "an input whose first axis is not 1".into();
-        batched.iter().all(|name| starts_with_one(&known, name)).then_some(())?;
+        let starts_with_one =
+            |name: &Name| known.shape(name).is_some_and(|s| s.starts_with(&[Some(1)]));
+        batched.keys().all(starts_with_one).then_some(())?;
 
-        // For each result of a Flatten that joins the entries' lists into one, those lists.
-        let mut joined: HashMap<Name, Name> = HashMap::new();
         let mut draft = Draft::new(&graph);
         for node in &graph.nodes {
             known.learn(node);
-            let mut inputs = node.inputs.clone();
-            let sizes;
-            let mut read = inputs.iter().chain(&node.nested_names);
             *obstacle = node.describe();
-            if read.clone().any(|name| joined.contains_key(name)) {
-                let lists =
-                    joined.get(node.input(0)).filter(|_| batched.contains(node.input(1)))?;
-                gather_in_each(node, lists, batch, &known, &mut draft)?;
-                batched.extend(node.results());
+            if !node.inputs.iter().chain(&node.nested_names).any(|it| batched.contains_key(it)) {
+                // A broken model may define an input's name again.
+                node.results().for_each(|name| _ = batched.remove(name));
+                draft.copy(node, &node.inputs);
                 continue;
-            } else if batched.contains(node.input(0)) && joins_lists(node, &known) {
-                joined.insert(node.results().next()?, node.input(0));
-            } else if read.any(|name| batched.contains(name)) {
-                node.results().all(|name| starts_with_one(&known, name)).then_some(())?;
-                keeps_entries_apart(node, &known, &batched)?.then_some(())?;
-                batched.extend(node.results());
-                if let Some(index) = shapes::sizes_input(node) {
-                    let mut list = known.value(inputs[index])?.to_vec();
-                    *list.first_mut()? = batch;
-                    sizes = draft.integers(list, inputs[index])?;
-                    inputs[index] = &sizes;
-                }
             }
-            draft.copy(node, &inputs);
+            let step = Step { node, known: &known, batched: &batched };
+            let entries = if let Some(lists) = joined_lists(&step, &graph) {
+                gather_in_each(node, lists, batch, &known, &mut draft)?;
+                Entries::FIRST
+            } else if let Some(entries) = pick_in_each(&step, batch, &mut draft) {
+                entries
+            } else {
+                let entries = step.result()?;
+                let inputs = widened_inputs(&step, entries, batch, &mut draft)?;
+                draft.copy(node, &Vec::from_iter(inputs.iter().map(Vec::as_slice)));
+                entries
+            };
+            batched.extend(node.results().map(|name| (name, entries)));
         }
-        *obstacle = "an output that does not follow from the inputs".into();
-        graph.values(graph::OUTPUT).all(|name| batched.contains(name)).then_some(())?;
+        *obstacle = "an output whose first axis is not the batch".into();
+        let has_batch_first = |name| batched.get(name) == Some(&Entries::FIRST);
+        graph.values(graph::OUTPUT).all(has_batch_first).then_some(())?;
 
         let edited = draft.finish(&graph).map_or_else(|| graph.raw.into(), |edited| edited.0);
-        let lengths = batched.into_iter().map(|name| (name, vec![batch])).collect();
+        let lengths = batched.into_keys().map(|name| (name, vec![batch])).collect();
         model.with_graph(ends::declare(&edited, &lengths))
     }
 }
 
-/// Whether a node flattens a list of numbers, 1 x length x 1, to length x 1.
-fn joins_lists(node: &Node, known: &Known) -> bool {
-    let shape = known.shape(node.input(0)).map(Vec::as_slice);
-    node.operator == "Flatten"
-        && shapes::flattened_from(node, 3) == Some(2)
-        && matches!(shape, Some([Some(1), Some(2..), Some(1)]))
+/// The inputs of a node whose result has `entries`, with new constants for those that must grow.
+fn widened_inputs(
+    &Step { node, known, batched }: &Step,
+    entries: Entries,
+    batch: i64,
+    draft: &mut Draft,
+) -> Option<Vec<Vec<u8>>> {
+    let mut inputs = Vec::from_iter(node.inputs.iter().map(|name| name.to_vec()));
+    let shape = known.shape(node.results().next()?)?;
+    let length = entries.length * batch;
+    // A shape that broadcasts a tensor along the axis of the entries, and along no other.
+    let mut sizes = vec![1; shape.len()];
+    sizes[entries.axis] = length;
+    if node.operator == "Concat" {
+        // A constant part, such as a vision transformer's class token, is joined to each entry.
+        for part in inputs.iter_mut().filter(|name| !batched.contains_key(name.as_slice())) {
+            let sizes = draft.integers(sizes.clone(), part)?;
+            *part = draft.add(edit::operator("Expand"), &[part, &sizes], part);
+        }
+    } else if let Some(index) =
+        shapes::sizes_input(node).or((node.operator == "Expand").then_some(1))
+    {
+        let given = known.value(node.input(index))?.to_vec();
+        for (axis, size) in sizes.iter_mut().enumerate().filter(|(axis, _)| *axis != entries.axis) {
+            // A known extent is spelled out, since a Reshape's 0 could copy the one that has grown.
+            let own = (axis + given.len()).checked_sub(shape.len()).map(|at| given[at]);
+            *size = shape[axis].filter(|&extent| extent > 0).or(own).unwrap_or(1);
+        }
+        inputs[index] = draft.integers(sizes, node.input(index))?;
+    }
+    Some(inputs)
+}
+
+/// If a node looks up each entry's indices in a list of numbers that was flattened from
+/// 1 x length x 1 to length x 1, the tensor before that.
+fn joined_lists<'a>(step: &Step, graph: &Graph<'a>) -> Option<Name<'a>> {
+    let flatten = &graph.nodes[graph.producer(step.node.input(0))?];
+    let lists = flatten.input(0);
+    let is_plain = |name| step.batched.get(name) == Some(&Entries::FIRST);
+    let joins = flatten.operator == "Flatten"
+        && shapes::flattened_from(flatten, 3) == Some(2)
+        && matches!(step.known.shape(lists)?[..], [Some(1), Some(2..), Some(1)]);
+    (joins && is_plain(lists) && is_plain(step.node.input(1))).then_some(lists)
 }
 
 /// Replaces a Gather from joined `lists` by a GatherElements, in which each entry reads its own list.
@@ -124,54 +157,25 @@ fn gather_in_each(
     Some(())
 }
 
-/// Whether each entry of a node's results depends only on the same entry of its `batched` inputs.
-/// The caller has checked that the results start with an extent of 1. `None` if it cannot be told.
-fn keeps_entries_apart(node: &Node, known: &Known, batched: &HashSet<Name>) -> Option<bool> {
-    let rank = known.shape(node.results().next()?)?.len();
-    let is_batched = |name: &Name| batched.contains(name);
-    if shapes::broadcasts(node.operator) {
-        let mut inputs = node.arguments().filter(is_batched);
-        return Some(inputs.all(|name| known.shape(name).is_some_and(|its| its.len() == rank)));
-    }
-    let rank_of = |index| known.shape(node.input(index)).map(Vec::len);
-    if matches!(node.operator, "Concat" | "GatherElements") {
-        return Some(node.inputs.iter().all(is_batched) && axis(node, rank)? != 0);
-    }
-    if node.operator == "MatMul" && node.inputs.iter().all(is_batched) {
-        return Some(rank > 2 && rank_of(0)? == rank && rank_of(1)? == rank);
-    }
-    if node.inputs.iter().skip(1).any(is_batched) {
-        return Some(false);
-    }
-    let has_axis = node.attribute("axis").is_some();
-    Some(match node.operator {
-        "AveragePool" | "Conv" | "ConvTranspose" | "GlobalAveragePool" | "GlobalMaxPool" => true,
-        "Reshape" | "Tile" => true,
-        "Expand" | "MatMul" => rank_of(0)? == rank,
-        "Gemm" => node.integer("transA").unwrap_or(0) == 0,
-        "Flatten" => shapes::flattened_from(node, rank_of(0)?)? != 0,
-        "Gather" => axis(node, rank_of(0)?)? != 0,
-        "TopK" => last_axis(node, rank)? != 0,
-        "ArgMax" | "ReduceMax" | "ReduceMean" | "ReduceMin" | "ReduceSum" => {
-            !reduced(node, rank_of(0)?, known)?.contains(&0)
-        }
-        "Squeeze" | "Unsqueeze" => {
-            let named = axes(&known.list(node, "axes", 1)?, rank.max(rank_of(0)?))?;
-            !named.is_empty() && !named.contains(&0)
-        }
-        // Its second result holds indices, which count through the whole batch.
-        "MaxPool" => node.results().count() == 1,
-        "Split" => axis(node, rank)? != 0,
-        "Softmax" => rank > 1 && (!has_axis || axis(node, rank)? != 0),
-        "Transpose" => permutation(node, rank)?[0] == 0,
-        "Slice" => {
-            spans(node, known.shape(node.input(0))?, known)?.iter().all(|(axis, _)| *axis != 0)
-        }
-        "Resize" | "Upsample" => {
-            let scales = || known.value(node.input(if known.opset < 11 { 1 } else { 2 }));
-            shapes::sizes_input(node).is_some() || float(*scales()?.cells.first()?) == 1.0
-        }
-        operator if operators::normalises(operator) => false,
-        operator => shapes::keeps_shape(operator) && (!has_axis || axis(node, rank)? != 0),
-    })
+/// If a node gathers fixed positions from a tensor that was flattened to one axis, replaces it by
+/// nodes in which each entry reads its own part. That is how PyTorch exports `as_strided`.
+fn pick_in_each(
+    &Step { node, known, batched }: &Step,
+    batch: i64,
+    draft: &mut Draft,
+) -> Option<Entries> {
+    let ("Gather", &[list, positions]) = (node.operator, &node.inputs[..]) else { return None };
+    let entries =
+        batched.get(list).filter(|it| it.outer == 1 && !batched.contains_key(positions))?;
+    let mut sizes: Vec<_> =
+        known.shape(node.results().next()?)?.iter().copied().collect::<Option<_>>()?;
+    (known.shape(list)?.len() == 1 && sizes.first() == Some(&1)).then_some(())?;
+    sizes[0] = batch;
+    let rows = draft.integers(vec![batch, entries.length], list)?;
+    let rows = draft.add(edit::operator("Reshape"), &[list, &rows], list);
+    let gather = edit::operator("Gather").bytes(node::ATTRIBUTE, edit::integer("axis", 1));
+    let picked = draft.add(gather, &[&rows, positions], list);
+    let sizes = draft.integers(sizes, list)?;
+    draft.replace(node, edit::operator("Reshape"), &[&picked, &sizes]);
+    Some(Entries::FIRST)
 }

@@ -66,6 +66,19 @@ pub(super) fn node(node: &Node, shape: &[usize], known: &Known) -> Option<Value>
             let to = node.integer("to")?;
             (to, from.cells.iter().map(|&x| arithmetic::cast(from, x, to)).collect::<Option<_>>()?)
         }
+        ("Clip", 2 | 3) => {
+            let of = input(0)?;
+            let mut cells = of.to_vec();
+            for (index, operator) in [(1, "Max"), (2, "Min")] {
+                if !node.input(index).is_empty() {
+                    let bound = input(index).filter(|bound| bound.data_type == of.data_type)?;
+                    let [bound] = bound.to_vec()[..] else { return None };
+                    let bounded = cells.iter().map(|&x| arithmetic::binary(operator, of, x, bound));
+                    cells = bounded.collect::<Option<_>>()?;
+                }
+            }
+            (of.data_type, cells)
+        }
         // The arms below recognise an operator by applying it to an element, so an empty tensor
         // would let any operator pass.
         _ if shape.contains(&0) => return None,

@@ -18,6 +18,7 @@ mod axes;
 mod batch;
 mod draft;
 mod ends;
+mod entries;
 mod evaluate;
 mod extent;
 mod follow;

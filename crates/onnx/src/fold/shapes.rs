@@ -41,7 +41,7 @@ fn derive(node: &Node, mut shape: Shape, known: &Known) -> Option<Shape> {
         "Resize" | "Upsample" => return resize(node, shape, known),
         "GlobalAveragePool" | "GlobalMaxPool" => shape.get_mut(2..)?.fill(Some(1)),
         "ConvTranspose" => return spread(node, shape, known),
-        "ArgMax" | "ReduceMax" | "ReduceMean" | "ReduceMin" | "ReduceSum" => {
+        operator if reduces(operator) => {
             shape = reduce(node, shape, &reduced(node, rank, known)?, Some(1));
         }
         "Flatten" => {
@@ -57,6 +57,13 @@ fn derive(node: &Node, mut shape: Shape, known: &Known) -> Option<Shape> {
             let (outer, [rows, _]) = shape.split_last_chunk()?;
             let (other, [_, columns]) = known.shape(node.input(1))?.split_last_chunk()?;
             shape = [broadcast(outer.into(), &other.into())?, vec![*rows, *columns]].concat();
+        }
+        "Attention" => {
+            let last = |index| *known.shape(node.input(index))?.last()?;
+            // With three axes, the last holds all the heads, of which keys and values may have fewer.
+            let joined = || shape[2]?.checked_mul(last(2)?)?.checked_div(last(1)?);
+            let width = if rank == 3 { joined() } else { last(2) };
+            *shape.last_mut()? = width;
         }
         "Tile" => {
             let repeats = known.extents(node.input(1)).filter(|repeats| repeats.len() == rank)?;
@@ -167,7 +174,16 @@ pub(super) fn keeps_shape(operator: &str) -> bool {
         || matches!(operator, "HardSwish" | "Identity" | "LeakyRelu" | "Log" | "Neg" | "Not")
         || matches!(operator, "PRelu" | "QuantizeLinear" | "Reciprocal" | "Relu" | "Round")
         || matches!(operator, "Sigmoid" | "Softmax" | "Softplus" | "Sqrt" | "Tanh")
-        || matches!(operator, "Cos" | "Sin")
+        || matches!(operator, "Celu" | "Cos" | "Gelu" | "LogSoftmax" | "Mish" | "Selu" | "Sin")
+        || matches!(operator, "IsInf" | "IsNaN" | "Swish")
+}
+
+/// Whether an operator leaves one element of each of the axes that it works along.
+pub(super) fn reduces(operator: &str) -> bool {
+    matches!(
+        operator,
+        "ArgMax" | "ReduceL2" | "ReduceMax" | "ReduceMean" | "ReduceMin" | "ReduceSum"
+    )
 }
 
 /// The shape to which two shapes broadcast, or `None` if they conflict.
