@@ -19,6 +19,7 @@ mod jetson;
 mod jpeg;
 mod layers;
 mod loading;
+mod network;
 mod promised;
 mod releases;
 mod session;
@@ -54,6 +55,7 @@ fn main() -> std::process::ExitCode {
         jpeg::TESTS,
         layers::TESTS,
         loading::TESTS,
+        network::TESTS,
         promised::TESTS,
         releases::TESTS,
         session::TESTS,
@@ -91,6 +93,7 @@ fn main() -> std::process::ExitCode {
         gpu::faults::TESTS,
         gpu::gate::TESTS,
         gpu::memory::TESTS,
+        gpu::network::TESTS,
         gpu::releases::TESTS,
         gpu::shapes::TESTS,
         gpu::sizes::TESTS,

@@ -50,6 +50,31 @@ pub enum Error {
     )]
     NoFolder,
 
+    /// A file of weights is not in tensorrtx's format, or is damaged.
+    #[error(
+        "{name} is not a whole .wts file: on line {line}, {reason}\n\
+         help: check the path, or write the file again with the model's gen_wts.py"
+    )]
+    Wts {
+        /// The file's path, or "the text".
+        name: String,
+        /// The line at which reading stopped, counted from 1.
+        line: usize,
+        /// What is wrong there.
+        reason: String,
+    },
+
+    /// A layer does not suit its inputs, its settings or its weights.
+    #[error("cannot add {layer}: {reason}\nhelp: {help}")]
+    Layer {
+        /// The layer's name, with the names and shapes of its inputs.
+        layer: String,
+        /// What does not fit.
+        reason: String,
+        /// What to do instead.
+        help: &'static str,
+    },
+
     /// The model is valid, but what was asked cannot be done with it.
     #[error("{what} is not supported\nhelp: {help}")]
     Unsupported {

@@ -1,6 +1,7 @@
 //! Reads, builds and rewrites ONNX graphs, in pure Rust and with no runtime.
 //!
-//! - [`GraphBuilder`] writes a model from inputs, weights, nodes and outputs.
+//! - [`Network`] writes a model from layers and the weights in a [`Wts`], and checks their shapes.
+//! - [`GraphBuilder`] writes one from ONNX's own nodes.
 //! - [`Model`] reads one. It tells the model's inputs, outputs, metadata and [`Outline`], and finds
 //!   the weights that the model keeps in other files.
 //! - [`Model::to_fp16`], [`Model::quantized`], [`Model::with_batch`], [`Model::with_size`] and
@@ -50,8 +51,12 @@ mod tensor;
 mod types;
 mod weights;
 mod wire;
+mod wts;
 
-pub use build::{Attribute, Dim, GraphBuilder, Node};
+pub use build::{
+    Activation, Attribute, Conv, Dim, Elementwise, GraphBuilder, Interpolation, Network, Node,
+    Operator, PerAxis, Pool, Reduction, Tensor,
+};
 pub use data_type::{DataType, Element};
 pub use error::{Error, Result};
 pub use fold::RawHead;
@@ -60,3 +65,4 @@ pub use lower::lower;
 pub use model::{Model, ValueInfo};
 pub use outline::Outline;
 pub use weights::Weight;
+pub use wts::Wts;

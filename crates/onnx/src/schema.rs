@@ -135,6 +135,7 @@ pub(crate) mod attribute_kind {
     pub const TEXT: u64 = 3;
     pub const TENSOR: u64 = 4;
     pub const GRAPH: u64 = 5;
+    pub const FLOATS: u64 = 6;
     pub const INTS: u64 = 7;
 }
 

@@ -10,6 +10,7 @@ pub mod engine;
 pub mod faults;
 pub mod gate;
 pub mod memory;
+pub mod network;
 pub mod releases;
 pub mod shapes;
 pub mod sizes;

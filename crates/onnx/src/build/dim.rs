@@ -1,5 +1,7 @@
 //! The declared shape of an input or an output.
 
+use std::fmt;
+
 use crate::{
     schema::{dimension, tensor_shape, tensor_type, value, value_type},
     wire::Writer,
@@ -12,6 +14,25 @@ pub enum Dim {
     Fixed(usize),
     /// An axis whose extent is chosen at run time. Axes with the same name have the same extent.
     Named(String),
+}
+
+impl Dim {
+    /// Its extent, unless that is chosen at run time.
+    pub fn fixed(&self) -> Option<usize> {
+        match self {
+            Self::Fixed(extent) => Some(*extent),
+            Self::Named(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(extent) => extent.fmt(f),
+            Self::Named(name) => name.fmt(f),
+        }
+    }
 }
 
 impl From<usize> for Dim {

@@ -1,6 +1,7 @@
 //! Building a model in code.
 
 mod dim;
+mod network;
 mod node;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,10 @@ use std::{collections::BTreeSet, fmt};
 
 pub use dim::Dim;
 pub(crate) use dim::declaration;
+pub use network::{
+    Activation, Conv, Elementwise, Interpolation, Network, Operator, PerAxis, Pool, Reduction,
+    Tensor,
+};
 pub use node::{Attribute, Node};
 
 use crate::{
@@ -50,7 +55,8 @@ use crate::{
 /// ```
 ///
 /// The builder does not know the operators, so it is the runtime that reports a wrong name, type
-/// or shape. Add each node after those that feed it, as ONNX requires.
+/// or shape. Add each node after those that feed it, as ONNX requires. A [`Network`] is built from
+/// layers instead, whose shapes it checks.
 #[derive(Clone)]
 pub struct GraphBuilder {
     name: String,

@@ -21,7 +21,7 @@ use crate::{
 pub struct Node {
     name: String,
     pub(super) domain: String,
-    operator: String,
+    pub(super) operator: String,
     pub(super) inputs: Vec<String>,
     pub(super) outputs: Vec<String>,
     attributes: Vec<(String, Attribute)>,
@@ -85,8 +85,8 @@ impl Node {
 
 /// The value of a node's attribute.
 ///
-/// It converts from `i64`, an array of them, `f32`, `&str`, and a [`DataType`], which is what a
-/// Cast takes as `to`.
+/// It converts from `i64`, `f32`, an array or a vector of either, `&str`, and a [`DataType`], which
+/// is what a Cast takes as `to`.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Attribute {
@@ -96,6 +96,8 @@ pub enum Attribute {
     Ints(Vec<i64>),
     /// A float, such as an epsilon.
     Float(f32),
+    /// A list of floats, such as a plugin's anchors.
+    Floats(Vec<f32>),
     /// A string, such as a mode.
     Text(String),
 }
@@ -121,6 +123,10 @@ impl Attribute {
                 (named.numbers(attribute::INTS, ints), attribute_kind::INTS)
             }
             Self::Float(float) => (named.float(attribute::FLOAT, *float), attribute_kind::FLOAT),
+            Self::Floats(floats) => {
+                let each = |all: Writer, &float| all.float(attribute::FLOATS, float);
+                (floats.iter().fold(named, each), attribute_kind::FLOATS)
+            }
             Self::Text(text) => (named.bytes(attribute::TEXT, text), attribute_kind::TEXT),
         };
         valued.number(attribute::KIND, kind)
@@ -142,6 +148,24 @@ impl<const N: usize> From<[i64; N]> for Attribute {
 impl From<f32> for Attribute {
     fn from(float: f32) -> Self {
         Self::Float(float)
+    }
+}
+
+impl From<Vec<i64>> for Attribute {
+    fn from(ints: Vec<i64>) -> Self {
+        Self::Ints(ints)
+    }
+}
+
+impl<const N: usize> From<[f32; N]> for Attribute {
+    fn from(floats: [f32; N]) -> Self {
+        Self::Floats(floats.into())
+    }
+}
+
+impl From<Vec<f32>> for Attribute {
+    fn from(floats: Vec<f32>) -> Self {
+        Self::Floats(floats)
     }
 }
 
