@@ -101,6 +101,11 @@ pub(crate) fn to(data_type: u64) -> Writer {
     integer("to", data_type)
 }
 
+/// A Cast node to this type, without its input and its output.
+pub(crate) fn cast(data_type: u64) -> Writer {
+    operator("Cast").bytes(node::ATTRIBUTE, to(data_type))
+}
+
 /// The `value` attribute of a Constant node.
 pub(crate) fn value(tensor: Writer) -> Writer {
     attribute("value", attribute_kind::TENSOR).bytes(attribute::TENSOR, tensor)

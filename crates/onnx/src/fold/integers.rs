@@ -12,7 +12,7 @@ use super::{
     value::{EXACT, MAX_RANK, Value},
 };
 use crate::{
-    edit::{self, operator},
+    edit::{cast, operator},
     graph::{Graph, Name, Node},
     schema::node,
     types::{F32, F64, I32, I64, Types},
@@ -223,8 +223,4 @@ fn operands(node: &Node) -> Option<usize> {
 
 fn is_natural(value: &Value) -> bool {
     value.cells.iter().all(|&cell| cell >= 0)
-}
-
-fn cast(to: u64) -> Writer {
-    operator("Cast").bytes(node::ATTRIBUTE, edit::to(to))
 }

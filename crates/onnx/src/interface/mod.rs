@@ -12,8 +12,8 @@ use crate::{
     edit::{self, Renames},
     fold::Draft,
     graph::{Graph, Name},
-    schema::{graph, node, value},
-    types::{F32, Types},
+    schema::{graph, value},
+    types::{F16, F32, Types},
     wire::{self, Writer},
 };
 
@@ -52,7 +52,7 @@ impl Model {
             let suits = |other: Name| is_inner(other) && inferred.of(other) == new as u64;
             let inner = renames[name].clone();
             if is_input {
-                draft.make(cast(old), &[name], &inner);
+                draft.make(edit::cast(old as u64), &[name], &inner);
                 let results = casts().filter(|it| it.input(0) == name).flat_map(|it| it.results());
                 for result in results.filter(|result| suits(result)) {
                     renames.insert(result, name.into());
@@ -71,7 +71,7 @@ impl Model {
             draft.push(edit::rename(node.raw, &renames));
         }
         for (new, inner, name) in last_casts {
-            draft.make(cast(new), &[&inner], name);
+            draft.make(edit::cast(new as u64), &[&inner], name);
         }
 
         let edited = draft.finish(&graph).unwrap_or_else(|| Writer(graph.raw.into()));
@@ -129,11 +129,12 @@ impl Model {
         Ok(changes)
     }
 
-    /// A copy whose outputs are exactly these fp32 tensors, in this order, without the nodes that
+    /// A copy whose outputs are exactly these tensors, in fp32 and in this order, without the nodes that
     /// they do not need. This shows what a model computes inside, as calibration needs.
     ///
-    /// An input, a weight or a repeated name is copied to an output with another name. Only the
-    /// tensors that were outputs already have a declared shape.
+    /// An input, a weight, an fp16 tensor or a repeated name is copied to an output with another name.
+    /// Only the tensors that were outputs already have a declared shape, which runtimes accept and
+    /// ONNX's checker does not.
     ///
     /// ```no_run
     /// let model = trt_onnx::Model::read("model.onnx")?;
@@ -155,14 +156,18 @@ impl Model {
             let name = text.as_bytes();
             let is_stored = graph.constants.contains_key(name);
             let is_given = is_stored || self.inputs.iter().any(|input| input.name == *text);
-            if !is_given && graph.producer(name).is_none() || !types.may_be_fp32(name) {
-                let what =
-                    format!("the output {text:?}, which is no fp32 tensor of {},", self.name());
-                return Err(Error::unsupported(what, "name an fp32 tensor of the main graph"));
+            let is_half = types.of(name) == F16;
+            if !is_given && graph.producer(name).is_none() || !is_half && !types.may_be_fp32(name) {
+                let what = format!(
+                    "the output {text:?}, which is no fp32 or fp16 tensor of {},",
+                    self.name()
+                );
+                return Err(Error::unsupported(what, "name a float tensor of the main graph"));
             }
-            outputs.push(if is_given || !seen.insert(name) {
+            outputs.push(if is_given || is_half || !seen.insert(name) {
                 let copy = draft.name(name, "_output");
-                draft.make(edit::operator("Identity"), &[name], &copy);
+                let body = if is_half { edit::cast(F32) } else { edit::operator("Identity") };
+                draft.make(body, &[name], &copy);
                 declare(&graph, &copy)
             } else {
                 declare(&graph, name)
@@ -197,10 +202,6 @@ fn objection(old: DataType, new: DataType, is_input: bool) -> Option<&'static st
         }
         _ => Some("give a float tensor a float type, and an integer one int32 or int64"),
     }
-}
-
-fn cast(to: DataType) -> Writer {
-    edit::operator("Cast").bytes(node::ATTRIBUTE, edit::to(to as u64))
 }
 
 /// The declaration of an fp32 output: the graph's own if it has one, or else one without a shape.

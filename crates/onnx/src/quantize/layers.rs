@@ -6,7 +6,7 @@ use crate::{
     graph::{Graph, Name, Node},
     operators,
     tensor::Tensor,
-    types::F32,
+    types::{F16, F32},
 };
 
 /// One input of a node that is to be quantised, with that node's weights if it has any.
@@ -27,7 +27,7 @@ pub(super) enum Role<'a> {
     Shortcut(usize),
 }
 
-/// The stored fp32 weights of a layer.
+/// The stored fp32 or fp16 weights of a layer.
 pub(super) struct Weights<'a> {
     pub name: Name<'a>,
     pub stored: Tensor<'a>,
@@ -61,7 +61,9 @@ pub(super) fn sites<'a>(
         let is_quantized =
             source(activation, graph).is_some_and(|it| it.operator == "DequantizeLinear");
         if live.contains(activation) && !is_quantized {
-            convolutions.extend((node.operator == "Conv").then_some(index));
+            // After an fp16 convolution comes a Cast, which keeps it apart from an Add.
+            let is_fp32 = matches!(&role, Role::Layer(it) if it.stored.data_type() == F32);
+            convolutions.extend((node.operator == "Conv" && is_fp32).then_some(index));
             sites.push(Site { node: index, input, activation, role });
         }
     }
@@ -97,8 +99,8 @@ fn weights<'a>(node: &Node<'a>, graph: &Graph<'a>) -> Option<Weights<'a>> {
     }
     let stored = graph.constants[name];
     let shape = stored.shape().filter(|shape| !shape.contains(&0))?;
-    let suits =
-        stored.data_type() == F32 && if is_matrix { shape.len() == 2 } else { shape.len() > 2 };
+    let suits = matches!(stored.data_type(), F16 | F32)
+        && if is_matrix { shape.len() == 2 } else { shape.len() > 2 };
     let axis = if is_transposed { 1 - axis } else { axis };
     suits.then_some(Weights { name, stored, axis, is_transposed })
 }

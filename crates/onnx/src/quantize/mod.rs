@@ -9,23 +9,28 @@ mod tests;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use half::f16;
+
 use self::layers::{Role, Site, Weights};
 use crate::{
-    DataType, Error, Model, Result, edit,
+    DataType, Error, Model, Result, Weight,
+    build::tensor_header,
+    edit,
     fold::Draft,
-    graph::{Graph, Name},
+    graph::{Graph, Name, Node},
     schema::{node, tensor},
     tensor::floats,
+    types::{F16, F32},
     wire::Writer,
 };
 
 impl Model {
-    /// The fp32 tensors whose range [`quantized`](Self::quantized) needs, each once and in the
+    /// The tensors whose range [`quantized`](Self::quantized) needs, each once and in the
     /// graph's order.
     ///
     /// They are the inputs of the Conv, ConvTranspose, Gemm and MatMul nodes that have stored fp32
-    /// weights, and the shortcuts that are added to a convolution's result. The list is empty if
-    /// there is no such layer, as in a model that is already fp16 or quantised.
+    /// or fp16 weights, and the shortcuts that are added to an fp32 convolution's result. The list is
+    /// empty if there is no such layer, as in a model that is already quantised.
     pub fn quantizable_tensors(&self) -> Result<Vec<String>> {
         let graph = self.sorted()?;
         let mut seen = HashSet::new();
@@ -37,11 +42,12 @@ impl Model {
     ///
     /// `scales` has the scale of each of the [`quantizable_tensors`](Self::quantizable_tensors),
     /// which is its largest useful magnitude divided by 127, as in TensorRT's calibration caches.
-    /// Other names are ignored. A layer stays in fp32 if its input has no scale or a scale of zero,
+    /// Other names are ignored. A layer stays as it is if its input has no scale or a scale of zero,
     /// and it is an error if all do. The weights get a scale for each output channel.
     ///
     /// A model from before opset 13 is brought up to it. Call [`to_fp16`](Self::to_fp16) afterwards,
-    /// and not before, to run the other layers in fp16.
+    /// and not before, to run the other layers in fp16. A layer that is fp16 already gets a Cast on
+    /// each side, since that opset quantises only fp32.
     ///
     /// ```no_run
     /// let model = trt_onnx::Model::read("model.onnx")?;
@@ -67,16 +73,15 @@ impl Model {
                 draft.copy(node, &node.inputs);
                 continue;
             };
-            let mut inputs = node.inputs.clone();
-            let activation = pair(&mut draft, site.activation, &[scale], None);
-            inputs[site.input] = &activation;
-            let weights;
-            if let Role::Layer(stored) = &site.role {
-                weights = model.quantize_weights(stored, &mut draft)?;
-                inputs[1] = &weights;
+            if let Role::Layer(weights) = &site.role {
+                model.quantize_layer(node, scale, weights, &graph, &mut draft)?;
                 layers.insert(index);
+            } else {
+                let shortcut = pair(&mut draft, site.activation, &[scale], None);
+                let mut inputs = node.inputs.clone();
+                inputs[site.input] = &shortcut;
+                draft.copy(node, &inputs);
             }
-            draft.copy(node, &inputs);
         }
         match draft.finish(&graph).filter(|_| !layers.is_empty()) {
             Some(graph) => Self::new(edit::with_graph(&model.bytes, graph), self.path.clone()),
@@ -88,14 +93,59 @@ impl Model {
         layers::sites(graph, self.inputs.iter().map(|input| input.name.as_bytes()))
     }
 
-    /// Adds the pair for a layer's weights, and returns the name that the layer is to read.
-    fn quantize_weights(&self, weights: &Weights, draft: &mut Draft) -> Result<Vec<u8>> {
+    /// Adds a layer behind the pairs for its activation and its weights.
+    fn quantize_layer(
+        &self,
+        layer: &Node,
+        scale: f32,
+        weights: &Weights,
+        graph: &Graph,
+        draft: &mut Draft,
+    ) -> Result<()> {
+        let is_half = weights.stored.data_type() == F16;
+        let mut inputs = Vec::from_iter(layer.arguments().map(<[u8]>::to_vec));
+        inputs[1] = weights.name.into();
+        if is_half {
+            for name in &mut inputs {
+                *name = self.widen_to_fp32(name, graph, draft)?;
+            }
+        }
+        inputs[0] = pair(draft, &inputs[0], &[scale], None);
+        inputs[1] = self.quantize_weights(weights, &inputs[1], draft)?;
+        let result = layer.results().next().unwrap_or_default();
+        let output = if is_half { draft.name(result, "_fp32") } else { result.into() };
+        let rest = Writer::without(layer.raw, &[node::INPUT, node::OUTPUT]);
+        draft.push(rest.each(node::INPUT, inputs).bytes(node::OUTPUT, &output));
+        if is_half {
+            draft.make(edit::cast(F16), &[&output], result);
+        }
+        Ok(())
+    }
+
+    /// Adds an fp32 copy of an fp16 tensor, and returns its name. Stored weights stay stored.
+    fn widen_to_fp32(&self, name: Name, graph: &Graph, draft: &mut Draft) -> Result<Vec<u8>> {
+        let Some(&stored) = graph.constants.get(name) else {
+            return Ok(draft.add(edit::cast(F32), &[name], name));
+        };
+        let stored = self.weight(stored)?;
+        let header = tensor_header("", DataType::F32, &stored.shape);
+        Ok(draft.constant(header.bytes(tensor::RAW, bytemuck::cast_slice(&values(&stored))), name))
+    }
+
+    /// Adds the pair for a layer's weights, whose fp32 tensor is `name`, and returns the name that the
+    /// layer is to read.
+    fn quantize_weights(
+        &self,
+        weights: &Weights,
+        name: Name,
+        draft: &mut Draft,
+    ) -> Result<Vec<u8>> {
         let stored = self.weight(weights.stored)?;
         let channels = stored.shape[weights.axis];
         let run: usize = stored.shape[weights.axis + 1..].iter().product();
         let mut peaks = vec![0.0_f32; channels];
-        for (values, channel) in stored.bytes.chunks(4 * run).zip((0..channels).cycle()) {
-            for value in floats(values) {
+        for (values, channel) in values(&stored).chunks(run).zip((0..channels).cycle()) {
+            for value in values {
                 if !value.is_finite() {
                     let what = format!("INT8 for {:?}, which holds {value},", text(weights.name));
                     return Err(Error::unsupported(what, "export the model with finite weights"));
@@ -105,7 +155,7 @@ impl Model {
         }
         // TensorRT wants a positive scale even for a channel that training has emptied.
         let scales = Vec::from_iter(peaks.iter().map(|peak| (peak / 127.0).max(SMALLEST_SCALE)));
-        let name = pair(draft, weights.name, &scales, Some(weights.axis));
+        let name = pair(draft, name, &scales, Some(weights.axis));
         if !weights.is_transposed {
             return Ok(name);
         }
@@ -119,7 +169,17 @@ impl Model {
 /// scale, are far inside fp32's range.
 const SMALLEST_SCALE: f32 = 1e-12;
 
-/// The scale of an activation, or `None` if it is to stay in fp32.
+/// The elements of fp16 or fp32 weights.
+fn values(weight: &Weight) -> Vec<f32> {
+    let halves = weight.bytes.as_chunks().0.iter().map(|&it| f16::from_le_bytes(it).to_f32());
+    if weight.data_type == DataType::F16 {
+        halves.collect()
+    } else {
+        floats(&weight.bytes).collect()
+    }
+}
+
+/// The scale of an activation, or `None` if it is not to be quantised.
 fn scale_of(name: Name, scales: &BTreeMap<String, f32>) -> Result<Option<f32>> {
     let name = text(name);
     match scales.get(&name).copied().filter(|&scale| scale != 0.0) {
@@ -157,7 +217,7 @@ fn nothing_quantized(model: &str, expected: &[String], scales: &BTreeMap<String,
     if expected.is_empty() {
         return Error::unsupported(
             format!(
-                "INT8 for {model}, which has no convolution or matrix product with fp32 weights,"
+                "INT8 for {model}, which has no convolution or matrix product with fp32 or fp16 weights,"
             ),
             "export the model in fp32; one that is already quantised needs no calibration",
         );

@@ -78,6 +78,32 @@ fn a_layer_without_a_scale_stays_float_and_can_become_fp16() {
 }
 
 #[test]
+fn an_fp16_model_is_measured_and_quantised_too() {
+    let nodes = [
+        "a = Relu x",
+        "b = Conv a w kernel_shape=1,1",
+        "c = Relu b",
+        "d = Conv c w kernel_shape=1,1",
+        "y = Add a d",
+    ];
+    let half = model(&[1, 3, 2, 2], &[3, 3, 1, 1], 0, &nodes).to_fp16(&[]).unwrap();
+    let names = half.quantizable_tensors().unwrap();
+    assert_eq!(names, ["a_fp16", "c_fp16"]);
+    let input = noise(12, 2);
+    let run = |model: &Model| outputs(model, &[1, 3, 2, 2], &input);
+    let probe = half.with_outputs(&names).unwrap();
+    assert!(probe.outputs().iter().all(|output| output.data_type == F32));
+    let scale = |values: &rten_tensor::Tensor| values.iter().fold(0.0, |a, b| b.max(a)) / 127.0;
+    let int8 =
+        half.quantized(&names.into_iter().zip(run(&probe).iter().map(scale)).collect()).unwrap();
+    assert_eq!(quantized(&int8).len(), 4);
+    assert!(lines(&int8).contains(&"d_fp16 = Cast d_fp16_fp32".into()), "{:?}", lines(&int8));
+    let [exact, close] = [&half, &int8].map(|model| run(model)[0].to_vec());
+    assert_ne!(exact, close);
+    assert!(exact.iter().zip(&close).all(|(a, b)| (a - b).abs() < 0.02), "{exact:?} {close:?}");
+}
+
+#[test]
 fn only_an_activation_times_stored_weights_is_a_layer() {
     for nodes in [&["y = MatMul x x"][..], &["v = MatMul w w", "y = Add x v"], &["y = MatMul w x"]]
     {
