@@ -2,7 +2,7 @@
 
 use trt::{
     Backend, Builder, Onnx, Session, SessionOptions, ShapeRange,
-    ndarray::{ArrayView4, IxDyn},
+    ndarray::{ArrayView4, Axis, IxDyn},
 };
 use trt_onnx::{
     Activation, Conv,
@@ -10,11 +10,12 @@ use trt_onnx::{
     Dim, Elementwise, Interpolation, Network, Operator, Pool, Reduction, Tensor, Wts, shape,
 };
 
-use crate::support::{Outcome, Sandbox, assert_says, need, repository, tests};
+use crate::support::{Outcome, Run, Sandbox, assert_says, need, repository, tests};
 
 tests! {
     every_layer_gives_pytorchs_result_on_the_cpu,
     every_layer_builds,
+    widened_attention_keeps_the_images_apart,
     the_parser_names_an_unknown_layer,
     the_example_gives_pytorchs_result,
 }
@@ -165,6 +166,47 @@ pub fn assert_matches_pytorch(model: &Onnx, mut session: Session, tolerance: f32
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
+/// A model for one image that, as PyTorch's attention does, adds a class token and puts the tokens first.
+fn attention() -> trt_onnx::Result<Onnx> {
+    let mut net = Network::new(fixture());
+    let x = net.input("x", F32, shape![1, 4, 4, 5])?;
+    let patches = net.reshape(&x, &[1, 16, 5])?;
+    let class = net.weight("layer_norm.bias", &[1, 1, 5])?;
+    let tokens = net.concat(&[&class, &patches], 1)?;
+    let tokens = net.layer_norm("layer_norm", &tokens, 0.1)?;
+    let tokens = net.transpose(&tokens, &[1, 0, 2])?;
+    let rows = net.reshape(&tokens, &[17, 5])?;
+    let rows = net.linear("rows", &rows, 2)?;
+    let tokens = net.reshape(&rows, &[17, 1, 2])?;
+    let queries = net.transpose(&tokens, &[1, 0, 2])?;
+    let keys = net.transpose(&tokens, &[1, 2, 0])?;
+    let scores = net.matmul(&queries, &keys)?;
+    net.output("y", &scores)?;
+    Ok(Onnx::from_bytes(net.to_bytes()?).unwrap())
+}
+
+/// Compares a batch of that model, opened with `options`, with single runs on the CPU.
+pub fn assert_batch_matches_single_runs(options: SessionOptions, tolerance: f32) {
+    let fixture = fixture();
+    let x = ArrayView4::from_shape(INPUT, fixture.get("x").unwrap()).unwrap();
+    let model = attention().unwrap();
+    let run = |session: &mut Session, x: ArrayView4<f32>| {
+        let outputs = session.run([("x", x)]).unwrap();
+        Vec::from_iter(outputs.get::<f32, IxDyn>("y").unwrap().iter().copied())
+    };
+    let mut single = SessionOptions::new().backend(Backend::Cpu).open_onnx(&model).unwrap();
+    let alone = Vec::from_iter(x.axis_chunks_iter(Axis(0), 1).flat_map(|x| run(&mut single, x)));
+    let together = run(&mut options.open_onnx(&model.with_batch(2).unwrap()).unwrap(), x);
+    let is_close = |(a, b): (&f32, &f32)| (a - b).abs() <= tolerance * (1.0 + b.abs());
+    assert_eq!(together.len(), alone.len());
+    assert!(together.iter().zip(&alone).all(is_close), "{together:?} is not {alone:?}");
+}
+
+fn widened_attention_keeps_the_images_apart() -> Outcome {
+    assert_batch_matches_single_runs(SessionOptions::new().backend(Backend::Cpu), 1e-5);
+    Ok(())
+}
+
 fn every_layer_gives_pytorchs_result_on_the_cpu() -> Outcome {
     for model in [fixed(), dynamic().0, layers(2.into(), 18).unwrap()] {
         let session = SessionOptions::new().backend(Backend::Cpu).open_onnx(&model).unwrap();
@@ -178,6 +220,7 @@ fn every_layer_builds() -> Outcome {
     let (dynamic, range) = dynamic();
     Builder::portable().build(&fixed()).unwrap();
     Builder::portable().shape("x", range).fp16(true).build(&dynamic).unwrap();
+    Builder::portable().build(&attention().unwrap().with_batch(2).unwrap()).unwrap();
     Ok(())
 }
 
@@ -192,8 +235,13 @@ fn the_parser_names_an_unknown_layer() -> Outcome {
     Ok(())
 }
 
-/// It runs on the GPU if there is one.
 fn the_example_gives_pytorchs_result() -> Outcome {
+    check_example();
+    Ok(())
+}
+
+/// Runs the example, which takes a GPU if there is one, and returns its log.
+pub fn check_example() -> String {
     let mut text = String::from("10\n");
     let layers = [
         ("conv1", 6, 25),
@@ -212,7 +260,7 @@ fn the_example_gives_pytorchs_result() -> Outcome {
     }
     let sandbox = Sandbox::new();
     sandbox.write("lenet5.wts", &text);
-    let said = sandbox.run("network lenet5.wts").exits(0).stdout;
+    let Run { stdout: said, stderr: log, .. } = sandbox.run("network lenet5.wts").exits(0);
     assert_eq!(said.lines().count(), 10);
     for (line, expected) in said.lines().zip(fixture().get("lenet").unwrap()) {
         assert!((line[3..].parse::<f32>().unwrap() - expected).abs() < 1e-3, "{said}");
@@ -224,5 +272,5 @@ fn the_example_gives_pytorchs_result() -> Outcome {
         "line 2",
         "conv1.weight"
     );
-    Ok(())
+    log
 }

@@ -34,7 +34,7 @@ impl Operator {
     /// fields, apart from `plugin_namespace`, which gives its namespace if it has one.
     pub fn plugin(name: &str, version: &str) -> Self {
         let mut plugin = Self::new("").attribute("plugin_version", version);
-        plugin.node.domain = "trt.plugins".into();
+        // The name is taken whole, and the domain stays empty, since newer parsers read a namespace from it.
         plugin.node.operator = name.into();
         plugin
     }
