@@ -53,7 +53,7 @@ impl Model {
     /// let model = trt_onnx::Model::read("model.onnx")?;
     /// let scales = [("images".to_owned(), 1.0 / 127.0)].into();
     /// std::fs::write("model-int8.onnx", model.quantized(&scales)?.as_bytes())?;
-    /// # Ok::<(), trt_onnx::Error>(())
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn quantized(&self, scales: &BTreeMap<String, f32>) -> Result<Model> {
         let upgraded = self.in_opset_13()?;
