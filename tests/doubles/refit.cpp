@@ -1,5 +1,6 @@
 // TensorRT's double: the refitter, and the parser's reader of weights. It follows engine.cpp in one
-// translation unit. With DOUBLE_PARTNER, new weights need others, of that name, as well.
+// translation unit. With DOUBLE_PARTNER, new weights need others, of that name, as well. With
+// DOUBLE_SKIPS a refit only warns that it does nothing.
 
 namespace twin {
 namespace {
@@ -23,6 +24,8 @@ struct Refitter : apiv::VRefitter, Part {
   }
   bool refitCudaEngine() override {
     if (engine.contexts) violation("an engine was refitted under a context");
+    auto const skipped = "Weights folded into myelin graph are not refittable. Skipping refitting";
+    if (!setting("DOUBLE_SKIPS").empty()) return logger->log(ILogger::Severity::kWARNING, skipped), true;
     return ATTEMPT() && (engine.factor = given ? *given : engine.factor, true);
   }
 };

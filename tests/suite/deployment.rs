@@ -26,8 +26,9 @@ tests! {
     rtx_builds_each_kind_of_plan_with_no_gpu,
     a_dla_core_is_chosen_and_remembered,
     a_failed_refit_never_runs,
+    rows_that_depend_on_the_data_are_not_handed_out,
     a_dynamic_batch_needs_no_shapes;
-    children: use_a_dla, fail_to_refit, open_a_dynamic_model,
+    children: batch_counted_rows, use_a_dla, fail_to_refit, open_a_dynamic_model,
 }
 
 fn on_cpu(model: Model) -> Session {
@@ -66,6 +67,9 @@ fn the_cpu_batches_requests() -> Outcome {
     );
     let batcher = Batcher::new(on_cpu(summing.output("y", F32, &[]))).unwrap();
     assert_says!(batcher.submit([("x", rows(2, 0))]).wait().unwrap_err(), "\"y\" is scalar");
+    let turned = Model::default().input("x", F32, &[-1, 3]).node("Transpose", &["x"], "y");
+    let error = Batcher::new(on_cpu(turned.output("y", F32, &[3, -1]))).unwrap_err();
+    assert_says!(error, "the output y f32 3x?");
     Ok(())
 }
 
@@ -179,6 +183,7 @@ fn use_a_dla() -> Outcome {
 fn a_failed_refit_never_runs() -> Outcome {
     let double = doubles::newest(Flavor::Rtx)?;
     for (variable, value, says) in [
+        ("DOUBLE_SKIPS", "1", "whose refit failed"),
         ("DOUBLE_FAIL_AT", "refitCudaEngine", "whose refit failed"),
         ("DOUBLE_PARTNER", "bias", "needs new values for [\"bias\"] too"),
     ] {
@@ -223,5 +228,21 @@ fn open_a_dynamic_model() -> Outcome {
     }
     let wrong = options.shape("x", trt::ShapeRange::fixed(&[1, 4])).open("model.onnx");
     assert_says!(wrong.unwrap_err(), "axis 1 is fixed at 3");
+    Ok(())
+}
+
+fn rows_that_depend_on_the_data_are_not_handed_out() -> Outcome {
+    doubles::newest(Flavor::Rtx)?
+        .sandbox()
+        .set("DOUBLE_PLAN", "counted")
+        .child("batch_counted_rows")
+        .exits(0);
+    Ok(())
+}
+
+/// The double gives one row, which happens to be as many as the batch has.
+fn batch_counted_rows() -> Outcome {
+    let batcher = Batcher::new(gpu::doubling(&need::gpu()?)).unwrap();
+    assert_says!(batcher.submit([("x", rows(1, 0))]).wait().unwrap_err(), "depends on the data");
     Ok(())
 }

@@ -22,9 +22,10 @@ impl Model {
         Ok(all.each(graph::INPUT, ends.map(|end| format!("{} {:?}", end.name, end.shape))).0)
     }
 
-    /// The names of the tensors that nodes with this operator read.
-    pub fn read_by(&self, operator: &str) -> Result<Vec<String>> {
-        let nodes = self.sorted()?.nodes.into_iter().filter(|node| node.operator == operator);
+    /// The names of the tensors that nodes with these operators read.
+    pub fn read_by(&self, operators: &[&str]) -> Result<Vec<String>> {
+        let nodes =
+            self.sorted()?.nodes.into_iter().filter(|node| operators.contains(&node.operator));
         let names = nodes.flat_map(|node| node.inputs);
         Ok(names.map(|name| String::from_utf8_lossy(name).into()).collect())
     }

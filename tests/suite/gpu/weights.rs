@@ -77,6 +77,9 @@ fn a_refit_that_would_compute_another_model_is_refused() -> Outcome {
     ] {
         assert_says!(engine.refit(&weights).unwrap_err(), says, "help: ");
     }
+    // Closing a batcher gives the engine back.
+    trt::Batcher::new(engine.clone()).unwrap().close();
+    engine.refit(&of_model(with_limit(3.0, 1.0))).unwrap();
     let context = engine.context().unwrap();
     assert_says!(
         engine.refit(&of_model(with_limit(4.0, 1.0))).unwrap_err(),
@@ -93,23 +96,42 @@ fn a_refit_that_would_compute_another_model_is_refused() -> Outcome {
 
 fn a_stripped_plan_loads_only_with_its_weights() -> Outcome {
     let device = need::engine()?;
-    let (stripping, model) = (builder(&device).strip_weights(true), onnx::scaling(-1, 3.0).onnx());
+    // TensorRT may keep a small constant in the plan, and the double has no other kind.
+    let (builder, x) = if is_double(&device) {
+        (builder(&device), rows(2, 1))
+    } else {
+        (Builder::new(&device), noise(64, 0))
+    };
+    let model = |seed: u8| match is_double(&device) {
+        true => onnx::scaling(-1, seed.into()).onnx(),
+        false => onnx::perceptron(8, 64, seed.into()).onnx(),
+    };
+    let computes =
+        |engine: Engine, seed| error_against_cpu(engine.into(), &model(seed), &x) < 0.005;
+    let stripping = builder.strip_weights(true);
     if is_8() {
-        assert!(matches!(stripping.build(&model), Err(Error::Unsupported { needs: Some(_), .. })));
+        assert!(matches!(
+            stripping.build(&model(3)),
+            Err(Error::Unsupported { needs: Some(_), .. })
+        ));
         return Ok(());
     }
     let options = LoadOptions::new().cache(Cache::off());
     let with = |plan, weights| Engine::from_plan(&device, plan, &options.clone().refit(weights));
-    let plan = built(&stripping, &model)?;
+    let plan = built(&stripping, &model(3))?;
     assert_says!(Engine::from_plan(&device, &plan, &options).unwrap_err(), "LoadOptions::refit");
-    assert_says!(with(&plan, Weights::new()).unwrap_err(), "needs new values for [\"factor\"]");
-    assert_says!(with(&plan, of_model(onnx::scaling(-1, 4.0))).unwrap_err(), "was built with");
-    let engine = with(&plan, of_model(onnx::scaling(-1, 3.0))).unwrap();
-    assert_eq!([factor(&engine), factor(&load(&device, &engine.to_plan().unwrap()))], [3.0; 2]);
+    assert_says!(with(&plan, Weights::new()).unwrap_err(), "needs new values for [");
+    assert_says!(with(&plan, Weights::from_onnx(model(4))).unwrap_err(), "was built with");
+    let engine = with(&plan, Weights::from_onnx(model(3))).unwrap();
+    assert!(computes(load(&device, &engine.to_plan().unwrap()), 3) && computes(engine, 3));
 
-    let plan = built(&stripping.refittable(true), &model)?;
-    assert_eq!(factor(&with(&plan, of_model(onnx::scaling(-1, 4.0))).unwrap()), 4.0);
+    let plan = built(&stripping.refittable(true), &model(3))?;
+    assert!(computes(with(&plan, Weights::from_onnx(model(4))).unwrap(), 4));
     Ok(())
+}
+
+fn is_double(device: &Device) -> bool {
+    device.model().name.starts_with("Double")
 }
 
 /// The largest difference from the CPU's result, as a share of that result's largest value.
@@ -130,7 +152,7 @@ pub fn noise(width: usize, seed: usize) -> Array2<f32> {
 
 fn weights_are_streamed_within_a_budget() -> Outcome {
     let device = need::engine()?;
-    let is_double = device.model().name.starts_with("Double");
+    let is_double = is_double(&device);
     let model = if is_double { onnx::doubling(-1) } else { onnx::perceptron(8, 2048, 1) }.onnx();
     let builder = if is_double { builder(&device) } else { Builder::new(&device) };
     let plan = builder.clone().weight_streaming(true).build(&model);

@@ -90,7 +90,7 @@ impl Options {
         refuse(
             self.is_int8() && (self.refittable || self.strip_weights),
             "refitting or stripping a calibrated plan, whose scales belong to its weights,",
-            "quantise the model to Q/DQ nodes first, or build it in fp16",
+            "build it in fp16, or build a plan for each set of weights",
         )?;
         refuse(
             self.exclude_lean_runtime && !self.version_compatible,

@@ -1,6 +1,6 @@
 //! Running on the caller's own stream, with no wait on the host.
 
-use std::{ffi::c_void, fmt, sync::Arc};
+use std::{ffi::c_void, fmt};
 
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DevicePtrMut, SyncOnDrop};
 
@@ -22,7 +22,7 @@ impl Context {
     /// Starts to describe a run on a cudarc stream. It runs after the work that the stream has so
     /// far and before any later work, and the host does not wait for it.
     ///
-    /// Every input and output must be a slice on the GPU. cudarc keeps each alive and in order, as
+    /// Every input and output must be a slice of that stream. cudarc keeps each alive and in order, as
     /// it does for a kernel's arguments.
     ///
     /// ```no_run
@@ -85,9 +85,10 @@ impl Context {
             // the key.
             own.scope(|queue| unsafe { entry.capture(addresses, queue) })?;
         }
-        // SAFETY: the caller guarantees the stream, and the tensors until the run is over. The entry
-        // and the scratch memory are claimed below, and are later changed, used by another stream or
-        // dropped only after this fence. The addresses are as for the capture.
+        // SAFETY: the caller guarantees the stream, and the tensors until the run is over. The
+        // entry's graph, its context and the scratch memory are dropped or used by another stream
+        // only after this fence. New shapes may be set sooner, but only on an entry with no graph,
+        // whose launches have taken all that they need. The addresses are as for the capture.
         unsafe {
             turn.enqueue(own, stream.cast(), |queue| {
                 scratch.claim(queue)?;
@@ -136,23 +137,27 @@ impl<'a> Enqueue<'a> {
     pub fn launch(self) -> Result<()> {
         let Self { context, stream, inputs, outputs, uses } = self;
         context.engine().device().same_as(&Device::of(stream)?, "a cudarc stream")?;
-        // SAFETY: the stream is borrowed, and was just found to be of the engine's GPU. `device_of`
-        // has seen to it that cudarc orders every other use of each slice, its freeing included,
-        // around the stream's work up to the drop of `uses`.
+        // SAFETY: the stream is borrowed, and was just found to be of the engine's GPU. Each slice
+        // is its own, as `device_of` has checked, so it is freed only after the run. cudarc orders
+        // other streams' use of a slice around this stream's work up to the drop of `uses`.
         let queued = unsafe { context.enqueue_raw(stream.cu_stream().cast(), inputs, outputs) };
         drop(uses);
         queued
     }
 
-    /// The device of a slice that was allocated on `home`. cudarc must order that stream with ours.
-    fn device_of(&self, home: &Arc<CudaStream>) -> Result<Device> {
-        let is_tracked = Arc::ptr_eq(home.context(), self.stream.context())
-            && home.context().is_managing_stream_synchronization();
-        if is_tracked || home.cu_stream() == self.stream.cu_stream() {
+    /// The device of a slice that was allocated on `home`, which must be the run's stream.
+    ///
+    /// cudarc frees a slice on that stream, and remembers only the last of the other streams that
+    /// read it. The per-thread stream is another one on each thread, under the same handle.
+    fn device_of(&self, home: &CudaStream) -> Result<Device> {
+        const PER_THREAD: usize = 2;
+        if home.cu_stream() == self.stream.cu_stream() && home.cu_stream().addr() != PER_THREAD {
             return Device::of(home);
         }
-        let what = "a slice of another stream, which cudarc does not order with this one,";
-        Err(Error::unsupported(what, "allocate it on the stream that runs the engine"))
+        Err(Error::unsupported(
+            "enqueueing with a slice of another stream, or on the per-thread stream,",
+            "allocate the slices on the stream that runs the engine, and make that with `new_stream`",
+        ))
     }
 }
 

@@ -85,7 +85,10 @@ impl Context {
             let address = address_of(slot, input.placed(), placement.on_device);
             self.addresses.push(address);
             self.key.extend(input.shape().iter().map(|&extent| extent as u64).chain([address]));
-            self.key.extend(input.placed().map_or(Ok([0; 2]), Placed::identity)?);
+            // A carried input is in the context's own memory, whose moves drop the graphs.
+            let foreign =
+                input.placed().filter(|_| self.carries.iter().all(|it| it.input != index));
+            self.key.extend(foreign.map_or(Ok([0; 2]), Placed::identity)?);
             if placement.is_read_by_host() {
                 self.key.extend(slot.bytes().iter().map(|&byte| u64::from(byte)));
             }

@@ -232,6 +232,11 @@ impl Context {
         BoundContext::new(raw, &ordered)
     }
 
+    /// After a run, whether an output's shape depends on the data.
+    pub(crate) fn has_data_shapes(&self) -> bool {
+        (0..self.slots.len()).any(|index| self.graphs.current().raw.shape(index).is_none())
+    }
+
     /// Exchanges the pinned memory that holds an output of the latest run for `other`.
     pub(crate) fn swap_host_memory(&mut self, output: usize, other: &mut PinnedBuffer<u8>) {
         let index = self.engine().inputs().len() + output;

@@ -49,6 +49,9 @@ impl Context {
     /// Makes `output` the value of `input` in the next run, as a decoder's KV cache or a recurrent
     /// network's state needs. It stays on the GPU, and its shape may change from run to run.
     ///
+    /// State of a fixed shape is much faster. A run with a new shape is not a CUDA graph, and on
+    /// TensorRT-RTX it first compiles kernels.
+    ///
     /// `initial` is the value for the first run. From then on, runs are not given that input and do
     /// not return that output. Call this again to start from another value.
     ///

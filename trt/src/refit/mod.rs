@@ -3,19 +3,27 @@
 mod origin;
 mod weights;
 
-use std::{collections::BTreeSet, os::unix::ffi::OsStrExt};
+use std::{collections::BTreeSet, os::unix::ffi::OsStrExt, pin::Pin};
 
 pub(crate) use origin::Origin;
-use trt_sys::ffi::{self, Feature};
+use trt_sys::{
+    Exception,
+    ffi::{self, Feature},
+};
 pub use weights::Weights;
 
 use crate::{
     Device, Error, Input, Onnx, Plan, Result, onnx,
     tensor::{HostTensor, Shape},
-    tensorrt::{self, Native, call},
+    tensorrt::{self, Native, call, log},
 };
 
 const DOING: &str = "refitting the engine";
+
+/// Operators whose constant inputs the parser may copy into a layer's settings. A refit does not
+/// reach that copy, even if another node makes the same weights refittable.
+const TAKE_SETTINGS: &[&str] =
+    &["Clip", "Pad", "Resize", "Upsample", "NonMaxSuppression", "Range", "OneHot", "TopK"];
 
 fn refused(problem: impl Into<String>, help: impl Into<String>) -> Error {
     Error::Refit { problem: problem.into(), help: help.into() }
@@ -96,7 +104,23 @@ impl<'a> Refit<'a> {
     /// No work of the engine is in flight.
     pub(crate) unsafe fn apply(mut self) -> Result<()> {
         // SAFETY: the caller guarantees that the engine is idle.
-        call(self.device, DOING, || unsafe { self.native.get_mut().apply() })
+        self.heeding(|refitter| unsafe { refitter.apply() })
+    }
+
+    /// Calls the refitter, and fails if it only warns that it has left some weights as they were.
+    fn heeding<T>(
+        &mut self,
+        function: impl FnOnce(Pin<&mut ffi::Refitter>) -> Result<T, Exception>,
+    ) -> Result<T> {
+        let (result, log) =
+            log::capture(|| call(self.device, DOING, || function(self.native.get_mut())));
+        match log.find(&["skipping refitting", "cannot be refitted"]) {
+            Some(line) if result.is_ok() => Err(Error::unsupported(
+                format!("a refit of which TensorRT says {line:?}"),
+                "build a plan with the new weights",
+            )),
+            _ => result,
+        }
     }
 
     fn set_model(&mut self, model: &'a Onnx, origin: Option<&Origin>) -> Result<()> {
@@ -115,10 +139,15 @@ impl<'a> Refit<'a> {
             self.rewritten = origin.rewrite.apply(model)?;
             let parsed = self.rewritten.as_ref().unwrap_or(model);
             weights = parsed.graph().weights().map_err(onnx::error)?;
-            // The parser merges a batch normalisation's weights, and TensorRT's reader does so again.
-            let merged = parsed.graph().read_by("BatchNormalization").map_err(onnx::error)?;
+            let read_by = |operators| parsed.graph().read_by(operators).map_err(onnx::error);
+            // The parser merges a batch normalisation's weights, and TensorRT's reader does so
+            // again. Beside Q/DQ nodes they may be folded further, and are then passed over.
+            let merged = read_by(&["BatchNormalization"])?;
+            let merges = has_reader && !parsed.is_quantized();
+            let settings = read_by(TAKE_SETTINGS)?;
             origin.check(parsed, &weights, |name| {
-                self.names.contains(name) || has_reader && merged.iter().any(|it| it == name)
+                let is_in = |names: &[String]| names.iter().any(|it| it == name);
+                !is_in(&settings) && (self.names.contains(name) || merges && is_in(&merged))
             })?;
         }
         if has_reader {
@@ -161,8 +190,8 @@ impl<'a> Refit<'a> {
         let (data_type, count) = (values.data_type, values.shape.iter().product::<usize>());
         // SAFETY: a `HostTensor` holds that many aligned elements of its type, and the caller
         // guarantees that they outlive the refitter.
-        let is_taken = call(self.device, DOING, || unsafe {
-            self.native.get_mut().set(name, data_type.to_ffi(), values.bytes(), count as i64)
+        let is_taken = self.heeding(|refitter| unsafe {
+            refitter.set(name, data_type.to_ffi(), values.bytes(), count as i64)
         })?;
         if !is_taken {
             self.device.probe()?;

@@ -34,6 +34,7 @@ pub(super) struct Network {
     model: rten::Model,
     pub inputs: Vec<TensorInfo>,
     pub outputs: Vec<TensorInfo>,
+    pub has_nms: bool,
     input_ids: Vec<NodeId>,
     output_ids: Vec<NodeId>,
 }
@@ -49,6 +50,7 @@ impl Cpu {
         let network = Network {
             inputs: onnx.inputs().into(),
             outputs: onnx.outputs().into(),
+            has_nms: onnx.graph().nodes().any(|(_, operator)| operator == "NonMaxSuppression"),
             input_ids: ids(onnx.inputs())?,
             output_ids: ids(onnx.outputs())?,
             model,

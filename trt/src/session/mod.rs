@@ -186,6 +186,15 @@ impl Session {
         }
     }
 
+    /// After a run, whether an output's shape may depend on the data. The CPU takes NMS for that.
+    pub(crate) fn has_data_shapes(&self) -> bool {
+        match &self.runner {
+            Runner::Gpu { context, .. } => context.as_ref().is_some_and(|it| it.has_data_shapes()),
+            #[cfg(feature = "cpu")]
+            Runner::Cpu(cpu) => cpu.network.has_nms,
+        }
+    }
+
     /// On a GPU, the place of its context, which is empty until the first run.
     pub(crate) fn context(&mut self) -> Option<&mut Option<Box<Context>>> {
         match &mut self.runner {

@@ -91,7 +91,8 @@ impl<T> Promise<T> {
             state.waker.take()
         };
         self.0.done.notify_one();
-        waker.into_iter().for_each(Waker::wake);
+        // One caller's waker must not keep the worker from the others.
+        let _ = panic::catch_unwind(panic::AssertUnwindSafe(|| waker.map(Waker::wake)));
     }
 }
 

@@ -23,9 +23,9 @@ fn run_job(job: Job) {
     let _ = panic::catch_unwind(AssertUnwindSafe(job));
 }
 
-/// Starts a thread that nothing waits for.
-pub(super) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
-    thread::Builder::new().name("trt-worker".into()).spawn(work).map(drop).map_err(|error| {
+/// Starts a thread for background runs.
+pub(super) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<thread::JoinHandle<()>> {
+    thread::Builder::new().name("trt-worker".into()).spawn(work).map_err(|error| {
         let help = "raise the limit on threads, or use fewer contexts";
         Error::unsupported(format!("one more thread ({error})"), help)
     })

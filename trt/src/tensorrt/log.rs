@@ -78,7 +78,9 @@ pub(crate) fn capture<T>(function: impl FnOnce() -> T) -> (T, Log) {
     let swap = |log| CURRENT.try_with(|current| current.replace(log)).ok().flatten();
     let outer = swap(Some(Log::default()));
     let result = function();
-    let mut log = swap(outer).unwrap_or_default();
+    let mut log = swap(None).unwrap_or_default();
+    // A capture around this one gets the messages too.
+    swap(outer.map(|Log(earlier)| Log([earlier, log.0.clone()].concat())));
     if STRAY_COUNT.load(Ordering::Acquire) != before {
         let strays = lock(&STRAYS);
         let new = STRAY_COUNT.load(Ordering::Acquire) - before;

@@ -10,6 +10,7 @@ mod worker;
 use std::{
     fmt,
     sync::{Arc, Mutex},
+    thread::JoinHandle,
     time::{Duration, Instant},
 };
 
@@ -51,6 +52,7 @@ struct Shared {
     rules: Arc<Rules>,
     queue: Arc<Queue>,
     workers: Vec<Arc<Mutex<Worker>>>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 /// What a [`Batcher`] has done so far.
@@ -80,10 +82,12 @@ impl Batcher {
         let workers =
             Worker::team(&session, &rules)?.into_iter().map(|it| Arc::new(Mutex::new(it)));
         let queue = Arc::new(Queue::new(rules.most));
-        let shared = Shared { rules, queue, workers: workers.collect() };
+        let mut shared = Shared { rules, queue, workers: workers.collect(), threads: Vec::new() };
         for worker in &shared.workers {
             let (worker, queue) = (worker.clone(), shared.queue.clone());
-            workers::spawn(move || queue.serve(|batch| lock(&worker).run(batch)))?;
+            shared
+                .threads
+                .push(workers::spawn(move || queue.serve(|batch| lock(&worker).run(batch)))?);
         }
         Ok(Self { shared: Arc::new(shared), timeout: None, queue_limit: 1024 })
     }
@@ -131,6 +135,17 @@ impl Batcher {
             Request { inputs, rows, promise, since: Instant::now(), timeout: self.timeout };
         self.shared.queue.push(request, self.queue_limit);
         pending
+    }
+
+    /// Drops this handle. If it is the last, this waits until every request is answered and the
+    /// contexts are gone, as [`Engine::refit`](crate::Engine::refit) needs. A plain drop leaves that
+    /// to happen in the background.
+    pub fn close(self) {
+        if let Some(mut shared) = Arc::into_inner(self.shared) {
+            shared.queue.close();
+            // A worker passes each panic on to a caller, so a thread has none to report.
+            shared.threads.drain(..).for_each(|thread| _ = thread.join());
+        }
     }
 
     /// How many batches and rows it has run, and how many requests wait.

@@ -3,7 +3,6 @@
 use std::{
     collections::VecDeque,
     mem,
-    panic::{self, AssertUnwindSafe},
     sync::{Condvar, Mutex, PoisonError},
     time::{Duration, Instant},
 };
@@ -108,12 +107,10 @@ impl Queue {
                 self.changed.notify_one();
             }
             drop(state);
-            // Only a waker or a drop can panic here, and later requests must still be served.
-            let _ = panic::catch_unwind(AssertUnwindSafe(|| {
-                over.into_iter().for_each(Request::expire)
-            }));
-            let _ =
-                panic::catch_unwind(AssertUnwindSafe(|| (!batch.is_empty()).then(|| run(batch))));
+            over.into_iter().for_each(Request::expire);
+            if !batch.is_empty() {
+                run(batch);
+            }
             state = lock(&self.state);
             state.running -= 1;
         }

@@ -57,6 +57,15 @@ impl Rules {
                 "batching a model whose inputs share no size of batch, or batches of no rows,";
             return Err(Error::unsupported(what, "put the batch first in every input"));
         }
+        // Such an output, as an LSTM's state is, would now and then pass for one with a row each.
+        let is_fixed = |output: &&TensorInfo| output.shape.first().is_some_and(Option::is_some);
+        if let Some(output) = session.outputs().iter().find(is_fixed).filter(|_| least < widest) {
+            let what = format!("batching a model with the output {output}");
+            return Err(Error::unsupported(
+                what,
+                "give every tensor a batch axis, or use a `Pool`",
+            ));
+        }
         for range in &mut ranges {
             (range.min[0], range.max[0]) = (1, most);
         }

@@ -85,9 +85,7 @@ impl Worker {
             Ok(Ok(all)) => {
                 for (Request { inputs, promise, .. }, values) in batch.into_iter().zip(all) {
                     let finished = Finished { infos: self.outputs.clone(), values, inputs };
-                    // One caller's waker must not keep the others from their results.
-                    let _ =
-                        panic::catch_unwind(AssertUnwindSafe(|| promise.keep(Ok(Ok(finished)))));
+                    promise.keep(Ok(Ok(finished)));
                 }
             }
             _ if batch.len() > 1 => batch.into_iter().for_each(|request| self.run(vec![request])),
@@ -139,6 +137,10 @@ impl Worker {
                 let piece = Input::bytes(info.data_type, &shape, &bytes[range])?;
                 values.push(Values::Copied(HostTensor::copy_of(&info.name, &piece)?));
             }
+        }
+        if self.session.has_data_shapes() {
+            let what = "batching a model with an output whose shape depends on the data";
+            return Err(Error::unsupported(what, "export it without NMS, or use a `Pool`"));
         }
         for (index, pieces) in to_lend {
             let batch = self.lend(index)?;
