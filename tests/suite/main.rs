@@ -24,6 +24,7 @@ mod promised;
 mod releases;
 mod session;
 mod support;
+mod trtexec;
 mod yolo;
 
 use support::Test;
@@ -59,6 +60,9 @@ fn main() -> std::process::ExitCode {
         promised::TESTS,
         releases::TESTS,
         session::TESTS,
+        trtexec::building::TESTS,
+        trtexec::shared::TESTS,
+        trtexec::timing::TESTS,
         yolo::exports::TESTS,
         yolo::counting::TESTS,
         yolo::formats::TESTS,
@@ -100,6 +104,7 @@ fn main() -> std::process::ExitCode {
         gpu::speed::TESTS,
         gpu::state::TESTS,
         gpu::tasks::TESTS,
+        gpu::trtexec::TESTS,
         gpu::video::TESTS,
         gpu::weights::TESTS,
     ];

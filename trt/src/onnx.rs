@@ -186,7 +186,7 @@ impl Onnx {
     }
 
     /// Whether it declares, stores or casts to a tensor of this type.
-    pub(crate) fn uses(&self, wanted: DataType) -> bool {
+    pub fn uses(&self, wanted: DataType) -> bool {
         self.model.data_types().any(|used| data_type(used) == wanted)
     }
 

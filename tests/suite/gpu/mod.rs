@@ -17,6 +17,7 @@ pub mod sizes;
 pub mod speed;
 pub mod state;
 pub mod tasks;
+pub mod trtexec;
 pub mod video;
 pub mod weights;
 

@@ -2,6 +2,7 @@
 //!
 //! A program that knows its model should pass ndarrays instead. With the `npy` feature, `Inputs`
 //! makes an engine's arrays from NumPy's files or from a seed, and `npy` writes its outputs.
+//! `raw` reads trtexec's files of bare values, and [`export`] writes its forms of outputs.
 //!
 //! ```no_run
 //! # #[cfg(feature = "npy")] {
@@ -21,10 +22,13 @@
 
 #[cfg(feature = "npy")]
 mod encode;
+pub mod export;
 #[cfg(feature = "npy")]
 mod inputs;
 #[cfg(feature = "npy")]
 pub mod npy;
+#[cfg(feature = "npy")]
+pub mod raw;
 
 use std::fmt;
 

@@ -11,6 +11,7 @@ use trt::{
 use trt_console::{Report, Result};
 
 use crate::{
+    build::Purpose,
     common::CommonArgs,
     inputs::{self, InputArgs},
     source::SourceArgs,
@@ -74,11 +75,11 @@ impl Args {
 }
 
 pub fn run(args: &Args, report: &mut Report) -> Result<()> {
-    let read: Vec<_> = args.inputs.paths().chain([args.source.path()]).collect();
+    let read: Vec<_> = args.inputs.paths().chain(args.source.paths()).collect();
     args.plot.iter().try_for_each(|path| destination::check(path, bench::PLOT, &read))?;
     args.source.build.check_timing_cache(&read)?;
-    let inputs = args.inputs.read(inputs::one_shape_each(&args.source.build.shapes)?, Some(0))?;
-    let engine = args.source.load(&args.common, &inputs, report)?;
+    let inputs = args.inputs.read(inputs::one_shape_each(&args.source.shapes.shapes)?, Some(0))?;
+    let engine = args.source.load(&args.common, &inputs, Purpose::Timing, report)?;
     let arrays = inputs::arrays(&inputs, &engine, report)?;
     let options = args.options(inputs.profile);
     let inputs = Array::as_inputs(&arrays)?;

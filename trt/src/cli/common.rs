@@ -9,8 +9,6 @@ use trt::{
 };
 use trt_console::{Failure, PlanArgs, PluginArgs, Report, Result};
 
-use crate::trtexec::TrtexecArgs;
-
 /// The flags that all four commands have.
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("paths", |plugin| plugin.visible_aliases(["plugins", "staticPlugins"])))]
@@ -27,7 +25,15 @@ pub struct CommonArgs {
     plugins: PluginArgs,
 
     #[command(flatten)]
-    trtexec: TrtexecArgs,
+    _ignored: IgnoredArgs,
+}
+
+/// trtexec's flags that change nothing in a subcommand.
+#[derive(Debug, clap::Args)]
+struct IgnoredArgs {
+    #[arg(long = "explicitBatch", hide = true, action = clap::ArgAction::Count)]
+    #[arg(aliases = ["skipInference", "buildOnly", "stronglyTyped", "useSpinWait", "dumpProfile"])]
+    _count: u8,
 }
 
 impl CommonArgs {
@@ -39,7 +45,7 @@ impl CommonArgs {
 /// Loads the plugins, runs a command, and prints what it found even if it then failed.
 pub fn execute(args: &CommonArgs, command: impl Fn(&mut Report) -> Result<()>) -> ExitCode {
     let mut report = Report::default();
-    let loaded = args.trtexec.check().and_then(|()| Ok(plugins(&args.plugins).load()?));
+    let loaded = plugins(&args.plugins).load().map_err(Failure::from);
     let failure = loaded.and_then(|()| command(&mut report)).err().map(crate::classify);
     report.value("error", failure.as_ref().map(Failure::json));
     let code = report.conclude(args.json, 0);

@@ -1,5 +1,5 @@
 //! The `trt` command. Each subcommand turns its flags into the library's settings, makes a few
-//! calls, and prints what they return.
+//! calls, and prints what they return. With trtexec's flags and no subcommand, it acts as trtexec.
 
 mod bench;
 mod build;
@@ -7,6 +7,7 @@ mod common;
 mod doctor;
 mod inputs;
 mod inspect;
+mod load;
 mod run;
 mod source;
 mod syntax;
@@ -15,18 +16,21 @@ mod verify;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand, error::ErrorKind};
+use clap::{Parser, Subcommand};
 use common::execute;
 use trt::{Error, arrays::ArrayError};
 use trt_console::{DoctorArgs, EXIT_CODES, Failure, Kind, LogArgs, parse_arguments};
 
 /// Build, run, check and time TensorRT plans
+///
+/// With trtexec's flags and no command, or through a link named trtexec, it does what trtexec does.
 #[derive(Parser)]
 #[command(version, after_help = examples(&[
     "trt doctor",
     "trt build model.onnx --fp16",
     "trt verify model.plan --onnx model.onnx",
     "trt bench model.plan",
+    "trt --onnx=model.onnx --saveEngine=model.plan --fp16",
 ]))]
 struct Cli {
     #[command(subcommand)]
@@ -102,23 +106,12 @@ fn classify(failure: Failure) -> Failure {
     failure.with_kind(kind)
 }
 
-/// Whether the arguments name a file as trtexec's do, and no command.
-fn is_trtexec_line() -> bool {
-    let args: Vec<_> = std::env::args_os().skip(1).collect();
-    let flags = || args.iter().filter_map(|arg| arg.to_str()?.split('=').next());
-    flags().any(|flag| matches!(flag, "--onnx" | "--loadEngine"))
-        && !flags().any(Command::has_subcommand)
-}
-
 fn main() -> ExitCode {
-    let cli = parse_arguments::<Cli>().unwrap_or_else(|error| {
-        if error.kind() == ErrorKind::UnknownArgument && is_trtexec_line() {
-            let message = "trtexec's flags need a command before them\n\
-                           help: write `trt build` to make a plan, or `trt bench` to time one\n";
-            clap::Error::raw(ErrorKind::MissingSubcommand, message).exit()
-        }
-        error.exit()
-    });
+    let line: Vec<_> = std::env::args_os().collect();
+    if trtexec::is_meant(&line, Command::has_subcommand) {
+        return trtexec::main(&line);
+    }
+    let cli = parse_arguments::<Cli>().unwrap_or_else(|error| error.exit());
     trt_console::install_log(cli.log.verbose, str::to_owned);
     match &cli.command {
         Command::Build(args) => execute(&args.common, |report| build::run(args, report)),

@@ -11,6 +11,7 @@ use trt::{
 use trt_console::{Report, Result};
 
 use crate::{
+    build::Purpose,
     common::CommonArgs,
     inputs::{self, InputArgs},
     source::SourceArgs,
@@ -35,10 +36,10 @@ pub struct Args {
 
 pub fn run(args: &Args, report: &mut Report) -> Result<()> {
     destination::check_folder(&args.output)?;
-    let read: Vec<_> = args.inputs.paths().chain([args.source.path()]).collect();
+    let read: Vec<_> = args.inputs.paths().chain(args.source.paths()).collect();
     args.source.build.check_timing_cache(&read)?;
-    let inputs = args.inputs.read(inputs::one_shape_each(&args.source.build.shapes)?, None)?;
-    let engine = args.source.load(&args.common, &inputs, report)?;
+    let inputs = args.inputs.read(inputs::one_shape_each(&args.source.shapes.shapes)?, None)?;
+    let engine = args.source.load(&args.common, &inputs, Purpose::Results, report)?;
     let names = npy::file_names(engine.outputs().iter().map(|tensor| &*tensor.name));
     let paths: Vec<_> = names.iter().map(|name| args.output.join(name)).collect();
     paths.iter().try_for_each(|path| destination::check(path, npy::KIND, &read))?;

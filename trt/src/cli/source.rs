@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use trt::{Backend, Engine, Error, ModelFile, Onnx, Plan, SessionOptions, arrays::Inputs};
-use trt_console::{PlanArgs, Report, Result};
+use trt::{Builder, Cache, Engine, ModelFile, Onnx, Plan, arrays::Inputs};
+use trt_console::{Report, Result};
 
 use crate::{
-    build::BuildArgs,
-    common::{CommonArgs, add_release, load_options},
+    build::{BuildArgs, Purpose, ShapeArgs},
+    common::{CommonArgs, add_release},
+    load::LoadArgs,
 };
 
 /// The flags that choose an engine.
@@ -27,7 +28,10 @@ pub struct SourceArgs {
     onnx: Option<PathBuf>,
 
     #[command(flatten)]
-    load: PlanArgs,
+    load: LoadArgs,
+
+    #[command(flatten)]
+    pub shapes: ShapeArgs,
 
     #[command(flatten)]
     pub build: BuildArgs,
@@ -40,6 +44,12 @@ impl SourceArgs {
         given.expect("clap requires one")
     }
 
+    /// Every file that the flags name to be read.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let others = self.build.precision.calib.iter().chain(&self.load.refit_from);
+        others.map(PathBuf::as_path).chain([self.path()])
+    }
+
     fn is_onnx(&self) -> bool {
         self.file.as_deref().map_or(self.onnx.is_some(), ModelFile::is_onnx)
     }
@@ -49,22 +59,24 @@ impl SourceArgs {
         &self,
         common: &CommonArgs,
         inputs: &Inputs,
+        purpose: Purpose,
         report: &mut Report,
     ) -> Result<Engine> {
         let engine = if self.is_onnx() {
-            self.build(common, inputs)?
+            self.build(common, inputs, purpose)?
         } else {
-            if self.build.changes_the_plan() {
-                tracing::warn!("ignoring the flags for building: this plan is already built");
+            if self.build.changes_the_plan() || self.shapes.has_ranges() {
+                warn_already_built();
             }
             let plan = Plan::read(self.path())?;
-            Engine::from_plan(&common.device()?, &plan, &load_options(&self.load))?
+            let options = self.load.options(self.build.kind, None)?;
+            Engine::from_plan(&common.device()?, &plan, &options)?
         };
         describe(self.path(), &engine, report);
         Ok(engine)
     }
 
-    fn build(&self, common: &CommonArgs, inputs: &Inputs) -> Result<Engine> {
+    fn build(&self, common: &CommonArgs, inputs: &Inputs, purpose: Purpose) -> Result<Engine> {
         let model = Onnx::read(self.path())?;
         // A dynamic input that has a file is built for the file's shape, unless a flag names it.
         let mut shapes = Vec::new();
@@ -73,15 +85,26 @@ impl SourceArgs {
                 shapes.push((tensor.name.clone(), file.shape().into()));
             }
         }
-        let profiles = self.build.profiles(&shapes)?;
-        let session = SessionOptions::new()
-            .backend(Backend::Gpu(common.device.unwrap_or(0)))
-            .load_options(load_options(&self.load))
-            .open_onnx_with(&model, |builder| {
-                Ok::<_, Error>((self.build.apply(builder, profiles), None))
-            })?;
-        Ok(session.engine().expect("a session on a GPU has an engine").clone())
+        let profiles = self.shapes.profiles(&shapes)?;
+        self.build.precision.check_scales(&model, purpose)?;
+        let options = self
+            .load
+            .options(self.build.kind, self.build.strips_weights().then_some(self.path()))?;
+
+        let device = common.device()?;
+        let builder = self.build.apply(Builder::new(&device), &model, profiles, purpose)?;
+        // A plan whose scales were made up is kept nowhere, not even in the cache.
+        let plan = match self.build.precision.lacks_scales(&model) {
+            true => builder.build(&model)?,
+            false => builder.build_cached(&model, &Cache::default())?,
+        };
+        Ok(Engine::from_plan(&device, &plan, &options)?)
     }
+}
+
+/// Says that flags for building were given with a plan.
+pub fn warn_already_built() {
+    tracing::warn!("ignoring the flags for building: this plan is already built");
 }
 
 /// Adds what ran, and on what, to the report.

@@ -7,11 +7,13 @@ use trt::{
     arrays::Array,
     diagnosis::verify::{self, Options},
 };
-use trt_console::{PlanArgs, Report, Result};
+use trt_console::{Report, Result};
 
 use crate::{
-    common::{CommonArgs, load_options},
+    build::KindArgs,
+    common::CommonArgs,
     inputs::{self, InputArgs},
+    load::LoadArgs,
     source,
     syntax::{self, Named},
 };
@@ -50,7 +52,18 @@ pub struct Args {
     pub common: CommonArgs,
 
     #[command(flatten)]
-    load: PlanArgs,
+    load: LoadArgs,
+
+    /// Run on this DLA core of a Jetson
+    #[arg(long = "useDLACore", value_name = "INDEX")]
+    dla_core: Option<u32>,
+
+    /// Flags for building, which mean nothing to a plan.
+    #[arg(long = "int8", aliases = ["best", "bf16", "noTF32"], hide = true)]
+    #[arg(action = clap::ArgAction::Count)]
+    precisions: u8,
+    #[arg(long = "inputIOFormats", alias = "outputIOFormats", hide = true)]
+    formats: Vec<String>,
 }
 
 pub fn run(args: &Args, report: &mut Report) -> Result<()> {
@@ -59,7 +72,12 @@ pub fn run(args: &Args, report: &mut Report) -> Result<()> {
     let plan = Plan::read(path)?;
     let model = Onnx::read(&args.onnx)?;
     let inputs = args.inputs.read(shapes, Some(0))?;
-    let engine = Engine::from_plan(&args.common.device()?, &plan, &load_options(&args.load))?;
+    if args.precisions > 0 || !args.formats.is_empty() {
+        source::warn_already_built();
+    }
+    let kind = KindArgs { dla_core: args.dla_core, ..KindArgs::default() };
+    let options = args.load.options(kind, None)?;
+    let engine = Engine::from_plan(&args.common.device()?, &plan, &options)?;
     verify::check_names(&engine, &model)?;
     source::describe(path, &engine, report);
 

@@ -12,6 +12,8 @@ mod graph_cache;
 mod options;
 pub(crate) mod outputs;
 mod raw;
+#[cfg(feature = "bench")]
+pub(crate) mod repeat;
 mod reports;
 mod scratch;
 mod slot;

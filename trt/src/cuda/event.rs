@@ -29,7 +29,7 @@ impl Event {
         Self::new(device, flags)
     }
 
-    fn new(device: &Device, flags: u32) -> Result<Self> {
+    pub(super) fn new(device: &Device, flags: u32) -> Result<Self> {
         let _current = device.enter()?;
         let mut handle = ptr::null_mut();
         // SAFETY: the driver writes one handle through the pointer, which is to a live local.
@@ -62,7 +62,7 @@ impl Event {
         unsafe { cu!(self.device, cuStreamWaitEvent(stream, self.handle.0, 0)) }
     }
 
-    pub(super) fn wait(&self) -> Result<()> {
+    pub(crate) fn wait(&self) -> Result<()> {
         let _current = self.device.enter()?;
         // SAFETY: the event must be alive, and only `self`'s drop destroys it.
         unsafe { cu!(self.device, cuEventSynchronize(self.handle.0)) }

@@ -29,6 +29,8 @@ mod kernel;
 pub(crate) mod lease;
 mod model;
 mod pinned;
+#[cfg(feature = "bench")]
+mod relay;
 mod slice;
 pub(crate) mod staging;
 mod status;

@@ -1,10 +1,14 @@
 //! `trt build`.
 
 mod options;
+mod precision;
+mod shapes;
 
 use std::{path::PathBuf, time::Instant};
 
-pub use options::BuildArgs;
+pub use options::{BuildArgs, KindArgs};
+pub use precision::{PrecisionArgs, Purpose};
+pub use shapes::{Profile, ShapeArgs};
 use trt::{Builder, Onnx, destination};
 use trt_console::{Failure, Report, Result};
 
@@ -34,16 +38,21 @@ pub struct Args {
     pub common: CommonArgs,
 
     #[command(flatten)]
+    shapes: ShapeArgs,
+
+    #[command(flatten)]
     build: BuildArgs,
 }
 
 pub fn run(args: &Args, report: &mut Report) -> Result<()> {
     let source = args.model.as_ref().or(args.onnx.as_ref()).expect("clap requires one");
-    let profiles = args.build.profiles(&[])?;
+    let profiles = args.shapes.profiles(&[])?;
     let model = Onnx::read(source)?;
     let path = args.output.clone().unwrap_or_else(|| source.with_extension("plan"));
-    destination::check_plan(&path, &[source])?;
-    args.build.check_timing_cache(&[source])?;
+    let read: Vec<_> = args.build.precision.calib.iter().chain([source]).map(|it| &**it).collect();
+    destination::check_plan(&path, &read)?;
+    args.build.check_timing_cache(&read)?;
+    args.build.precision.check_scales(&model, Purpose::Results)?;
     if args
         .build
         .timing_cache
@@ -59,7 +68,7 @@ pub fn run(args: &Args, report: &mut Report) -> Result<()> {
     let started = Instant::now();
     let builder =
         if args.portable { Builder::portable() } else { Builder::for_gpu(args.common.device)? };
-    let plan = args.build.apply(builder, profiles).build(&model)?;
+    let plan = args.build.apply(builder, &model, profiles, Purpose::Results)?.build(&model)?;
     destination::save_plan(&plan, &path)?;
 
     let bytes = plan.as_bytes().len();

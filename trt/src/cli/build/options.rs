@@ -1,61 +1,29 @@
-//! The flags that govern a build.
+//! The flags that govern a build, for the subcommands and for trtexec's command line alike.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
     io::{self, IsTerminal},
     ops::ControlFlow,
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
 };
 
-use trt::{Builder, Flavor, Progress, ShapeRange, TacticSource, destination};
-use trt_console::{Failure, Result, progress};
+use trt::{Builder, Flavor, Onnx, Progress, TacticSource, destination};
+use trt_console::{Result, progress};
 
-use crate::syntax::{self, Named};
-
-type Shapes = Vec<Named<Vec<usize>>>;
-
-/// An optimisation profile: the range of shapes for each input.
-type Profile = BTreeMap<String, ShapeRange>;
+use super::{PrecisionArgs, Profile, Purpose};
+use crate::syntax::{self, Pool};
 
 #[derive(Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Building")]
 pub struct BuildArgs {
-    /// The shapes of dynamic inputs, as in images:1x3x640x640,mask:1x80
-    #[arg(long, value_name = "SHAPES", value_delimiter = ',', value_parser = syntax::shape)]
-    pub shapes: Vec<Named<Vec<usize>>>,
-
-    /// The smallest shapes. Naming an input again starts another profile
-    #[arg(long = "minShapes", value_name = "SHAPES", value_delimiter = ',')]
-    #[arg(value_parser = syntax::shape)]
-    min_shapes: Vec<Named<Vec<usize>>>,
-
-    /// The shapes to tune for
-    #[arg(long = "optShapes", value_name = "SHAPES", value_delimiter = ',')]
-    #[arg(value_parser = syntax::shape)]
-    opt_shapes: Vec<Named<Vec<usize>>>,
-
-    /// The largest shapes
-    #[arg(long = "maxShapes", value_name = "SHAPES", value_delimiter = ',')]
-    #[arg(value_parser = syntax::shape)]
-    max_shapes: Vec<Named<Vec<usize>>>,
-
-    /// Compute in fp16; normalisation and attention masks stay in fp32
-    #[arg(long)]
-    fp16: bool,
-
-    /// Keep in fp32 the nodes whose name or operator matches, * being any text; may be repeated
-    #[arg(long, value_name = "PATTERN", requires = "fp16")]
-    keep_fp32: Vec<String>,
-
     /// The scratch memory that one layer may use, in MiB or with B, K, M or G
     #[arg(long, value_name = "SIZE", value_parser = syntax::size)]
     workspace: Option<usize>,
 
-    /// The same, as trtexec spells it
-    #[arg(long = "memPoolSize", value_name = "workspace:SIZE", conflicts_with = "workspace")]
+    /// The same for workspace, dlaSRAM, dlaLocalDRAM and dlaGlobalDRAM, as in workspace:512
+    #[arg(long = "memPoolSize", value_name = "POOL:SIZE,...", value_delimiter = ',')]
     #[arg(value_parser = syntax::pool)]
-    pool: Option<usize>,
+    pools: Vec<(Pool, usize)>,
 
     /// From 0, the quickest build, to 5, the longest search
     #[arg(long = "builderOptimizationLevel", value_name = "LEVEL")]
@@ -67,25 +35,84 @@ pub struct BuildArgs {
     #[arg(allow_hyphen_values = true, value_parser = syntax::tactic)]
     tactics: Vec<(TacticSource, bool)>,
 
+    /// How many times each kernel is timed
+    #[arg(long = "avgTiming", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    timing_iterations: Option<u32>,
+
     /// A file that keeps kernels' timings from one build to the next
     #[arg(long = "timingCacheFile", value_name = "FILE")]
-    pub(super) timing_cache: Option<PathBuf>,
+    pub timing_cache: Option<PathBuf>,
+
+    /// With enable, weights that are 2:4 sparse may use sparse kernels
+    #[arg(long, value_name = "MODE", value_parser = ["disable", "enable"])]
+    sparsity: Option<String>,
+
+    /// How many more streams the engine may use to run layers side by side
+    #[arg(long = "maxAuxStreams", value_name = "N")]
+    aux_streams: Option<u32>,
 
     /// With ampere+, the plan runs on any GPU from sm_80 on
     #[arg(long = "hardwareCompatibilityLevel", value_name = "LEVEL")]
-    #[arg(value_parser = ["none", "ampere+"])]
-    compatibility: Option<String>,
+    #[arg(value_parser = syntax::compatibility)]
+    ampere_on: Option<bool>,
 
     /// With detailed, the plan keeps each layer's tactic and formats
-    #[arg(long = "profilingVerbosity", value_name = "LEVEL")]
-    #[arg(value_parser = ["layer_names_only", "detailed"])]
-    verbosity: Option<String>,
+    #[arg(long = "profilingVerbosity", alias = "nvtxMode", value_name = "LEVEL")]
+    #[arg(value_parser = syntax::verbosity)]
+    detailed: Option<bool>,
+
+    /// Leave the weights out of the plan; --refitFromOnnx puts them back
+    #[arg(long = "stripWeights", alias = "weightless")]
+    strip_weights: bool,
+
+    /// The same as --refit --stripWeights
+    #[arg(long = "stripAllWeights")]
+    strip_all_weights: bool,
+
+    /// Leave TensorRT's runtime out of a version-compatible plan
+    #[arg(long = "excludeLeanRuntime")]
+    exclude_lean_runtime: bool,
+
+    /// Run on the GPU the layers that a DLA cannot
+    #[arg(long = "allowGPUFallback")]
+    gpu_fallback: bool,
+
+    #[command(flatten)]
+    pub kind: KindArgs,
+
+    #[command(flatten)]
+    pub precision: PrecisionArgs,
+}
+
+/// The flags of a build that trtexec's lines also give when they load its plan.
+#[derive(Debug, Default, Clone, Copy, PartialEq, clap::Args)]
+pub struct KindArgs {
+    /// Build for this DLA core of a Jetson, and run on it
+    #[arg(long = "useDLACore", value_name = "INDEX")]
+    pub dla_core: Option<u32>,
+
+    /// Let the plan's weights be replaced later
+    #[arg(long)]
+    pub refit: bool,
+
+    /// Let the weights stay in the host's memory; see --weightStreamingBudget
+    #[arg(long = "allowWeightStreaming")]
+    pub weight_streaming: bool,
+
+    /// Let later releases of TensorRT load the plan; when loading, allow the runtime inside it
+    #[arg(long = "versionCompatible", visible_alias = "vc")]
+    pub version_compatible: bool,
 }
 
 impl BuildArgs {
-    /// Whether there is a flag besides `--shapes`, which also applies to running.
+    /// Whether there is a flag that means nothing to a plan that is already built.
     pub fn changes_the_plan(&self) -> bool {
-        *self != Self { shapes: self.shapes.clone(), ..Self::default() }
+        *self != Self { kind: self.kind, ..Self::default() }
+    }
+
+    /// Whether the plan will lack its weights.
+    pub fn strips_weights(&self) -> bool {
+        self.strip_weights || self.strip_all_weights
     }
 
     /// Refuses a timing cache that is one of the files in `read`. What any other file holds is
@@ -94,70 +121,71 @@ impl BuildArgs {
         self.timing_cache.iter().try_for_each(|path| destination::check_name(path, read))
     }
 
-    /// The profiles that the shape flags describe.
-    ///
-    /// A flag's nth shape for an input is for the nth profile, and its last for any after that.
-    /// `fallback` is for inputs that no flag names.
-    pub fn profiles(&self, fallback: &[Named<Vec<usize>>]) -> Result<Vec<Profile>> {
-        let flags = [&self.min_shapes, &self.opt_shapes, &self.max_shapes, &self.shapes];
-        let of = |flag: &Shapes, input: &str| -> Vec<_> {
-            flag.iter().filter(|(name, _)| name == input).map(|(_, shape)| shape.clone()).collect()
-        };
-        let names: BTreeSet<_> = flags.into_iter().flatten().map(|(name, _)| name).collect();
-        let count = names.iter().flat_map(|name| flags.map(|flag| of(flag, name).len())).max();
-        let fixed = fallback.iter().map(|(name, shape)| (name.clone(), ShapeRange::fixed(shape)));
-        let mut profiles = vec![fixed.collect::<Profile>(); count.unwrap_or(1)];
-        for (index, profile) in profiles.iter_mut().enumerate() {
-            for &name in &names {
-                let range = match flags
-                    .map(|flag| of(flag, name).into_iter().take(index + 1).next_back())
-                {
-                    [Some(min), opt, Some(max), shape] => {
-                        ShapeRange::new(&min, opt.or(shape).as_ref().unwrap_or(&max), &max)
-                    }
-                    [None, Some(only), None, _] | [None, None, None, Some(only)] => {
-                        ShapeRange::fixed(&only)
-                    }
-                    _ => {
-                        return Err(Failure::usage(
-                            format_args!("input {name:?} has only one end of its range"),
-                            "give both --minShapes and --maxShapes, or only --shapes",
-                        ));
-                    }
-                };
-                profile.insert(name.clone(), range);
-            }
-        }
-        Ok(profiles)
-    }
-
-    /// Gives the builder these options, and a progress bar.
-    pub fn apply(&self, mut builder: Builder, profiles: Vec<Profile>) -> Builder {
+    /// Gives the builder these options for `model`, and a progress bar.
+    pub fn apply(
+        &self,
+        mut builder: Builder,
+        model: &Onnx,
+        profiles: Vec<Profile>,
+        purpose: Purpose,
+    ) -> Result<Builder> {
         for (index, profile) in profiles.into_iter().enumerate() {
             if index > 0 {
                 builder = builder.next_profile();
             }
             builder = profile.into_iter().fold(builder, |b, (name, range)| b.shape(&name, range));
         }
-        builder = self.keep_fp32.iter().fold(builder, |b, pattern| b.keep_fp32(pattern));
-        builder = self.tactics.iter().fold(builder, |b, &(source, on)| b.tactic_source(source, on));
-        if let Some(bytes) = self.workspace.or(self.pool) {
-            builder = builder.workspace(bytes);
+        builder = self.precision.apply(builder, model, purpose)?;
+        builder = self.apply_search(builder);
+        builder = self.workspace.into_iter().fold(builder, Builder::workspace);
+        builder = self.pools.iter().fold(builder, |builder, &(pool, bytes)| match pool {
+            Pool::Workspace => builder.workspace(bytes),
+            Pool::Dla(pool) if self.kind.dla_core.is_some() => builder.dla_memory(pool, bytes),
+            Pool::Dla(_) => builder,
+        });
+        if let Some(core) = self.kind.dla_core {
+            builder = builder.dla(core).gpu_fallback(self.gpu_fallback);
         }
-        if let Some(level) = self.level {
-            builder = builder.optimization_level(level);
-        }
-        if let Some(path) = &self.timing_cache {
-            if trt::release().is_ok_and(|release| release.flavor == Flavor::Rtx) {
-                tracing::warn!("ignoring --timingCacheFile: TensorRT-RTX times no kernels");
+        builder = (self.aux_streams.into_iter().fold(builder, Builder::max_aux_streams))
+            .hardware_compatible(self.ampere_on == Some(true))
+            .detailed_layers(self.detailed == Some(true))
+            .refittable(self.kind.refit || self.strip_all_weights)
+            .strip_weights(self.strips_weights())
+            .weight_streaming(self.kind.weight_streaming)
+            .version_compatible(self.kind.version_compatible)
+            .exclude_lean_runtime(self.exclude_lean_runtime && self.kind.version_compatible);
+        Ok(if io::stderr().is_terminal() { builder.progress(progress_bar()) } else { builder })
+    }
+
+    /// Sets how the builder looks for kernels, leaving out what this TensorRT has no use for.
+    fn apply_search(&self, mut builder: Builder) -> Builder {
+        let release = trt::release().ok();
+        let is_rtx = release.is_some_and(|release| release.flavor == Flavor::Rtx);
+        let lacks_vendors = is_rtx || release.is_some_and(|release| release.major >= 11);
+        for &(source, on) in &self.tactics {
+            use TacticSource::{Cublas, CublasLt, Cudnn};
+            if !(lacks_vendors && matches!(source, Cublas | CublasLt | Cudnn)) {
+                builder = builder.tactic_source(source, on);
+            } else if on {
+                tracing::warn!(
+                    "ignoring the tactic source {source:?}: this TensorRT never uses it"
+                );
             }
-            builder = builder.timing_cache(path);
         }
-        builder = builder
-            .fp16(self.fp16)
-            .hardware_compatible(self.compatibility.as_deref() == Some("ampere+"))
-            .detailed_layers(self.verbosity.as_deref() == Some("detailed"));
-        if io::stderr().is_terminal() { builder.progress(progress_bar()) } else { builder }
+        let timed = [
+            ("--timingCacheFile", self.timing_cache.is_some()),
+            ("--avgTiming", self.timing_iterations.is_some()),
+        ];
+        if is_rtx {
+            for (flag, _) in timed.iter().filter(|(_, is_given)| *is_given) {
+                tracing::warn!("ignoring {flag}: TensorRT-RTX times no kernels");
+            }
+        } else {
+            builder = self.timing_cache.iter().fold(builder, Builder::timing_cache);
+            builder = self.timing_iterations.into_iter().fold(builder, Builder::timing_iterations);
+        }
+        (self.level.into_iter().fold(builder, Builder::optimization_level))
+            .sparse_weights(self.sparsity.as_deref() == Some("enable"))
     }
 }
 
@@ -177,29 +205,5 @@ fn progress_bar() -> impl Fn(&Progress) -> ControlFlow<()> {
         }
         bar.set_message(format!("{} {step}/{steps}", phase.replace(char::is_control, " ")));
         ControlFlow::Continue(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::{Args, Command, FromArgMatches};
-
-    use super::*;
-
-    fn profiles(line: &str) -> Result<Vec<Profile>> {
-        let command = BuildArgs::augment_args(Command::new("trt").no_binary_name(true));
-        let args = BuildArgs::from_arg_matches(&command.get_matches_from(line.split(' ')));
-        args.unwrap().profiles(&[("a".into(), vec![7]), ("file".into(), vec![9])])
-    }
-
-    #[test]
-    fn naming_an_input_again_starts_a_profile() {
-        let line = "--minShapes=a:1 --maxShapes=a:4 --shapes=b:2 --minShapes=a:5 --maxShapes=a:8";
-        let [first, second] = &profiles(line).unwrap()[..] else { panic!() };
-        assert_eq!(first["a"], ShapeRange::new(&[1], &[4], &[4]));
-        assert_eq!(second["a"], ShapeRange::new(&[5], &[8], &[8]));
-        assert_eq!(second["b"], ShapeRange::fixed(&[2]));
-        assert_eq!(second["file"], ShapeRange::fixed(&[9]));
-        assert!(profiles("--minShapes=a:1 --optShapes=a:2").is_err());
     }
 }

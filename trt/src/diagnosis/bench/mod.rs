@@ -2,7 +2,7 @@
 //!
 //! [`measure`] times runs one at a time while it watches the GPU's clock and its other users. It
 //! names a cause for slow runs only when that evidence shows one. [`layers`] says where the time
-//! goes within a run.
+//! goes within a run. [`throughput`] overlaps runs, as trtexec does.
 //!
 //! ```no_run
 //! use trt::diagnosis::bench::{self, Options};
@@ -21,6 +21,7 @@ mod measure;
 mod monitor;
 mod plot;
 mod statistics;
+pub mod throughput;
 
 use std::time::{Duration, Instant};
 
