@@ -3,12 +3,12 @@
 use std::{fs, process::Command};
 
 use serde_json::{Value, json};
-use trt::Plan;
+use trt::{Flavor, Plan};
 
 use super::{calibration_cache, trtexec};
 use crate::{
     commands::{RANGE, with_model},
-    support::{Outcome, Run, Sandbox, Skip, assert_says, need, onnx, program, tests},
+    support::{Outcome, Run, Sandbox, Skip, assert_says, doubles, need, onnx, program, tests},
 };
 
 tests! {
@@ -16,6 +16,7 @@ tests! {
     a_link_named_trtexec_is_trtexec,
     without_a_gpu_the_plan_is_saved_and_the_timing_fails,
     the_flags_reach_the_plan,
+    the_flags_for_refitting_reach_the_plan,
     no_plan_is_saved_with_made_up_scales,
     the_subcommands_share_the_flags_for_building,
 }
@@ -163,9 +164,6 @@ fn the_flags_reach_the_plan() -> Outcome {
         "--sparsity=enable",
         "--maxAuxStreams=0",
         "--allowWeightStreaming",
-        "--refit",
-        "--stripWeights",
-        "--stripAllWeights",
         "--directIO",
         "--builderOptimizationLevel=1",
         "--profilingVerbosity=detailed",
@@ -176,8 +174,30 @@ fn the_flags_reach_the_plan() -> Outcome {
         assert!(!seen.contains(&built), "{flags} changed nothing in {built}");
         seen.push(built);
     }
+    let compatible = trtexec(&sandbox, "--onnx=m.onnx --vc");
+    assert_says!(compatible.fails(1), "add --excludeLeanRuntime");
+    assert_eq!(options("--vc --excludeLeanRuntime")["version_compatible"], true);
     let many = trtexec(&sandbox, "--onnx=m.onnx --inputIOFormats=fp16:chw,fp16:chw");
     assert_says!(many.fails(1), "has 2 formats, for inputs [\"x\"]");
+    Ok(())
+}
+
+/// The real TensorRT-RTX needs a GPU for these.
+fn the_flags_for_refitting_reach_the_plan() -> Outcome {
+    let sandbox = doubles::newest(Flavor::Rtx)?.sandbox();
+    sandbox.write("m.onnx", onnx::scaling(-1, 3.0).bytes());
+    for (flag, expected) in [
+        ("--refit", [true, false]),
+        ("--weightless", [false, true]),
+        ("--stripAllWeights", [true; 2]),
+    ] {
+        let built = options(&sandbox, flag);
+        assert_eq!(
+            ["refittable", "strip_weights"].map(|key| built[key] == true),
+            expected,
+            "{flag}"
+        );
+    }
     Ok(())
 }
 

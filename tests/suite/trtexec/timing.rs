@@ -136,13 +136,19 @@ fn inputs_must_fit_the_engine() -> Outcome {
 }
 
 fn a_nano_gets_the_lines_of_its_trtexec() -> Outcome {
-    let sandbox = with_model(doubles::of(8, 2)?.sandbox());
+    let mut sandbox = with_model(doubles::of(8, 2)?.sandbox());
     let flags =
         format!("--onnx=m.onnx --explicitBatch --workspace=64 --exportTimes=t.json {BRIEF}");
     let log = trtexec(&sandbox, &flags).exits(0).stdout;
     assert_says!(log, "[TensorRT v82");
     assert_eq!(figure(&log, "End-to-End Host Latency: min ="), 1.25);
     assert_eq!(read_json(&sandbox, "t.json")[0]["endToEndMs"], 1.25);
+
+    // Each entry of an implicit batch counts as a query.
+    sandbox.set("DOUBLE_PLAN", "implicit");
+    trtexec(&sandbox, "--onnx=m.onnx --saveEngine=m.plan --buildOnly").exits(0);
+    let log = trtexec(&sandbox, &format!("--loadEngine=m.plan --batch=4 {BRIEF}")).exits(0).stdout;
+    assert_says!(log, "x with dimensions 4x3", "Timing trace has 80 queries");
     Ok(())
 }
 

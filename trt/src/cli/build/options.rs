@@ -8,7 +8,7 @@ use std::{
 };
 
 use trt::{Builder, Flavor, Onnx, Progress, TacticSource, destination};
-use trt_console::{Result, progress};
+use trt_console::{Failure, Result, progress};
 
 use super::{PrecisionArgs, Profile, Purpose};
 use crate::syntax::{self, Pool};
@@ -134,6 +134,13 @@ impl BuildArgs {
                 builder = builder.next_profile();
             }
             builder = profile.into_iter().fold(builder, |b, (name, range)| b.shape(&name, range));
+        }
+        let is_rtx = trt::release().is_ok_and(|release| release.flavor == Flavor::Rtx);
+        if is_rtx && self.kind.version_compatible && !self.exclude_lean_runtime {
+            return Err(Failure::new(
+                "--versionCompatible with a runtime in the plan is not supported on TensorRT-RTX",
+                "add --excludeLeanRuntime, or use the full TensorRT",
+            ));
         }
         builder = self.precision.apply(builder, model, purpose)?;
         builder = self.apply_search(builder);
