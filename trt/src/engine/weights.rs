@@ -95,7 +95,10 @@ pub(super) unsafe fn limit(
     let all = call(device, DOING, || engine.streamable_size())?;
     if all <= 0 {
         let what = "a budget for a plan with no weights that can be streamed";
-        return Err(Error::unsupported(what, "build it with `Builder::weight_streaming`"));
+        return Err(Error::unsupported(
+            what,
+            "build it with --allowWeightStreaming (`Builder::weight_streaming`)",
+        ));
     }
     let bytes = match budget {
         WeightBudget::Off => all,
