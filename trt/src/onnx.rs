@@ -67,7 +67,7 @@ impl Onnx {
         }
     }
 
-    fn wrap(model: Model) -> Self {
+    pub(crate) fn wrap(model: Model) -> Self {
         Self {
             inputs: model.inputs().iter().map(tensor_info).collect(),
             outputs: model.outputs().iter().map(tensor_info).collect(),

@@ -10,6 +10,7 @@ mod explain;
 mod hooks;
 mod job;
 mod memory;
+mod misread;
 mod options;
 mod precision;
 mod profiles;
@@ -56,6 +57,8 @@ fn policy(library: &Library, options: &Options, model: &Onnx) -> u32 {
     // The old parsers used to be given reductions whose axes they ignore.
     let is_respelled = fit::is_before_8_4(library.interface()) && model.opset() >= Some(18);
     match (is_respelled, differs) {
+        // These used to be built, and gave wrong values.
+        _ if misread::applies_to(model) => 4,
         (true, _) => 3,
         (false, true) => 2,
         (false, false) => 1,
@@ -287,6 +290,7 @@ impl Builder {
         library: &Library,
         model: &Onnx,
     ) -> Result<(Typing, Rewrite, Option<Onnx>)> {
+        misread::check(library.release(), model)?;
         let typing = Typing::of(library, &self.options, model)?;
         let rewrite = Rewrite::new(library, typing, &self.options, model)?;
         let quantized = if typing == Typing::Strong { self.quantized(model)? } else { None };

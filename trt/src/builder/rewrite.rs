@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use trt_sys::Library;
 
-use super::{Options, precision::Typing};
+use super::{Options, misread, precision::Typing};
 use crate::{DataType, Error, Onnx, Result, fit, onnx, tensor};
 
 /// One build's changes. A refittable plan's record keeps them, so that a model with new weights
@@ -64,6 +64,7 @@ impl Rewrite {
             changed =
                 Some(changed.as_ref().unwrap_or(model).rewritten(|it| it.with_io_types(&types))?);
         }
+        changed = misread::corrected(changed.as_ref().unwrap_or(model)).or(changed);
         if self.for_old_parsers {
             changed = changed.as_ref().unwrap_or(model).for_old_parsers()?.or(changed);
         }

@@ -82,8 +82,7 @@ impl<'a> Job<'a> {
         if problems.is_empty() {
             problems.push(log.summary());
         }
-        let help = explain::parse_help(library.release(), &problems);
-        Err(Error::Parse { name: model.name(), problems, help })
+        Err(explain::parse_failure(library.release(), model, problems))
     }
 
     /// Calls TensorRT's builder. If that fails, the error says that trt was `doing` this.
@@ -110,7 +109,8 @@ impl<'a> Job<'a> {
         let inputs = self.call("reading the network's inputs", |build| build.inputs())?;
         let options = &self.builder.options;
         for shapes in [&options.shapes].into_iter().chain(&options.more_profiles) {
-            let ranges = profiles::ranges(&inputs, shapes)?;
+            let ranges = profiles::ranges(&inputs, shapes)
+                .map_err(|error| explain::shape_failure(self.model, error))?;
             // TensorRT 8.5 and 8.6 need a profile, even an empty one, if an output's shape depends
             // on the data.
             let release = self.library.interface();

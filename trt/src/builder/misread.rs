@@ -1,0 +1,95 @@
+//! Valid ONNX that TensorRT's parser accepts, and turns into a network that computes something else.
+//!
+//! Each was seen in the layers that TensorRT-RTX 1.6 makes of one of ONNX's node tests. No release
+//! is known to do better, so the rules hold for all. docs/conformance.md lists them.
+
+use trt_onnx::NodeView;
+
+use crate::{Error, Flavor, Onnx, Release, Result};
+
+/// The opset in which HammingWindow's coefficients became attributes, with other defaults.
+const HAMMING_CHANGED: i64 = 29;
+
+const SPELL_OUT: &str = "export the model with an older opset, in which this is spelled out";
+
+/// Refuses a model with a node that TensorRT would get wrong in silence, or crash on.
+pub(super) fn check(release: Release, model: &Onnx) -> Result<()> {
+    for node in model.graph().node_views() {
+        if let Some((setting, help)) = misreading(&node, model.opset()) {
+            let what = format!("{node} with {setting}, which TensorRT would compute wrongly,");
+            return Err(Error::unsupported(what, help));
+        }
+        // TensorRT-RTX 1.6 ends the process if it has no fused kernel for such a node.
+        let input = |index| node.inputs().nth(index);
+        if release.flavor == Flavor::Rtx && node.operator() == "Attention" && input(0) == input(1) {
+            let what = format!("{node} with one tensor as its query and its key on {release}");
+            return Err(Error::unsupported(what, SPELL_OUT));
+        }
+    }
+    Ok(())
+}
+
+/// Whether [`check`] refuses the model, or [`corrected`] changes it.
+pub(super) fn applies_to(model: &Onnx) -> bool {
+    model.graph().node_views().any(|node| {
+        misreading(&node, model.opset()).is_some()
+            || node.operator() == "Trilu" && node.integer("upper").is_none()
+    })
+}
+
+/// A copy that TensorRT reads rightly, if the model needs one. Its parser takes a Trilu that does
+/// not say which triangle to keep for the lower one, and ONNX means the upper.
+pub(super) fn corrected(model: &Onnx) -> Option<Onnx> {
+    model.graph().with_default("Trilu", "upper", 1).map(Onnx::wrap)
+}
+
+/// The setting of a node that the parser passes over, and the remedy.
+fn misreading(node: &NodeView, opset: Option<i64>) -> Option<(&'static str, &'static str)> {
+    let has_window = |side| node.integer(side).is_some_and(|size| size >= 0);
+    Some(match node.operator() {
+        "GRU" | "LSTM" | "RNN" if node.integer("layout").is_some_and(|layout| layout != 0) => {
+            ("layout=1", "transpose its tensors so that the sequence comes first, and use layout=0")
+        }
+        "AveragePool" | "LpPool" | "MaxPool" if may_start_in_padding(node) => (
+            "ceil_mode=1 and a last window that may start beyond the input",
+            "use ceil_mode=0, with as much padding at the end as the output's size needs",
+        ),
+        "GlobalLpPool" if node.integer("p").is_some_and(|p| p % 2 != 0) => {
+            ("an odd p", "replace it by Abs, Pow, ReduceSum and Pow")
+        }
+        "Pad" if node.text("mode") == Some("wrap") && crops(node) => {
+            ("mode=wrap and a negative pad", "crop with a Slice first, and then pad")
+        }
+        "Attention" if node.inputs().nth(6).is_some_and(|name| !name.is_empty()) => {
+            ("nonpad_kv_seqlen", "give the lengths as attn_mask")
+        }
+        "Attention" if has_window("left_window_size") || has_window("right_window_size") => {
+            ("a window size", "give the window as attn_mask")
+        }
+        "SpaceToDepth" if node.text("mode") == Some("CRD") => ("mode=CRD", SPELL_OUT),
+        "MeanVarianceNormalization" if node.float("epsilon").is_some_and(|it| it != 1e-9) => {
+            ("an epsilon", SPELL_OUT)
+        }
+        "HammingWindow" if opset >= Some(HAMMING_CHANGED) => {
+            ("the coefficients of opset 29", "store the window in the model as a constant")
+        }
+        _ => return None,
+    })
+}
+
+/// Whether, for some size of input, rounding up gives a pooling window with none of the input in
+/// it. ONNX drops that window, and TensorRT keeps it.
+fn may_start_in_padding(node: &NodeView) -> bool {
+    let list = |name| node.integers(name).unwrap_or_default();
+    let [kernel, strides, pads] = ["kernel_shape", "strides", "pads"].map(list);
+    let reaches = |(axis, &size): (usize, &i64)| {
+        let end = pads.get(kernel.len() + axis).copied().unwrap_or(0);
+        strides.get(axis).unwrap_or(&1).saturating_add(end) > size
+    };
+    node.integer("ceil_mode").is_some_and(|mode| mode != 0)
+        && kernel.iter().enumerate().any(reaches)
+}
+
+fn crops(pad: &NodeView) -> bool {
+    pad.stored_integers(1).is_some_and(|pads| pads.iter().any(|&pad| pad < 0))
+}
