@@ -8,9 +8,11 @@ mod building;
 mod cache;
 mod care;
 mod commands;
+mod conformance;
 mod deployment;
 mod devices;
 mod docs;
+mod examples;
 mod gate;
 mod gpu;
 mod injection;
@@ -41,9 +43,11 @@ fn main() -> std::process::ExitCode {
         cache::TESTS,
         care::TESTS,
         commands::TESTS,
+        conformance::TESTS,
         deployment::TESTS,
         devices::TESTS,
         docs::TESTS,
+        examples::TESTS,
         gate::TESTS,
         injection::TESTS,
         int8::TESTS,
@@ -94,6 +98,7 @@ fn main() -> std::process::ExitCode {
         gpu::cuda::TESTS,
         gpu::detect::TESTS,
         gpu::engine::TESTS,
+        gpu::examples::TESTS,
         gpu::faults::TESTS,
         gpu::gate::TESTS,
         gpu::memory::TESTS,

@@ -7,6 +7,7 @@ pub mod commands;
 pub mod cuda;
 pub mod detect;
 pub mod engine;
+pub mod examples;
 pub mod faults;
 pub mod gate;
 pub mod memory;
