@@ -9,10 +9,11 @@ fn main() {
         "trt-sys supports 64-bit Linux only: its tables describe the Itanium C++ ABI"
     );
 
-    cxx_build::bridge("src/ffi.rs")
+    cxx_build::bridges(["src/ffi.rs", "src/plugin/ffi.rs"])
         .files(
             ["api", "build", "callbacks", "engine", "refit"].map(|name| format!("shim/{name}.cpp")),
         )
+        .files(["plugin", "plugin_v2", "plugin_v3"].map(|name| format!("shim/{name}.cpp")))
         .std("c++14")
         .compile("trt-sys-shim");
 
@@ -27,7 +28,7 @@ fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap());
     fs::write(out.join("tables.rs"), list + "]").expect("OUT_DIR is writable");
 
-    for path in ["src/ffi.rs", "shim", "abi/releases"] {
+    for path in ["src/ffi.rs", "src/plugin/ffi.rs", "shim", "abi/releases"] {
         println!("cargo::rerun-if-changed={path}");
     }
 }

@@ -13,7 +13,7 @@
 #include <fstream>
 #include <list>
 
-#include "tensorrt.h"
+#include "plugins.h"
 
 namespace twin {
 namespace {
@@ -261,6 +261,7 @@ struct Builder : apiv::VBuilder, Part {
     if (net.is_strong && !lines.empty()) violation("a strongly typed network was given a flag for its precision");
     lines += std::string(net.is_strong ? "\nstrong" : "") + (net.layer.it.is_pinned ? "\npinned" : "");
     lines += inner<Config>(config).flags + (net.factor == 2 ? "" : "\nfactor=" + std::to_string(net.factor));
+    if (!build_node(lines)) return nullptr;
     if (!setting("DOUBLE_PLUGIN").empty()) lines += "\nplugin";
 #if !SINCE(11, 0)
     if (inner<Config>(config).sources >> int(TacticSource::kCUDNN) & 1) lines += "\ncudnn";
@@ -283,6 +284,7 @@ struct Parser : nvonnxparser::IParser, Part {
   bool parse(void const* model, size_t size, char const* path) override {
     std::ofstream(setting("DOUBLE_PARSED", "/dev/null")).write(static_cast<char const*>(model), size);
     network.factor = factor_in(model, size);
+    if (!setting("DOUBLE_NODE").empty() && !(node = parse_node(model, size))) return false;
     // Before 10 the parser registers them itself.
     if (SINCE(10, 0) && !RTX && !setting("DOUBLE_PLUGIN").empty() && !has_stock_plugins) return false;
     return ATTEMPT(int(*static_cast<char const*>(model)), size, path ? path : "null");
@@ -290,6 +292,7 @@ struct Parser : nvonnxparser::IParser, Part {
   int getNbErrors() const override { return NOTE(), 1; }
   ParserError const* getError(int i) const override { return NOTE(i), &error; }
   ParserError error;
+  SharedNode node;
 };
 
 } // namespace

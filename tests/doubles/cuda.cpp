@@ -1,6 +1,6 @@
 // A double of the CUDA driver, with only CUDA 10.2's symbols. Its device memory is the heap, so a
 // sanitizer sees every leak and bad access. It copies and replays graphs, but runs no kernel
-// except the one that copies a video decoder's surface.
+// except the one that copies a video decoder's surface, and `affine` of tests/gpu/affine.cu.
 //
 //   DOUBLE_FAIL_AT     the number of the call to fail, or its name
 //   DOUBLE_FAIL_WITH   the code that it fails with; 719 sticks. `throw` makes TensorRT's throw.
@@ -125,7 +125,7 @@ struct Rectangle {
 };
 
 struct Module {
-  int any, letterbox, copy_surface;
+  int any, letterbox, copy_surface, affine;
 };
 
 struct Report {
@@ -203,6 +203,7 @@ int cuCtxPopCurrent_v2(void**) {
   if (--pushed < 0) twin::violation("a context was popped that was never pushed");
   return outside(__func__);
 }
+int cuCtxGetDevice(int* device) { INSIDE; return *device = contexts[pushed] - 1, 0; }
 int cuThreadExchangeStreamCaptureMode(int* mode) { OUTSIDE; return std::swap(*mode, capture_mode), 0; }
 
 int cuMemGetInfo_v2(size_t* free, size_t* total) { INSIDE; return *free = *total = size_t(1) << 30, 0; }
@@ -271,7 +272,8 @@ int cuModuleLoadDataEx(Module** module, void const*, unsigned, void*, void*) { I
 // A function is a member of its module, so one that outlives it is a use after free.
 int cuModuleGetFunction(int** function, Module* module, char const* name) {
   INSIDE;
-  *module = {0, 1, 2};
+  *module = {0, 1, 2, 3};
+  if (!std::strcmp(name, "affine")) return *function = &module->affine, 0;
   if (!std::strcmp(name, "copy_surface")) return *function = &module->copy_surface, 0;
   return *function = std::strstr(name, "letterbox") ? &module->letterbox : &module->any, 0;
 }
@@ -279,6 +281,15 @@ int cuModuleUnload(Module* module) { return destroy(__func__, module); }
 int cuLaunchKernel(int* function, unsigned across, unsigned down, unsigned, unsigned width, unsigned height,
                    unsigned, unsigned, Stream* stream, void*** arguments, void**) {
   INSIDE;
+  if (*function == 3) {
+    auto const floats = [&](int i) { return static_cast<float*>(*arguments[i]); };
+    auto const number = [&](int i) { return *reinterpret_cast<unsigned*>(arguments[i]); };
+    twin::submit(stream, [=, x = floats(0), y = floats(1), offsets = floats(2), scale = *reinterpret_cast<float*>(arguments[3]),
+                          period = number(4), count = number(5)] {
+      for (unsigned at = 0; *function == 3 && at < count && at < across * width; ++at) y[at] = scale * x[at] + offsets[at % period];
+    });
+    return 0;
+  }
   if (*function == 2) {
     twin::submit(stream, [=, copy = *reinterpret_cast<Copy*>(arguments[0]), frame = *arguments[1]] {
       for (unsigned y = 0; y < down * height; ++y)

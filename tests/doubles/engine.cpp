@@ -6,7 +6,7 @@
 #include <set>
 #include <thread>
 
-#include "tensorrt.h"
+#include "plugins.h"
 
 namespace twin {
 namespace {
@@ -24,6 +24,7 @@ void need_context() {
 
 struct Plan {
   std::string text;
+  SharedNode node = has("node=") ? load_node(get("node")) : nullptr;
   bool has(std::string const& key) const { return text.find("\n" + key) != std::string::npos; }
   std::string get(std::string const& key) const {
     if (!has(key + "=")) return "";
@@ -248,6 +249,7 @@ struct Context : apiv::VExecutionContext, Part {
 
   void* scratch = nullptr;
   IProfiler* profiler = nullptr;
+  SharedNode node = attach_node(engine.plan.node);
 
   Dims shape_of(bool is_input) const {
     if (engine.plan.has("detector")) return engine.shape(is_input);
@@ -261,6 +263,7 @@ struct Context : apiv::VExecutionContext, Part {
     need_context();
     if (rows < 0 || !scratch || (size_t(x) | size_t(y)) % 256) violation("an enqueue lacked a shape or aligned memory");
     if (engine.plan.has("detector")) return true;
+    if (node) return run_node(*node, x, y, rows, stream);
     // A graph is void once its context has changed, or ended.
     submit(stream, [=, changes = changes] {
       if (changes != this->changes) violation("a graph was replayed after its context had changed");
@@ -357,6 +360,7 @@ struct Runtime : apiv::VRuntime, Part {
     Plan const plan{std::string(static_cast<char const*>(blob), std::min<size_t>(size, 4096))};
     if (!ATTEMPT(size)) return nullptr;
     if (setting("DOUBLE_NO_DRIVER").empty()) logger->log(ILogger::Severity::kINFO, "Loaded engine size: 0 MiB");
+    if (plan.has("node=") && !plan.node) return nullptr;
     if (plan.has("reject=")) return logger->log(ILogger::Severity::kERROR, plan.get("reject").c_str()), nullptr;
     if (plan.has("host_code") && !is_host_code_allowed) {
       auto const why = "Cannot deserialize engine with lean runtime since IRuntime::getEngineHostCodeAllowed() is false";

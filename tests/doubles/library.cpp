@@ -4,7 +4,7 @@
 #include <typeinfo>
 #include <utility>
 
-#include "tensorrt.h"
+#include "plugins.h"
 
 namespace twin {
 
@@ -16,7 +16,7 @@ namespace {
 std::mutex mutex;
 std::string trace;
 
-struct Registry : IPluginRegistry {
+struct Registry : CreatorList {
   void setErrorRecorder(IErrorRecorder* const given) override { NOTE(), recorder = given; }
   IErrorRecorder* getErrorRecorder() const override { return NOTE(), recorder; }
 #if SINCE(8, 6)

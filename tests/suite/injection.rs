@@ -11,28 +11,40 @@ use crate::support::{Outcome, Run, assert_says, doubles, native, need, onnx, tes
 tests! {
     every_failure_is_a_typed_error_and_leaks_nothing,
     so_is_every_failure_of_a_refit_a_stream_and_state,
+    so_is_every_failure_around_a_rust_plugin,
     the_tests_of_tasks_pass_on_the_doubles,
     an_allocated_output_comes_back_from_every_family;
     children: count_rows,
 }
 
 fn every_failure_is_a_typed_error_and_leaks_nothing() -> Outcome {
-    fail_each_call(&doubles::families()?, &[])
+    fail_each_call(&doubles::families()?, &[], false)
 }
 
 /// The oldest family refits in its own way, and the rest all alike.
 fn so_is_every_failure_of_a_refit_a_stream_and_state() -> Outcome {
     let mut families = doubles::families()?;
     families.retain(|it| it.release.major == 8 || it.release.flavor == trt::Flavor::Rtx);
-    fail_each_call(&families, &["deployed"])
+    fail_each_call(&families, &["deployed"], false)
 }
 
-fn fail_each_call(families: &[&doubles::Double], arguments: &[&str]) -> Outcome {
+fn so_is_every_failure_around_a_rust_plugin() -> Outcome {
+    let mut families = doubles::families()?;
+    families.retain(|it| it.release.flavor != trt::Flavor::Rtx);
+    fail_each_call(&families, &[], true)
+}
+
+fn fail_each_call(families: &[&doubles::Double], arguments: &[&str], is_plugin: bool) -> Outcome {
     let program =
         env::var_os("TRT_TEST_LIFECYCLE").unwrap_or(env!("CARGO_BIN_EXE_lifecycle").into());
     for double in families {
-        let sandbox = double.sandbox();
+        let mut sandbox = double.sandbox();
         sandbox.write("model.onnx", onnx::scaling(-1, 2.0).bytes());
+        if is_plugin {
+            sandbox
+                .set("DOUBLE_NODE", "1")
+                .write("model.onnx", crate::plugins::doubling().as_bytes());
+        }
         let run = |at: usize, with: &str| {
             // The same calls every time: no kernels from the run before.
             let _ = std::fs::remove_dir_all(sandbox.path("cache"));
@@ -76,7 +88,8 @@ fn fail_each_call(families: &[&doubles::Double], arguments: &[&str]) -> Outcome 
                     "a leak: {case}"
                 );
                 assert!(!stderr.contains("ERROR: AddressSanitizer"), "{case}");
-                if with == "719" && failed && poisoned {
+                // The registry uses no GPU, so its failure is not put down to one.
+                if with == "719" && failed && poisoned && name != "registerCreator" {
                     assert_says!(stdout, "the GPU faulted", "719");
                 }
                 runs += 1;

@@ -22,6 +22,7 @@ mod jpeg;
 mod layers;
 mod loading;
 mod network;
+mod plugins;
 mod promised;
 mod releases;
 mod session;
@@ -61,6 +62,7 @@ fn main() -> std::process::ExitCode {
         layers::TESTS,
         loading::TESTS,
         network::TESTS,
+        plugins::TESTS,
         promised::TESTS,
         releases::TESTS,
         session::TESTS,
@@ -103,6 +105,7 @@ fn main() -> std::process::ExitCode {
         gpu::gate::TESTS,
         gpu::memory::TESTS,
         gpu::network::TESTS,
+        gpu::plugins::TESTS,
         gpu::releases::TESTS,
         gpu::shapes::TESTS,
         gpu::sizes::TESTS,

@@ -171,6 +171,8 @@ template <class T> Fact deleting_slot() {
   return called;
 }
 
+#include "plugins.h"
+
 // ---- Output ----
 
 void print(char const* key, Fact fact) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "plugin_types.h"
 #include "rust/cxx.h"
 #include "types.h"
 
@@ -75,6 +76,7 @@ public:
   bool has_flag(Flag flag) const noexcept;
   I32 flag(Flag flag) const; // throws if this release lacks it
 
+  I32 version() const noexcept { return version_; }
   Ptr logger() const noexcept;
   Ptr create_runtime() const;
   Ptr create_builder() const;

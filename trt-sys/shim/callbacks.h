@@ -2,6 +2,7 @@
 // time. No class here may have a virtual method of its own.
 #pragma once
 
+#include <typeinfo>
 #include <vector>
 
 #include "api.h"
@@ -23,6 +24,9 @@ protected:
   template <class Function> void put(Fact slot, Function* function) {
     entries_.at(prefix + api_.get(slot)) = reinterpret_cast<Ptr>(function);
   }
+
+  // Makes typeid and dynamic_cast take the object for this class.
+  void pose_as(std::type_info const& type) { entries_[prefix - 1] = &type; }
 
   Api const& api() const noexcept { return api_; }
 

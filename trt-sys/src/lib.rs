@@ -22,6 +22,7 @@ pub mod ffi;
 mod hooks;
 mod library;
 mod log;
+pub mod plugin;
 mod release;
 mod resources;
 mod search;

@@ -42,7 +42,7 @@ mod fit;
 mod host;
 mod onnx;
 mod plan;
-mod plugin;
+pub mod plugin;
 mod program;
 mod refit;
 mod session;

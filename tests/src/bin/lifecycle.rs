@@ -1,8 +1,11 @@
 //! A whole build, load, run and drop, for the doubles to fail at each of its calls.
 //!
-//! It takes an ONNX model of y = 2x on rows of three, and a second argument chooses the other
-//! scenario. It is a program apart from the suite so that
-//! it can be built with a sanitizer in a minute.
+//! It takes an ONNX model of y = 2x on rows of three, which with `DOUBLE_NODE` is a Rust plugin. A
+//! second argument chooses the other scenario. It is a program apart from the suite so that it can be
+//! built with a sanitizer in a minute.
+
+#[path = "../../suite/support/affine.rs"]
+mod affine;
 
 use std::env;
 
@@ -15,6 +18,9 @@ use trt::{
 
 fn lifecycle(device: &Device) -> Result<()> {
     let model = Onnx::read(env::args_os().nth(1).expect("a model is named"))?;
+    if env::var_os("DOUBLE_NODE").is_some() {
+        trt::plugin::register::<affine::Affine>()?;
+    }
     let plan = Builder::new(device)
         .shape("x", ShapeRange::new(&[1, 3], &[2, 3], &[4, 3]))
         .build(&model)?;

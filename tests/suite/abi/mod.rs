@@ -1,6 +1,7 @@
 //! ABI conformance, for every release in `TRT_TEST_HEADERS`.
 
 mod deployment;
+mod plugins;
 mod transcript;
 
 use std::{fs, process::Command};
@@ -117,5 +118,5 @@ fn is_unused(double: &Double, key: &str) -> bool {
         Flavor::Rtx => unused.push("createExecutionContext "),
         _ => unused.push("RuntimeConfig"),
     }
-    unused.iter().any(|part| key.contains(part))
+    unused.iter().any(|part| key.contains(part)) || plugins::is_unused(major, key)
 }

@@ -96,6 +96,7 @@ pub fn drive_the_shim() -> Outcome {
         let subject = Subject { library, double: libloading::Library::new(&path).unwrap() };
         subject.runtime();
         subject.builder();
+        super::plugins::drive(&subject.library, &subject.double);
     }
     Ok(())
 }

@@ -12,6 +12,7 @@ pub mod faults;
 pub mod gate;
 pub mod memory;
 pub mod network;
+pub mod plugins;
 pub mod releases;
 pub mod shapes;
 pub mod sizes;

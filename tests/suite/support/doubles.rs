@@ -171,6 +171,7 @@ impl Double {
                 .arg(repository("trt-sys/abi/include"));
             command.arg("-include").arg(repository("tests/doubles/library.cpp"));
             command.arg("-include").arg(repository("tests/doubles/builder.cpp"));
+            command.arg("-include").arg(repository("tests/doubles/plugins.cpp"));
             command.arg("-include").arg(repository("tests/doubles/engine.cpp"));
             Run::of(command.arg(repository("tests/doubles/refit.cpp")).arg(driver())).exits(0);
             others.iter().for_each(|other| std::os::unix::fs::symlink(&library, other).unwrap());

@@ -1,5 +1,6 @@
 //! The harness, and what many tests share.
 
+pub mod affine;
 pub mod allocations;
 pub mod background;
 pub mod browser;

@@ -53,7 +53,7 @@ fn foreign_type(model: &Onnx) -> Option<String> {
 fn parse_help(release: Release, problems: &[String]) -> String {
     let names = |part: &str| problems.iter().any(|problem| problem.contains(part));
     let is_nms = ["(EfficientNMS", "(BatchedNMS", "(NonMaxSuppression)"].into_iter().any(names);
-    let takes_plugins = release.flavor != Flavor::Rtx || (release.major, release.minor) >= (1, 7);
+    let takes_plugins = release.flavor != Flavor::Rtx;
     match release.flavor {
         _ if is_nms => WITHOUT_NMS.into(),
         Flavor::Rtx if names("(NonZero)") => format!(
@@ -61,7 +61,8 @@ fn parse_help(release: Release, problems: &[String]) -> String {
              a mask, leave that step to your program"
         ),
         _ if takes_plugins => "export the model with another opset, simplify it, or load the \
-                               plugin that has this operator with --plugin (`trt::load_plugin`)"
+                               plugin that has this operator with --plugin (`trt::load_plugin`, or \
+                               `trt::plugin::register` for one in Rust)"
             .into(),
         _ => format!(
             "export the model with another opset, or simplify it. {release} takes no plugins, so a \

@@ -53,6 +53,7 @@ driver! {
     fn cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
     fn cuCtxPushCurrent_v2(CUcontext);
     fn cuCtxPopCurrent_v2(*mut CUcontext);
+    fn cuCtxGetDevice(*mut CUdevice);
     fn cuThreadExchangeStreamCaptureMode(*mut CUstreamCaptureMode);
     fn cuMemGetInfo_v2(*mut usize, *mut usize);
     fn cuMemAlloc_v2(*mut CUdeviceptr, usize);

@@ -1,10 +1,14 @@
-//! Ordering our work against streams that belong to the caller.
+//! Contexts and streams that other code has set up: the caller, or TensorRT when it calls a plugin.
 
 use std::panic::{self, AssertUnwindSafe};
 
 use cudarc::driver::{CudaStream, sys::CUstream};
 
-use super::{Device, Queue, Stream, driver::cu, event::Event};
+use super::{
+    Device, Queue, Stream,
+    driver::{Driver, cu},
+    event::Event,
+};
 use crate::{Error, Result};
 
 impl Device {
@@ -23,6 +27,17 @@ impl Device {
             .check_err()
             .or_else(|error| device.check("an earlier call of cudarc", error.0 as u32))?;
         Ok(device)
+    }
+
+    /// The device whose context is current on this thread, as it is when TensorRT calls a plugin.
+    pub(crate) fn current() -> Result<Self> {
+        let (driver, mut index) = (Driver::get()?, 0);
+        // SAFETY: the driver writes one value through the pointer, which is to a live local.
+        let asked = unsafe { cu!(driver, cuCtxGetDevice(&mut index)) };
+        asked.map_err(
+            |error| if error.is_sticky() { Error::Fault(error) } else { Error::Cuda(error) },
+        )?;
+        Self::new(index as usize)
     }
 
     /// Waits for the work on a cudarc stream, and returns its device.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytemuck::Pod;
-use cudarc::driver::sys::{CUfunc_st, CUjit_option::*, CUmod_st};
+use cudarc::driver::sys::{CUfunc_st, CUjit_option::*, CUmod_st, CUstream};
 
 use super::{
     Device, DeviceBuffer, PinnedBuffer, Queue,
@@ -166,12 +166,20 @@ impl Launch {
     /// # Safety
     /// As for [`Queue::launch`]. `claim` has succeeded, and `self` outlives the work.
     pub(super) unsafe fn enqueue(&self, queue: &Queue) -> Result<()> {
-        let device = queue.device();
+        // SAFETY: the stream is alive while it is borrowed, and the caller guarantees the rest.
+        unsafe { self.enqueue_on(queue.device(), queue.raw()) }
+    }
+
+    /// # Safety
+    /// `stream` is a live stream of `device`, and the arguments suit the kernel. The kernel and the
+    /// memory that it touches outlive the work, and no other work conflicts with it.
+    pub(crate) unsafe fn enqueue_on(&self, device: &Device, stream: CUstream) -> Result<()> {
+        device.same_as(&self.kernel.module.0.device, "a kernel")?;
         let _current = device.enter()?;
         let mut arguments: Vec<_> =
             self.values.iter().map(|v| v.as_ptr().cast_mut().cast()).collect();
         let ([gx, gy, gz], [bx, by, bz]) = (self.grid, self.block);
-        let (function, stream) = (self.kernel.function.0, queue.raw());
+        let function = self.kernel.function.0;
         // SAFETY: the driver copies the arguments before it returns. The caller guarantees that they
         // suit the kernel, and that the memory that they name outlives the work.
         unsafe {

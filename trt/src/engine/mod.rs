@@ -341,9 +341,9 @@ fn deserialize(
     // SAFETY: the crate's promise is for plans that TensorRT built, and this one has passed every
     // check for damage. `Natives` drops the engine before the runtime.
     let mut attempt = || log::capture(|| unsafe { runtime.get_mut().deserialize(plan, table) });
-    let (mut result, mut log) = attempt();
+    let (mut result, mut log) = plugin::watch(Some(device), &mut attempt)?;
     if result.is_err() && log.find(&["plugin"]).is_some() && plugin::register_stock(library) {
-        (result, log) = attempt();
+        (result, log) = plugin::watch(Some(device), attempt)?;
     }
     match result {
         Ok(engine) => Ok((Natives { engine: Native::new(device, engine), _runtime: runtime }, log)),

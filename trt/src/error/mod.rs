@@ -109,6 +109,19 @@ pub enum Error {
     #[non_exhaustive]
     PluginArchitecture { path: PathBuf, architectures: Vec<String>, device: DeviceModel },
 
+    /// A plugin that is written in Rust returned an error or panicked. `layer` is its node's name.
+    #[error(
+        "the plugin {name} failed while {doing}: {cause}\n  layer: {layer}\n\
+         help: mend the node or the plugin, and build the plan again if either has changed"
+    )]
+    #[non_exhaustive]
+    RustPlugin {
+        name: &'static str,
+        layer: String,
+        doing: &'static str,
+        cause: Box<dyn std::error::Error + Send + Sync>,
+    },
+
     /// PTX was refused.
     #[error(
         "the PTX module is unusable: {}\nhelp: compile it for this GPU, with a CUDA that the driver supports",

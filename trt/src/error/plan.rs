@@ -119,7 +119,8 @@ pub enum PlanProblem {
     /// It needs a plugin that is not loaded. `name` is `None` if TensorRT did not say which.
     #[error(
         "needs {}, which is not loaded\n\
-         help: load the library that has it first, with --plugin (`trt::load_plugin`)",
+         help: load the library that has it first, with --plugin (`trt::load_plugin`), or register \
+         it if it is written in Rust (`trt::plugin::register`)",
         name.as_ref().map_or("a plugin".into(), |name| format!("the plugin {name}"))
     )]
     #[non_exhaustive]

@@ -1,6 +1,15 @@
-//! Loading libraries of TensorRT plugins, and checking that their kernels suit the GPU.
+//! Operators that TensorRT does not have.
+//!
+//! Write one in Rust by implementing [`Plugin`], and then [`register`] it. [`load_plugin`] loads a
+//! library of plugins that were written in C++.
 
 mod architectures;
+mod attributes;
+mod call;
+mod custom;
+mod extent;
+mod failure;
+mod layer;
 
 use std::{
     path::{Path, PathBuf},
@@ -8,6 +17,11 @@ use std::{
 };
 
 use architectures::Architectures;
+pub use attributes::Attributes;
+pub use call::{Call, Operand};
+pub use custom::{Plugin, PluginResult, Types, register};
+pub use extent::Extent;
+pub(crate) use failure::watch;
 use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
 use trt_sys::{Library, ffi::Feature};
 
@@ -49,12 +63,7 @@ pub unsafe fn load_plugin(path: impl AsRef<Path>) -> Result<()> {
     // path.
     let library = tensorrt::library()?;
     let file = PluginFile::read(path.as_ref())?;
-    if library.needs_trial() {
-        tensorrt::trial::pass(
-            library,
-            Device::list().is_ok_and(|gpus| !gpus.is_empty()).then_some(0),
-        )?;
-    }
+    pass_trial(library)?;
     let _inside = Inside::enter();
     let mut loaded = lock(&LOADED);
     if loaded.iter().all(|other| other.path != file.path) {
@@ -87,6 +96,14 @@ pub unsafe fn load_plugin(path: impl AsRef<Path>) -> Result<()> {
         loaded.push(file);
     }
     Ok(())
+}
+
+/// Tries a release that is newer than the checked ones, before its registry is called.
+fn pass_trial(library: &'static Library) -> Result<()> {
+    if !library.needs_trial() {
+        return Ok(());
+    }
+    tensorrt::trial::pass(library, Device::list().is_ok_and(|gpus| !gpus.is_empty()).then_some(0))
 }
 
 impl PluginFile {
@@ -127,9 +144,11 @@ pub(crate) fn suspect(device: &DeviceModel) -> Option<Error> {
     loaded.iter().find(lacking).map(|file| file.wrong_architecture(device))
 }
 
-/// The sorted hashes of the loaded libraries, which are part of a cached plan's key.
+/// The hashes of the loaded libraries and the names of the Rust plugins, sorted. They are part of a
+/// cached plan's key.
 pub(crate) fn hashes() -> Vec<String> {
     let mut hashes: Vec<_> = lock(&LOADED).iter().map(|file| file.sha256.clone()).collect();
+    hashes.extend(custom::keys());
     hashes.sort();
     hashes
 }

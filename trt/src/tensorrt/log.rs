@@ -36,7 +36,7 @@ pub(crate) fn is_ours() -> bool {
     HEARD.load(Ordering::Relaxed)
 }
 
-pub(super) fn receive(severity: Severity, text: &str) {
+pub(crate) fn receive(severity: Severity, text: &str) {
     HEARD.store(true, Ordering::Relaxed);
     crate::exit::stay_first();
     let text = text.trim_end();

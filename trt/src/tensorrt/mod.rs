@@ -50,7 +50,7 @@ pub(crate) fn call<'a, T>(
     let device = device.into();
     let _inside = Inside::enter();
     let _current = device.map(Device::enter).transpose()?;
-    let (result, log) = log::capture(function);
+    let (result, log) = crate::plugin::watch(device, || log::capture(function))?;
     result.map_err(|exception| diagnose(device, doing, exception.what(), &log))
 }
 
