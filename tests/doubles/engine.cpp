@@ -72,6 +72,9 @@ struct Saving : apiv::VSerializationConfig, Part {
   SerializationFlags getFlags() const override {
     return NOTE(), 1U << int(SerializationFlag::kEXCLUDE_LEAN_RUNTIME) | is_stripped << int(SerializationFlag::kEXCLUDE_WEIGHTS);
   }
+#if SINCE(10, 14)
+  bool setFlag(SerializationFlag flag) override { return ATTEMPT(flag == SerializationFlag::kINCLUDE_REFIT ? "refit" : "?"); }
+#endif
   bool clearFlag(SerializationFlag flag) override {
     return ATTEMPT(flag == SerializationFlag::kEXCLUDE_WEIGHTS ? "weights" : "?") && !(is_stripped = false);
   }

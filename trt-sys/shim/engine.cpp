@@ -106,9 +106,12 @@ bool Engine::lacks_weights() const {
 std::unique_ptr<HostMemory> Engine::serialize() const {
   Api const& api = engine_.api();
   if (!has(Fact::create_saving)) return std::make_unique<HostMemory>(api, engine_.must<Fact::save_engine>());
-  // An engine that came from a stripped plan would otherwise be saved stripped again.
   TRT_OWNED(ISerializationConfig) const saving(api, engine_.must<Fact::create_saving>());
-  saving.must<Fact::clear_saving_flag>(api.get(Fact::exclude_weights));
+  // An engine that came from a stripped plan would be saved stripped again, or else not refittable.
+  if (saving.call<Fact::saving_flags>() >> api.get(Fact::exclude_weights) & 1) {
+    saving.must<Fact::clear_saving_flag>(api.get(Fact::exclude_weights));
+    if (has(Fact::include_refit)) saving.must<Fact::set_saving_flag>(api.get(Fact::include_refit));
+  }
   return std::make_unique<HostMemory>(api, engine_.must<Fact::save_engine_with_config>(saving.self()));
 }
 

@@ -63,9 +63,13 @@ impl Subject {
             assert!(
                 plan.contains("\nfactor=3.0") && plan.contains("\nstripped") != self.since(10, 0)
             );
+            let refit = if self.since(10, 14) { " setFlag(refit)" } else { "" };
             self.reached_either(
                 "serialize() size() data() ~memory",
-                "createSerializationConfig() clearFlag(weights) serializeWithConfig() size() data() ~saving ~memory",
+                &format!(
+                    "createSerializationConfig() getFlags() clearFlag(weights){refit} serializeWithConfig() \
+                     size() data() ~saving ~memory"
+                ),
             );
         }
     }
