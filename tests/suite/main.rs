@@ -36,6 +36,7 @@ fn main() -> std::process::ExitCode {
     let groups: &[&[Test]] = &[
         abi::TESTS,
         bert::answers::TESTS,
+        bert::families::TESTS,
         bert::hub::TESTS,
         bert::models::TESTS,
         bert::serve::TESTS,

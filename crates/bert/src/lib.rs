@@ -1,4 +1,5 @@
-//! Question answering and sentence embeddings with BERT, on TensorRT or the CPU, with no Python.
+//! Answers, sentence vectors, reranking, classification and tagging with BERT, DistilBERT, RoBERTa,
+//! XLM-R and MPNet, on TensorRT or the CPU, with no Python.
 //!
 //! A model is a Hugging Face name or a folder. The first use downloads it and builds a TensorRT
 //! plan, and both are cached. With no usable GPU the model runs on the CPU, and a warning goes to
@@ -22,6 +23,8 @@
 //!
 //! | To | Use |
 //! | --- | --- |
+//! | Order texts by how well they fit a query | [`Reranker`] |
+//! | Give a text a label, or find the names in it | [`Classifier`], [`Tagger`] |
 //! | Choose the GPU, the precision, or your own ONNX model or plan | [`ModelOptions`] |
 //! | Open a model for whichever task it was trained for | [`Model`] |
 //! | Read questions or texts from JSON Lines, SQuAD JSON or plain text | [`records`] |
@@ -52,6 +55,12 @@ pub use tasks::{
     Model, Task,
     answer::{Answer, Answerer, Question},
     embed::{EmbedOptions, EmbedRequest, Embedder, Embedding},
+    labels::{
+        Scores,
+        classify::{Classification, Classifier, Label},
+        rerank::{Ranked, Reranker},
+        tag::{Aggregation, Entity, Tagged, Tagger},
+    },
 };
 pub use trt::{Backend, LoadOptions, diagnosis::Plugins};
 pub use trt_fetch::Progress;

@@ -51,7 +51,7 @@ pub struct ModelOptions {
     /// `max_length` tokens, so a batch holds more that are short, and fewer that are long.
     pub batch: usize,
     /// The most tokens in a sequence. `None` means 384 for answers, and the model's own limit for
-    /// vectors.
+    /// the other tasks.
     pub max_length: Option<usize>,
     /// The TensorRT plugin libraries that `weights` need.
     pub plugins: Plugins,

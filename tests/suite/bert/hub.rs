@@ -26,7 +26,7 @@ tests! {
     a_download_has_a_limit,
     a_missing_gpu_is_found_before_any_download,
     a_mirrors_plain_404_leaves_a_cache_that_works_offline,
-    the_remedies_for_a_repository_of_exports_work,
+    a_repository_of_exports_runs_with_its_originals_settings,
 }
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -283,14 +283,19 @@ fn a_mirrors_plain_404_leaves_a_cache_that_works_offline() -> Outcome {
     Ok(())
 }
 
-fn the_remedies_for_a_repository_of_exports_work() -> Outcome {
-    let (sandbox, hub) = start();
+fn a_repository_of_exports_runs_with_its_originals_settings() -> Outcome {
+    let (mut sandbox, hub) = start();
     export_encoder(&sandbox, "encoder.onnx");
     hub.lock().unwrap().export = fs::read(sandbox.path("encoder.onnx")).unwrap();
     let embed = |flags: &str| sandbox.run(&format!("bert embed --device cpu --text river {flags}"));
     let expected = embed("--model gelu").exits(0).stdout;
 
-    let refusal = embed("--model owner/export").fails(1);
+    let run = embed("--model owner/export").exits(0);
+    assert_says!(run.stderr, "is an export of owner/tiny");
+    assert_eq!(run.stdout, expected);
+
+    // It has no checkpoint to convert, and both remedies work.
+    let refusal = sandbox.run("bert export --model owner/export -o m.onnx").fails(1);
     assert_says!(refusal, "only an ONNX export");
     assert_eq!(embed(refusal.split('`').nth(1).unwrap()).exits(0).stdout, expected);
 
@@ -303,5 +308,8 @@ fn the_remedies_for_a_repository_of_exports_work() -> Outcome {
     let refusal = embed("--weights model.onnx --model owner/export").fails(1);
     let flags = format!("--weights model.onnx {}", quoted(&refusal));
     assert_eq!(embed(&flags).exits(0).stdout, expected);
+
+    let line = "bert embed --device cpu --text river --model owner/export";
+    assert_eq!(sandbox.set("HF_HUB_OFFLINE", "1").run(line).exits(0).stdout, expected);
     Ok(())
 }

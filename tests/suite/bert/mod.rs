@@ -1,6 +1,7 @@
 //! The `bert` command. Checks that take a device are made on the CPU here, and again in `gpu::bert`.
 
 pub mod answers;
+pub mod families;
 pub mod hub;
 pub mod models;
 pub mod serve;

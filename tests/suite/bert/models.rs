@@ -20,7 +20,7 @@ tests! {
     a_model_that_is_not_berts_is_refused,
     a_vocabulary_tells_its_case,
     another_models_tokenizer_is_refused,
-    the_remedies_for_a_folder_of_exports_work,
+    a_folder_of_exports_answers_but_does_not_say_how_to_pool,
 }
 
 pub fn copy_checkpoint(sandbox: &Sandbox, to: &str) {
@@ -99,7 +99,7 @@ fn a_broken_checkpoint_is_named() -> Outcome {
         .replace_all(&weights, b"classifier")
         .into_owned();
     for (file, bytes, phrase) in [
-        ("config.json", config("\"bert\"", "\"roberta\""), "its model_type is \"roberta\""),
+        ("config.json", config("\"bert\"", "\"albert\""), "its model_type is \"albert\""),
         ("config.json", config("\"absolute\"", "\"relative_key\""), "relative positions"),
         ("config.json", config("\"gelu\"", "\"swish\""), "swish"),
         ("config.json", config("heads\": 2", "heads\": 0"), "heads do not divide"),
@@ -319,21 +319,22 @@ pub fn copy_encoder(sandbox: &Sandbox, to: &str) {
     sandbox.write(format!("{to}/model.safetensors"), head.replace_all(&weights, b"other_head"));
 }
 
-fn the_remedies_for_a_folder_of_exports_work() -> Outcome {
+fn a_folder_of_exports_answers_but_does_not_say_how_to_pool() -> Outcome {
     let sandbox = sandbox();
     copy_checkpoint(&sandbox, "own");
     fs::remove_file(sandbox.path("own/model.safetensors")).unwrap();
     let ask = "bert answer --device cpu --question What? --context river";
     assert_says!(sandbox.run(&format!("{ask} --model own")).fails(1), "name a whole checkpoint");
     sandbox.run("bert export --model gelu -o own/model.onnx").exits(0);
-    let refusal = sandbox.run(&format!("{ask} --model own")).fails(1);
     assert_eq!(
-        sandbox.run(&format!("{ask} {}", quoted(&refusal))).exits(0).stdout,
+        sandbox.run(&format!("{ask} --model own")).exits(0).stdout,
         sandbox.run(&format!("{ask} --model gelu")).exits(0).stdout
     );
 
     // Nothing but the original says how to pool.
     export_encoder(&sandbox, "own/model.onnx");
+    let refusal = sandbox.run("bert embed --device cpu --text river --model own").fails(1);
+    assert_says!(refusal, "does not say how", "--weights");
     let embed = "bert embed --device cpu --text river --weights own/model.onnx";
     for flags in ["", " --model own", " --tokenizer gelu"] {
         assert_says!(

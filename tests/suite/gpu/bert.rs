@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf, time::Instant};
 use serde_json::{Value, json};
 
 use crate::{
-    bert::{answers, models, sandbox, serve::Server, span, vectors, with_models},
+    bert::{answers, families, models, sandbox, serve::Server, span, vectors, with_models},
     support::{Outcome, Sandbox, Skip, assert_says, need, tests},
 };
 
@@ -13,6 +13,8 @@ tests! {
     a_tiny_checkpoint_gives_the_pipelines_answers,
     a_text_that_gives_nan_fails_alone_in_its_row,
     a_models_settings_are_followed,
+    every_family_and_task_gives_pythons_scores,
+    real_models_of_every_family_hold_in_fp16,
     own_models_and_plans_are_matched_by_name,
     a_plan_like_nvidias_runs_with_its_plugin_and_a_fault_ends_the_server,
     fp16_gives_the_pipelines_answers,
@@ -56,6 +58,65 @@ fn a_models_settings_are_followed() -> Outcome {
     // A GPU pads a batch to one of a few shapes, and no pooling may count that padding.
     for name in ["a prompt that is left out", "saved by version 6"] {
         vectors::settings::check_case(name, "--device 0 --fp32", 0.03);
+    }
+    Ok(())
+}
+
+/// The results in a command's lines, each with the place of its text.
+fn results(lines: &[Value]) -> Vec<Value> {
+    let of_line = |(at, line): (usize, &Value)| {
+        let parts = line["entities"].as_array().or(line["labels"].as_array()).cloned();
+        let at = line["index"].as_u64().unwrap_or(at as u64);
+        let parts = parts.unwrap_or_else(|| vec![line.clone()]);
+        parts.into_iter().map(move |part| json!([at, part]))
+    };
+    lines.iter().enumerate().flat_map(of_line).collect()
+}
+
+/// A random model's scores are often nearly tied, so rounding may change their order, and a few
+/// tokens' labels.
+fn every_family_and_task_gives_pythons_scores() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
+    let sandbox = families::sandbox();
+    for case in families::tiny_cases() {
+        let tags = case["command"][0] == "tag";
+        if tags && case["command"][2] != "none" {
+            continue;
+        }
+        let flags = format!("--model {} --device 0 --fp32", families::model_of(&case));
+        let found = results(&families::run(&sandbox, &case, &flags));
+        let expected = results(case["output"].as_array().unwrap());
+        let is_found = |one: &&Value| found.iter().any(|it| families::agrees(it, one, 0.03));
+        let missed = expected.len() - expected.iter().filter(is_found).count();
+        assert!(
+            missed <= if tags { expected.len() / 10 } else { 0 },
+            "{found:?}\nis not\n{expected:?}"
+        );
+    }
+    Ok(())
+}
+
+fn real_models_of_every_family_hold_in_fp16() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
+    let sandbox = sandbox();
+    for case in families::real_cases()? {
+        let flags = format!("--model {} --device 0", families::model_of(&case));
+        let expected = case["output"].as_array().unwrap();
+        if case["command"][0] == "embed" {
+            let found = families::run(&sandbox, &case, &format!("{flags} --normalize"));
+            let cosine = vectors::least_cosine(&found, expected);
+            assert!(cosine >= 0.999, "{cosine}");
+            continue;
+        }
+        // Only the first text is a plain one, of which a tagger is sure.
+        let count = if case["command"][0] == "tag" { 1 } else { expected.len() };
+        let found = results(&families::run(&sandbox, &case, &flags)[..count]);
+        for one in results(&expected[..count]) {
+            assert!(
+                found.iter().any(|it| families::agrees(it, &one, 0.1)),
+                "{one} is not in {found:?}"
+            );
+        }
     }
     Ok(())
 }

@@ -24,6 +24,7 @@ pub struct Config {
     pub max_position_embeddings: usize,
     pub type_vocab_size: Option<usize>,
     pub layer_norm_eps: Option<f32>,
+    pub relative_attention_num_buckets: Option<usize>,
     position_embedding_type: Option<String>,
     #[serde(default)]
     is_decoder: bool,
@@ -45,6 +46,8 @@ pub struct Family {
     pub prefix: &'static str,
     /// Whether it has an embedding that tells a sequence's two texts apart.
     pub has_token_types: bool,
+    /// The table of what the distance between two tokens adds to their attention, if it has one.
+    pub distance_bias: Option<&'static str>,
     pub layer: &'static str,
     pub query_key_value: [&'static str; 3],
     pub attention_output: &'static str,
@@ -54,11 +57,14 @@ pub struct Family {
     /// Its second dense layer.
     pub contract: &'static str,
     pub output_norm: &'static str,
+    /// The head that classifies a sequence: a dense layer, an ONNX operator, and a dense layer.
+    pub classifier: [&'static str; 3],
 }
 
 const BERT: Family = Family {
     prefix: "bert.",
     has_token_types: true,
+    distance_bias: None,
     layer: "encoder.layer",
     query_key_value: ["attention.self.query", "attention.self.key", "attention.self.value"],
     attention_output: "attention.output.dense",
@@ -66,11 +72,13 @@ const BERT: Family = Family {
     expand: "intermediate.dense",
     contract: "output.dense",
     output_norm: "output.LayerNorm",
+    classifier: ["pooler.dense", "Tanh", "classifier"],
 };
 
 const DISTILBERT: Family = Family {
     prefix: "distilbert.",
     has_token_types: false,
+    distance_bias: None,
     layer: "transformer.layer",
     query_key_value: ["attention.q_lin", "attention.k_lin", "attention.v_lin"],
     attention_output: "attention.out_lin",
@@ -78,6 +86,24 @@ const DISTILBERT: Family = Family {
     expand: "ffn.lin1",
     contract: "ffn.lin2",
     output_norm: "output_layer_norm",
+    classifier: ["pre_classifier", "Relu", "classifier"],
+};
+
+/// XLM-R differs from it only in its tokenizer.
+const ROBERTA: Family = Family {
+    prefix: "roberta.",
+    classifier: ["classifier.dense", "Tanh", "classifier.out_proj"],
+    ..BERT
+};
+
+const MPNET: Family = Family {
+    prefix: "mpnet.",
+    has_token_types: false,
+    distance_bias: Some("encoder.relative_attention_bias.weight"),
+    query_key_value: ["attention.attn.q", "attention.attn.k", "attention.attn.v"],
+    attention_output: "attention.attn.o",
+    attention_norm: "attention.LayerNorm",
+    ..ROBERTA
 };
 
 /// Reads the configuration, and refuses a model that would not compute what the graph does.
@@ -89,7 +115,9 @@ pub fn read(source: &Source, outline: &Outline) -> Result<(Config, &'static Fami
         return Err(Error::invalid_model(format_args!("{source} has no config.json"), help));
     }
     let refuse = |why: &dyn std::fmt::Display| {
-        let cause = format!("{source} is not a BERT or DistilBERT that can be converted: {why}");
+        let cause = format!(
+            "{source} is not a BERT, DistilBERT, RoBERTa, XLM-R or MPNet that can be converted: {why}"
+        );
         match remedy::for_architecture(source, outline) {
             Ok(help) => Error::unsupported(cause, help),
             // The remedy depends on the model's other files, which could not be looked up.
@@ -104,6 +132,8 @@ pub fn read(source: &Source, outline: &Outline) -> Result<(Config, &'static Fami
     let family = match &json["model_type"] {
         kind if kind == "bert" => &BERT,
         kind if kind == "distilbert" => &DISTILBERT,
+        kind if kind == "roberta" || kind == "xlm-roberta" => &ROBERTA,
+        kind if kind == "mpnet" => &MPNET,
         kind => return Err(refuse(&format_args!("its model_type is {kind}"))),
     };
     // Such a model, as Jina's are, may have BERT's type and tensors and compute something else.

@@ -7,10 +7,11 @@ use trt_fetch::HubModel;
 
 use crate::{Error, Result, Task, files::Source, tokenizer::Tokenizer};
 
-/// The endings of the architectures whose heads give labels or scores.
-const CLASSIFIERS: [&str; 3] = ["SequenceClassification", "TokenClassification", "MultipleChoice"];
 /// The endings of the architectures whose token vectors are the encoder's own, whatever head follows.
 const ENCODERS: [&str; 4] = ["Model", "ForMaskedLM", "ForPreTraining", "ForQuestionAnswering"];
+
+/// More labels than this are taken for a damaged file.
+const MOST_LABELS: usize = 1 << 20;
 
 /// A model's `config.json`, or null if it has none.
 #[derive(Default)]
@@ -33,7 +34,7 @@ impl Outline {
         self.0[key].as_u64().map(|number| number as usize)
     }
 
-    fn architecture(&self) -> Option<&str> {
+    pub fn architecture(&self) -> Option<&str> {
         self.0["architectures"][0].as_str()
     }
 
@@ -42,12 +43,68 @@ impl Outline {
         self.architecture().is_some_and(|name| name.ends_with("ForQuestionAnswering"))
     }
 
+    /// The padding token, if the model numbers positions as RoBERTa does: that token's position is
+    /// its own index, and the others count on from there.
+    pub fn padding_position(&self) -> Option<u32> {
+        match self.model_type()? {
+            "roberta" | "xlm-roberta" | "camembert" => {
+                Some(self.number("pad_token_id").map_or(1, |id| id.min(i32::MAX as usize) as u32))
+            }
+            "mpnet" => Some(1),
+            _ => None,
+        }
+    }
+
     /// The most tokens that it takes in a sequence.
     pub fn positions(&self) -> Option<usize> {
-        // These families number their positions from two, and so never use the first two embeddings.
-        let is_shifted =
-            matches!(self.model_type(), Some("roberta" | "xlm-roberta" | "camembert" | "mpnet"));
-        self.number("max_position_embeddings")?.checked_sub(if is_shifted { 2 } else { 0 })
+        let unused = self.padding_position().map_or(0, |padding| padding as usize + 1);
+        Some(self.number("max_position_embeddings")?.saturating_sub(unused))
+    }
+
+    /// Whether the two describe encoders of one family and size.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let keys =
+            ["model_type", "vocab_size", "hidden_size", "dim", "num_hidden_layers", "n_layers"];
+        keys.iter().all(|key| self.0[key] == other.0[key])
+    }
+
+    /// How many labels its head has, if it has such a head.
+    pub fn label_count(&self) -> usize {
+        let named = self.0["id2label"].as_object().map(|names| names.len());
+        named.or(self.number("num_labels")).unwrap_or(2)
+    }
+
+    /// The labels' names in order, or `None` if they are not numbered from zero.
+    pub fn labels(&self) -> Option<Vec<String>> {
+        let name = |index: usize| match &self.0["id2label"] {
+            Value::Null => Some(format!("LABEL_{index}")),
+            names => names[index.to_string()].as_str().map(String::from),
+        };
+        let count = Some(self.label_count()).filter(|count| (1..=MOST_LABELS).contains(count))?;
+        (0..count).map(name).collect()
+    }
+
+    pub fn problem_type(&self) -> Option<&str> {
+        self.0["problem_type"].as_str()
+    }
+
+    /// The Python class that sentence-transformers applies to a reranker's logit, if it is named.
+    pub fn activation(&self) -> Option<&str> {
+        let newer = self.0["sentence_transformers"]["activation_fn"].as_str();
+        newer.or(self.0["sbert_ce_default_activation_function"].as_str())
+    }
+
+    /// The tasks of its head, if that gives labels or scores. The first is the likeliest.
+    pub fn labelling(&self) -> &'static [Task] {
+        match self.architecture() {
+            Some(name) if name.ends_with("ForTokenClassification") => &[Task::Tag],
+            Some(name) if !name.ends_with("ForSequenceClassification") => &[],
+            Some(_) if self.label_count() != 1 => &[Task::Classify],
+            Some(_) if self.activation().is_some() => &[Task::Rerank],
+            // Nothing tells whether its one score is for a pair of texts, or for a single one.
+            Some(_) => &[Task::Rerank, Task::Classify],
+            None => &[],
+        }
     }
 
     /// The Hub's model that the one in `source` was loaded from, if it names another.
@@ -57,12 +114,10 @@ impl Outline {
             .filter(|name| name.contains('/') && HubModel::is_name(name) && *name != source.name())
     }
 
-    /// Refuses a reranker, a classifier or a tagger.
-    pub fn refuse_classifier(&self, source: &Source) -> Result<()> {
-        let is_classifier = |name: &&str| CLASSIFIERS.iter().any(|end| name.ends_with(end));
-        self.architecture()
-            .filter(is_classifier)
-            .map_or(Ok(()), |name| Err(other_task(source, name)))
+    /// Refuses a model whose head chooses among several sequences.
+    pub fn refuse_chooser(&self, source: &Source) -> Result<()> {
+        let chooser = self.architecture().filter(|name| name.ends_with("MultipleChoice"));
+        chooser.map_or(Ok(()), |name| Err(other_task(source, name)))
     }
 
     /// Refuses a model whose own code would do more with the tokens' vectors.

@@ -2,23 +2,28 @@
 //!
 //! A remedy quotes the [`ModelOptions`](crate::ModelOptions) to set as `weights = FILE, model = NAME`.
 
-use super::Outline;
-use crate::{Error, Result, files::Source};
+use super::{EXPORTS, Outline, weights};
+use crate::{Error, Result, Task, files::Source};
 
-/// The files in which `transformers` keeps weights, other than the one that is read here.
-const OTHER_WEIGHTS: [&str; 3] =
-    ["pytorch_model.bin", "model.safetensors.index.json", "pytorch_model.bin.index.json"];
+/// The files in which `transformers` keeps weights.
+const WEIGHTS: [&str; 4] =
+    [weights::WHOLE, "pytorch_model.bin", weights::INDEX, "pytorch_model.bin.index.json"];
 
 /// Whether it has weights that `transformers` loads. If the cache alone cannot tell, it may have.
 pub fn may_have_weights(source: &Source) -> Result<bool> {
     let has = |file: &&str| source.has(file).map(|has| has != Some(false));
-    let mut answers = ["model.safetensors"].iter().chain(&OTHER_WEIGHTS).map(has);
+    let mut answers = WEIGHTS.iter().map(has);
     answers.find(|answer| !matches!(answer, Ok(false))).unwrap_or(Ok(false))
 }
 
 /// The remedy for a model of another architecture: to run an ONNX export of it.
 pub fn for_architecture(source: &Source, outline: &Outline) -> Result<String> {
-    let task = if outline.answers() { "question-answering" } else { "feature-extraction" };
+    let task = match outline.labelling() {
+        [] if outline.answers() => "question-answering",
+        [] => "feature-extraction",
+        [Task::Tag] => "token-classification",
+        _ => "text-classification",
+    };
     let export = || {
         format!(
             "export it with `optimum-cli export onnx --task {task} --model {} exported`, and add \
@@ -57,7 +62,7 @@ pub fn for_missing_weights(source: &Source, outline: &Outline) -> Result<Error> 
 
 /// How to run the ONNX model that is among its files, if there is one.
 fn use_its_export(source: &Source, outline: &Outline) -> Result<Option<String>> {
-    for file in ["onnx/model.onnx", "model.onnx"] {
+    for file in EXPORTS {
         if source.has(file)? != Some(true) {
             continue;
         }

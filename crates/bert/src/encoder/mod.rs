@@ -14,8 +14,9 @@ use std::{
 use batch::{Batch, Buckets, Member, Sequence};
 use crossbeam_channel::Receiver;
 pub use gpu::Gpu;
+pub use open::Setup;
 pub use signature::Head;
-use signature::Signature;
+use signature::{Padding, Signature};
 use trt::{
     OwnedInput, Session,
     ndarray::{Array2, Array3, ArrayD, ArrayView2, s},
@@ -46,6 +47,7 @@ pub struct Encoder {
     max_length: usize,
     max_batch: usize,
     signature: Signature,
+    padding: Padding,
     runner: Runner,
 }
 
@@ -96,7 +98,7 @@ impl Encoder {
 
     /// A batch's named input tensors, in the types that the engine takes.
     pub(crate) fn inputs<K>(&self, batch: &Batch<K>) -> Vec<(&str, OwnedInput)> {
-        self.signature.typed(self.signature.arrays(batch, self.tokenizer.padding))
+        self.signature.typed(self.signature.arrays(batch, self.padding))
     }
 
     /// Runs one batch, and returns its output with the shape rows x tokens x values.
@@ -106,7 +108,7 @@ impl Encoder {
             Runner::Gpu(gpu) => gpu.run(batch.shape, &self.inputs(batch), names)?,
             Runner::Cpu(session) => {
                 let session = session.lock().unwrap_or_else(PoisonError::into_inner).share();
-                run_on_cpu(session, &self.signature.arrays(batch, self.tokenizer.padding), names)?
+                run_on_cpu(session, &self.signature.arrays(batch, self.padding), names)?
             }
         };
         self.signature.join(outputs, batch.shape)

@@ -7,7 +7,7 @@ use trt::{
 };
 
 use super::batch::{Batch, Member};
-use crate::{Error, Result, Task};
+use crate::{Error, Result, Task, checkpoint::PACKED_LOGITS};
 
 /// What an input holds for each token.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,6 +32,31 @@ pub enum Head {
     Tokens,
     /// One vector for the whole sequence.
     Pooled,
+    /// A logit for each label, for the whole sequence.
+    Labels,
+    /// A logit for each label, for each token.
+    TokenLabels,
+}
+
+/// How a model treats the token that fills out a batch.
+#[derive(Clone, Copy)]
+pub struct Padding {
+    pub token: u32,
+    /// See [`Outline::padding_position`](crate::checkpoint::Outline::padding_position).
+    pub position: Option<u32>,
+}
+
+impl Padding {
+    /// Writes the position of each of a sequence's tokens.
+    fn number(self, ids: &[u32], positions: &mut [i32]) {
+        let mut next = self.position.map_or(0, |padding| padding as i32 + 1);
+        for (id, position) in ids.iter().zip(positions) {
+            // A text may spell out the padding token, which then is not counted.
+            let counts = Some(*id) != self.position;
+            *position = if counts { next } else { *id as i32 };
+            next += i32::from(counts);
+        }
+    }
 }
 
 /// The inputs that a model needs, and those of its outputs that the task uses.
@@ -62,14 +87,21 @@ impl Signature {
         let (head, found) = match task {
             Some(Task::Answer) => spans(),
             Some(Task::Embed) => vector_output(outputs),
+            Some(Task::Rerank | Task::Classify) => logits(outputs, "logits", Head::Labels)
+                .or_else(|| logits(outputs, PACKED_LOGITS, Head::TokenLabels)),
+            Some(Task::Tag) => logits(outputs, "logits", Head::TokenLabels),
             None => spans().or_else(|| vector_output(outputs)),
         }
         .ok_or_else(|| {
             let all: Vec<_> = outputs.iter().map(ToString::to_string).collect();
             Error::unsupported(
                 format_args!("none of the model's outputs is of use here: {}", all.join(", ")),
-                "answers need start_logits and end_logits, or one output of batch x tokens x 2; \
-                 vectors need last_hidden_state or sentence_embedding",
+                match task {
+                    Some(Task::Rerank | Task::Classify) => "export it with logits of batch x labels",
+                    Some(Task::Tag) => "export it with logits of batch x tokens x labels",
+                    _ => "answers need start_logits and end_logits, or one output of batch x tokens x 2; \
+                     vectors need last_hidden_state or sentence_embedding",
+                },
             )
         })?;
         let width = found[0].shape.last().copied().flatten();
@@ -83,12 +115,12 @@ impl Signature {
         &found.expect("a model without one is refused").1.name
     }
 
-    /// The named inputs for a batch. `padding` is the token that fills it out, which is masked.
-    pub fn arrays<K>(&self, batch: &Batch<K>, padding: u32) -> Vec<(&str, Array2<i32>)> {
+    /// The named inputs for a batch. The padding that fills it out is masked.
+    pub fn arrays<K>(&self, batch: &Batch<K>, padding: Padding) -> Vec<(&str, Array2<i32>)> {
         let (rows, length) = batch.shape;
         let array = |role| {
             let empty = match role {
-                Role::Ids => vec![padding as i32; length],
+                Role::Ids => vec![padding.token as i32; length],
                 // A spare row keeps its first token, since in some models a row that attends to
                 // nothing gives NaN.
                 Role::Mask => Vec::from_iter((0..length).map(|at| i32::from(at == 0))),
@@ -102,7 +134,7 @@ impl Signature {
                     Role::Ids => slots.copy_from_slice(cast_slice(&sequence.ids)),
                     Role::Types => slots.copy_from_slice(cast_slice(&sequence.types)),
                     Role::Mask => slots.fill(*start as i32 + 1),
-                    Role::Positions => slots.copy_from_slice(&empty[..sequence.ids.len()]),
+                    Role::Positions => padding.number(&sequence.ids, slots),
                 }
             }
             Array2::from_shape_vec(batch.shape, all).expect("it has that many rows")
@@ -129,8 +161,9 @@ impl Signature {
         shape: (usize, usize),
     ) -> Result<Array3<f32>> {
         let rows = shape.0;
-        let tokens = if self.head == Head::Pooled { 1 } else { shape.1 };
-        let leading: &[_] = if self.head == Head::Pooled { &[rows] } else { &[rows, tokens] };
+        let is_pooled = matches!(self.head, Head::Pooled | Head::Labels);
+        let tokens = if is_pooled { 1 } else { shape.1 };
+        let leading: &[_] = if is_pooled { &[rows] } else { &[rows, tokens] };
         let given = outputs[0].shape().to_vec();
         let whole = match &outputs[..] {
             [start, end] => interleave(start, end),
@@ -202,6 +235,18 @@ fn span_outputs(outputs: &[TensorInfo]) -> Option<Vec<&TensorInfo>> {
     };
     let found: Vec<_> = outputs.iter().filter(holds_both).collect();
     (found.len() == 1).then_some(found)
+}
+
+/// The output of this `name`, if it has the axes for `head`.
+fn logits<'a>(
+    outputs: &'a [TensorInfo],
+    name: &str,
+    head: Head,
+) -> Option<(Head, Vec<&'a TensorInfo>)> {
+    let axes = if head == Head::Labels { 2 } else { 3 };
+    let found =
+        outputs.iter().find(|output| base_name(output) == name && output.shape.len() == axes);
+    found.map(|output| (head, vec![output]))
 }
 
 /// The output that has sentence vectors, or else the one that has token vectors.

@@ -30,12 +30,15 @@ pub const TEXT: Limit = Limit { bytes: 8 << 20, help: "split it into shorter tex
 pub const SETTINGS: Limit = Limit { bytes: 16 << 20, help: "check that it is the right file" };
 /// A `tokenizer.json` or a `vocab.txt`.
 pub const TOKENIZER: Limit = Limit { bytes: 256 << 20, help: "check that it is the right file" };
-/// A `model.safetensors`. It becomes an ONNX graph, which holds at most 2 GiB of weights, and it
+/// A `model.safetensors`, or all its shards. It becomes an ONNX graph, which holds at most 2 GiB of weights, and it
 /// may have some that the graph does not use.
 pub const WEIGHTS: Limit = Limit {
     bytes: 4 << 30,
     help: "export the model to ONNX, and pass that as `ModelOptions::weights`",
 };
+
+/// An ONNX graph that holds its own weights. Protobuf reads no more.
+pub const GRAPH: Limit = Limit { bytes: 2 << 30, help: WEIGHTS.help };
 
 /// The most lines or records in a file, and the most items in any list or object of its JSON.
 pub const RECORDS: usize = 20_000_000;
@@ -44,7 +47,7 @@ impl Limit {
     /// The limit on a model's file of this name.
     pub fn of_model_file(file: &str) -> Self {
         match file.rsplit('/').next() {
-            Some("model.safetensors") => WEIGHTS,
+            Some(name) if name.ends_with(".safetensors") || name.contains(".onnx") => WEIGHTS,
             Some("tokenizer.json" | "vocab.txt") => TOKENIZER,
             _ => SETTINGS,
         }

@@ -82,6 +82,10 @@ impl Source {
         }
     }
 
+    pub fn is_on_hub(&self) -> bool {
+        matches!(self.root, Root::Hub(..))
+    }
+
     /// The path of one of its files, downloaded if need be. `None` if it has no such file.
     pub fn get(&self, file: &str) -> Result<Option<PathBuf>> {
         let file = format!("{}{file}", self.prefix);

@@ -54,6 +54,8 @@ pub struct Record {
 #[derive(Debug, Default)]
 struct Fields {
     text: Option<Arc<str>>,
+    /// `Some(None)` if it is there, and is not a string.
+    text_pair: Option<Option<Arc<str>>>,
     question: Option<Arc<str>>,
     /// All the questions of a SQuAD paragraph share one copy.
     context: Option<Arc<str>>,
@@ -81,8 +83,8 @@ impl Record {
         Self { place, id: None, fields: Ok(fields) }
     }
 
-    /// A record with the `id`, `text`, `question`, `context` and `answers` of a JSON object. Other
-    /// keys are ignored. `place` names it in errors, unless it is empty.
+    /// A record with the `id`, `text`, `text_pair`, `question`, `context` and `answers` of a JSON
+    /// object. Other keys are ignored. `place` names it in errors, unless it is empty.
     ///
     /// ```
     /// use trt_bert::records::{Object, Record};
@@ -99,6 +101,10 @@ impl Record {
             id = found;
             Ok(Fields {
                 text: string(object, "text")?,
+                text_pair: match object.get("text_pair")? {
+                    Some(json) if json.get() != "null" => Some(string(object, "text_pair")?),
+                    _ => None,
+                },
                 question: string(object, "question")?,
                 context: string(object, "context")?,
                 answers: object.get("answers")?.map(ToOwned::to_owned),
@@ -127,6 +133,13 @@ impl Record {
     /// Its `text`.
     pub fn text(&self) -> Result<&str> {
         self.read(|fields| required("text", &fields.text))
+    }
+
+    /// Its `text_pair`, if it has one. A classifier reads that together with its `text`.
+    pub fn text_pair(&self) -> Result<Option<&str>> {
+        self.read(|fields| {
+            fields.text_pair.as_ref().map(|it| required("text_pair", it)).transpose()
+        })
     }
 
     /// Its `question` and `context`, if they pass [`Question::check`].

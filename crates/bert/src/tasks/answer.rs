@@ -96,7 +96,7 @@ impl Answerer {
 
     /// Opens a model, and refuses one that has no head for answering questions.
     pub fn open_with(options: &ModelOptions) -> Result<Self> {
-        Encoder::open(options, Some(Task::Answer)).map(|(encoder, _)| Self { encoder })
+        Encoder::open(options, &[Task::Answer]).map(|(encoder, _)| Self { encoder })
     }
 
     /// The tokenizer and the network behind it.

@@ -4,10 +4,14 @@
 
 pub mod answer;
 pub mod embed;
+pub mod labels;
 
 use std::{iter, thread};
 
-use crate::{Answerer, EmbedOptions, Embedder, Encoder, ModelOptions, Result, encoder::Head};
+use crate::{
+    Answerer, Classifier, EmbedOptions, Embedder, Encoder, ModelOptions, Reranker, Result, Tagger,
+    encoder::Setup,
+};
 
 /// How many texts are tokenised together, on all cores, before the GPU gets their sequences.
 const CHUNK: usize = 128;
@@ -18,19 +22,54 @@ const GROUP_BYTES: usize = 128 << 10;
 
 /// What a model does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Task {
     /// Finding the answer to a question in a passage, as an [`Answerer`] does.
     Answer,
     /// Turning texts into vectors, as an [`Embedder`] does.
     Embed,
+    /// Ordering texts by how well they fit a query, as a [`Reranker`] does.
+    Rerank,
+    /// Giving a text a label, as a [`Classifier`] does.
+    Classify,
+    /// Giving a text's tokens labels, as a [`Tagger`] does.
+    Tag,
 }
 
 impl Task {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Answer, Self::Embed, Self::Rerank, Self::Classify, Self::Tag];
+
     /// The Hugging Face model that is used when [`ModelOptions`] names none.
     pub fn default_model(self) -> &'static str {
         match self {
             Self::Answer => "distilbert/distilbert-base-cased-distilled-squad",
             Self::Embed => "sentence-transformers/all-MiniLM-L6-v2",
+            Self::Rerank => "cross-encoder/ms-marco-MiniLM-L6-v2",
+            Self::Classify => "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+            Self::Tag => "dslim/bert-base-NER",
+        }
+    }
+
+    /// What a message says that such a model is for.
+    pub(crate) fn purpose(self) -> &'static str {
+        match self {
+            Self::Answer => "answering questions",
+            Self::Embed => "sentence vectors",
+            Self::Rerank => "reranking",
+            Self::Classify => "classifying texts",
+            Self::Tag => "tagging tokens",
+        }
+    }
+
+    /// The type that does it.
+    pub(crate) fn runner(self) -> &'static str {
+        match self {
+            Self::Answer => "Answerer",
+            Self::Embed => "Embedder",
+            Self::Rerank => "Reranker",
+            Self::Classify => "Classifier",
+            Self::Tag => "Tagger",
         }
     }
 }
@@ -43,24 +82,42 @@ impl Task {
 /// match Model::open_with(&ModelOptions::new("./my-model"))? {
 ///     Model::Answerer(answerer) => println!("{:?}", answerer.answer("Who?", "Zoë did it.")?),
 ///     Model::Embedder(embedder) => println!("{:?}", embedder.embed(&["Zoë did it."])?),
+///     Model::Tagger(tagger) => println!("{:?}", tagger.tag(&["Zoë did it."])?),
+///     other => println!("{other:?}"),
 /// }
 /// # Ok::<(), trt_bert::Error>(())
 /// ```
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Model {
     /// The model has a head for answering questions.
     Answerer(Answerer),
-    /// The model has no such head, and gives vectors.
+    /// The model has no head, and gives vectors.
     Embedder(Embedder),
+    /// The model has a head that gives one score.
+    Reranker(Reranker),
+    /// The model has a head that gives a text labels.
+    Classifier(Classifier),
+    /// The model has a head that gives each token labels.
+    Tagger(Tagger),
 }
 
 impl Model {
-    /// Opens a model, whose outputs decide its task.
+    /// Opens a model, whose own files decide its task.
     pub fn open_with(options: &ModelOptions) -> Result<Self> {
-        let (encoder, settings) = Encoder::open(options, None)?;
-        Ok(match encoder.head() {
-            Head::Span => Self::Answerer(Answerer { encoder }),
-            Head::Tokens | Head::Pooled => Self::Embedder(Embedder { encoder, settings }),
+        Self::open_for(options, &Task::ALL)
+    }
+
+    /// Opens a model for one of these `tasks`. A reranker, a classifier or a tagger that does none
+    /// of them is refused before its weights are downloaded.
+    pub fn open_for(options: &ModelOptions, tasks: &[Task]) -> Result<Self> {
+        let (encoder, Setup { task, settings, labels }) = Encoder::open(options, tasks)?;
+        Ok(match task {
+            Task::Answer => Self::Answerer(Answerer { encoder }),
+            Task::Embed => Self::Embedder(Embedder { encoder, settings }),
+            Task::Rerank => Self::Reranker(Reranker { encoder, labels }),
+            Task::Classify => Self::Classifier(Classifier { encoder, labels }),
+            Task::Tag => Self::Tagger(Tagger { encoder, labels }),
         })
     }
 
@@ -69,6 +126,9 @@ impl Model {
         match self {
             Self::Answerer(answerer) => answerer.encoder(),
             Self::Embedder(embedder) => embedder.encoder(),
+            Self::Reranker(reranker) => reranker.encoder(),
+            Self::Classifier(classifier) => classifier.encoder(),
+            Self::Tagger(tagger) => tagger.encoder(),
         }
     }
 

@@ -2,11 +2,11 @@
 
 mod options;
 
-use std::{fmt::Display, path::Path};
+use std::{fmt::Display, ops::Range, path::Path};
 
 use options::Options;
 use tokenizers::{
-    Encoding, NormalizerWrapper,
+    Encoding, ModelWrapper, NormalizerWrapper,
     models::wordpiece::WordPiece,
     normalizers::{self, Lowercase},
 };
@@ -86,10 +86,7 @@ impl Tokenizer {
 
     /// Makes lowering the case its first step. Unlike BERT's own lowering, this keeps accents.
     pub fn lower_case(&mut self) -> Result<()> {
-        let mut steps = match self.inner.get_normalizer().cloned() {
-            Some(NormalizerWrapper::Sequence(steps)) => steps.into_iter().collect(),
-            step => Vec::from_iter(step),
-        };
+        let mut steps = normalizers_of(&self.inner);
         if !steps.iter().any(|step| matches!(step, NormalizerWrapper::Lowercase(_))) {
             steps.insert(0, Lowercase.into());
         }
@@ -101,8 +98,30 @@ impl Tokenizer {
 
     /// The part of a text's tokens that is kept, if there is `room` for only so many.
     pub fn truncate<'a>(&self, ids: &'a [u32], room: usize) -> &'a [u32] {
-        let lost = ids.len().saturating_sub(room);
-        if self.cuts_start { &ids[lost..] } else { &ids[..ids.len() - lost] }
+        &ids[self.kept(ids.len(), room)]
+    }
+
+    /// Which of a text's `count` tokens are kept, if there is `room` for only so many.
+    pub fn kept(&self, count: usize, room: usize) -> Range<usize> {
+        let lost = count.saturating_sub(room);
+        if self.cuts_start { lost..count } else { 0..count - lost }
+    }
+
+    /// Whether the token with this `id` is a later part of a word, by the rule of the `transformers`
+    /// pipeline. It was made from these `bytes` of `text`.
+    pub fn continues_word(&self, id: u32, text: &str, bytes: Range<usize>) -> bool {
+        let token = self.inner.id_to_token(id).unwrap_or_default();
+        match self.inner.get_model() {
+            // Such a token has `##` before its text.
+            ModelWrapper::WordPiece(words) => {
+                token != words.unk_token && token.chars().count() != text[bytes].chars().count()
+            }
+            _ => {
+                let (before, after) = text.split_at(bytes.start);
+                token != "<unk>"
+                    && !(before.is_empty() || before.ends_with(' ') || after.starts_with(' '))
+            }
+        }
     }
 
     /// One more than the largest token.
@@ -142,6 +161,14 @@ impl Tokenizer {
             sequence.types.resize(sequence.ids.len(), template.get_type_ids()[at]);
         }
         (sequence, start)
+    }
+}
+
+/// The steps of a tokenizer's normaliser.
+fn normalizers_of(tokenizer: &tokenizers::Tokenizer) -> Vec<NormalizerWrapper> {
+    match tokenizer.get_normalizer().cloned() {
+        Some(NormalizerWrapper::Sequence(steps)) => steps.into_iter().collect(),
+        step => Vec::from_iter(step),
     }
 }
 

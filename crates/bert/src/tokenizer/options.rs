@@ -5,8 +5,15 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokenizers::{
-    AddedToken, ModelWrapper, PreTokenizerWrapper, Tokenizer, TruncationDirection,
-    normalizers::BertNormalizer, pre_tokenizers::bert::BertPreTokenizer,
+    AddedToken, ModelWrapper, NormalizerWrapper, PreTokenizerWrapper, Tokenizer,
+    TruncationDirection,
+    normalizers::BertNormalizer,
+    pre_tokenizers::{
+        bert::BertPreTokenizer,
+        metaspace::{Metaspace, PrependScheme},
+        sequence::Sequence,
+        whitespace::WhitespaceSplit,
+    },
     processors::bert::BertProcessing,
 };
 
@@ -54,6 +61,8 @@ enum Class {
     Bert,
     /// It has BERT's normaliser, and other special tokens.
     Mpnet,
+    /// It keeps only SentencePiece's normaliser, and splits at any white space.
+    XlmRoberta,
     /// It is what `tokenizer.json` says and no more.
     Generic,
     /// Any other class, whose `add_prefix_space` the configuration may set.
@@ -139,12 +148,14 @@ impl Options {
     /// Changes a tokenizer from a `tokenizer.json`, where the configuration overrules that file.
     pub fn apply(&self, tokenizer: &mut Tokenizer) -> tokenizers::Result<()> {
         let is_word_piece = matches!(tokenizer.get_model(), ModelWrapper::WordPiece(_));
+        let is_unigram = matches!(tokenizer.get_model(), ModelWrapper::Unigram(_));
         match (self.class, tokenizer.get_pre_tokenizer(), self.config.add_prefix_space) {
             _ if !self.has_config => {}
             (Class::Bert, ..) if is_word_piece => self.make_bert(tokenizer, true)?,
             (Class::Mpnet, ..) => {
                 tokenizer.with_normalizer(Some(self.normalizer(true)))?;
             }
+            (Class::XlmRoberta, ..) if is_unigram => self.make_xlm_roberta(tokenizer)?,
             (Class::Other, Some(&PreTokenizerWrapper::ByteLevel(bytes)), Some(add)) => {
                 tokenizer.with_pre_tokenizer(Some(bytes.add_prefix_space(add)));
             }
@@ -184,6 +195,19 @@ impl Options {
         tokenizer.with_model(model).with_normalizer(Some(self.normalizer(lower_case)))?;
         tokenizer.with_pre_tokenizer(Some(BertPreTokenizer)).with_post_processor(Some(ends));
         keep_whole(tokenizer, specials.into_iter())
+    }
+
+    /// Gives a Unigram tokenizer the steps of XLM-R's own class.
+    fn make_xlm_roberta(&self, tokenizer: &mut Tokenizer) -> tokenizers::Result<()> {
+        let mut steps = super::normalizers_of(tokenizer).into_iter();
+        let normalizer = steps.find(|step| matches!(step, NormalizerWrapper::Precompiled(_)));
+        let scheme = match self.config.add_prefix_space {
+            Some(false) => PrependScheme::Never,
+            _ => PrependScheme::Always,
+        };
+        let splits = vec![WhitespaceSplit.into(), Metaspace::new('▁', scheme, true).into()];
+        tokenizer.with_normalizer(normalizer)?.with_pre_tokenizer(Some(Sequence::new(splits)));
+        Ok(())
     }
 
     /// Adds the tokens that are not in the vocabulary, and checks that each gets its saved id.
@@ -233,6 +257,7 @@ fn class(config: &Config, model: &Outline) -> Result<Class, String> {
             Some(kind) if is_in(BERT_MODELS, kind) => Ok(Class::Bert),
             Some("mpnet") => Ok(Class::Mpnet),
             Some("roberta") => Ok(Class::Other),
+            Some("xlm-roberta") => Ok(Class::XlmRoberta),
             Some("roformer") => Err("RoFormerTokenizer".into()),
             _ => Ok(Class::Unnamed),
         };
@@ -241,6 +266,7 @@ fn class(config: &Config, model: &Outline) -> Result<Class, String> {
         short if is_in(PYTHON_CLASSES, short) || config.auto_map.is_some() => Err(name.into()),
         short if is_in(BERT_CLASSES, short) => Ok(Class::Bert),
         "MPNet" => Ok(Class::Mpnet),
+        "XLMRoberta" => Ok(Class::XlmRoberta),
         "PreTrained" | "TokenizersBackend" => Ok(Class::Generic),
         _ => Ok(Class::Other),
     }

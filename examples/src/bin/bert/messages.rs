@@ -1,13 +1,16 @@
 //! Putting the libraries' messages in this command's terms.
 
 /// How the libraries name a setting in a remedy, and the flag that sets it here.
-const FLAGS: [(&str, &str); 11] = [
+const FLAGS: [(&str, &str); 14] = [
     ("`ModelOptions::model`", "--model"),
     ("`ModelOptions::weights`", "--weights"),
     ("`ModelOptions::tokenizer`", "--tokenizer"),
     ("`ModelOptions::max_length`", "--max-length"),
     ("`ModelOptions::batch`", "--batch"),
     ("`ModelOptions::fp32`", "--fp32"),
+    ("`Reranker`", "`bert rerank`"),
+    ("`Classifier`", "`bert classify`"),
+    ("`Tagger`", "`bert tag`"),
     ("`Backend::Cpu`", "--device cpu"),
     ("`weights = ", "`--weights "),
     ("`model = ", "`--model "),

@@ -71,8 +71,8 @@ impl Embedder {
 
     /// Opens a model, and refuses one that gives no sentence vectors, such as a reranker.
     pub fn open_with(options: &ModelOptions) -> Result<Self> {
-        let (encoder, settings) = Encoder::open(options, Some(Task::Embed))?;
-        Ok(Self { encoder, settings })
+        let (encoder, setup) = Encoder::open(options, &[Task::Embed])?;
+        Ok(Self { encoder, settings: setup.settings })
     }
 
     /// The tokenizer and the network behind it.

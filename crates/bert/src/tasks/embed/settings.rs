@@ -26,6 +26,8 @@ const POOLING_FLAGS: [(&str, Pooling); 6] = [
 /// The first releases named the encoder's settings file after its architecture, which is one of these.
 const ENCODERS: [&str; 7] =
     ["bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"];
+/// The encoder's settings that say which head it has, as the model's architecture does too.
+const HEAD_KEYS: [&str; 3] = ["transformer_task", "module_output_name", "modality_config"];
 /// `transformers` writes 10^30 for no limit, and no model's real limit is near this.
 const NO_LIMIT: f64 = 1e6;
 
@@ -103,16 +105,35 @@ impl Settings {
             None if head == Head::Pooled => {
                 let mut settings = Self::default();
                 settings.read_model(&origin.root)?;
-                settings.read_encoder(&origin.encoder)?;
+                settings.read_encoder(&origin.encoder, &[])?;
                 settings
             }
             None => Self::of_plain_checkpoint(origin)?,
         };
+        settings.read_tokenizer(origin)?;
+        Ok(settings)
+    }
+
+    /// Reads the only two settings that a reranker, a classifier or a tagger has: length and case.
+    pub fn of_labeller(origin: &Origin) -> Result<Self> {
+        let mut settings = Self::default();
+        if let Some(modules) = origin.root.json_for_sure::<Vec<Module>>("modules.json")? {
+            if let Some(other) = modules.iter().find(|module| !module.is("Transformer")) {
+                return Err(unsupported(&origin.root, format_args!("a module {}", other.r#type)));
+            }
+            settings.read_encoder(&origin.encoder, &HEAD_KEYS)?;
+        }
+        settings.read_tokenizer(origin)?;
+        Ok(settings)
+    }
+
+    /// Takes the tokenizer's length limit, if there is no other.
+    fn read_tokenizer(&mut self, origin: &Origin) -> Result<()> {
         let tokenizer: Value =
             origin.encoder.json_for_sure("tokenizer_config.json")?.unwrap_or_default();
         let limit = tokenizer["model_max_length"].as_f64().or(tokenizer["max_len"].as_f64());
-        settings.length = settings.length.or(length(limit));
-        Ok(settings)
+        self.length = self.length.or(length(limit));
+        Ok(())
     }
 
     /// The settings for a model with no `modules.json`: sentence-transformers takes its tokens' mean.
@@ -136,11 +157,13 @@ impl Settings {
         outline.refuse_any_head(root)?;
         if !origin.is_checkpoint()? {
             let name = outline.original(root).unwrap_or("NAME");
+            let weights = match origin.has_export() {
+                true => "its ONNX file, given as `ModelOptions::weights`,",
+                false => "`ModelOptions::weights`",
+            };
             return Err(Error::invalid_model(
                 format_args!("{root} does not say how the tokens' vectors become one"),
-                format_args!(
-                    "name the model that `ModelOptions::weights` was exported from: `model = {name}`"
-                ),
+                format_args!("name the model that {weights} was exported from: `model = {name}`"),
             ));
         }
         Ok(Self { poolings: vec![Pooling::Mean], ..Self::default() })
@@ -161,7 +184,7 @@ impl Settings {
             let first = modules.first().map_or("nothing", |module| &module.r#type);
             return Err(unsupported(root, format_args!("{first} as its first module")));
         };
-        settings.read_encoder(&origin.encoder)?;
+        settings.read_encoder(&origin.encoder, &[])?;
 
         for module in later {
             let folder = root.within(&module.path)?;
@@ -224,12 +247,12 @@ impl Settings {
         Ok(())
     }
 
-    /// Reads the length limit and the case.
-    fn read_encoder(&mut self, folder: &Source) -> Result<()> {
+    /// Reads the length limit and the case. It refuses any other setting that is not `ignored`.
+    fn read_encoder(&mut self, folder: &Source, ignored: &[&str]) -> Result<()> {
         let read = |name| folder.json_for_sure(&format!("sentence_{name}_config.json")).transpose();
         let config: EncoderConfig = ENCODERS.iter().find_map(read).transpose()?.unwrap_or_default();
-        if let Some((key, value)) = config.rest.iter().find(|(key, value)| !is_harmless(key, value))
-        {
+        let mut others = config.rest.iter().filter(|(key, _)| !ignored.contains(&key.as_str()));
+        if let Some((key, value)) = others.find(|(key, value)| !is_harmless(key, value)) {
             return Err(unsupported_setting(folder, key, value));
         }
         self.length = length(config.max_seq_length);

@@ -3,24 +3,17 @@
 use npyz::WriterBuilder;
 use trt_bert::{
     EmbedOptions, Embedder, Embedding,
-    records::{self, PAGE, Record},
+    records::{PAGE, Record},
 };
-use trt_console::{Failure, Result};
+use trt_console::Result;
 
-use super::WithId;
+use super::{WithId, read_texts, warn_of_cuts};
 use crate::{args, output::Output};
 
 pub fn run(args: &args::Embed) -> Result<()> {
     let inputs = args.input.iter().chain(args.model.files());
     let mut output = Output::create(args.output.as_deref(), inputs)?;
-    let records = match &args.input {
-        Some(path) => records::read_texts(path)?,
-        None => args.text.iter().map(|text| Record::of_text("--text".into(), text)).collect(),
-    };
-    if records.is_empty() {
-        return Err(Failure::new("the input has no text", "check the file"));
-    }
-
+    let records = read_texts(args.input.as_deref(), &args.text)?;
     let embedder = Embedder::open_with(&args.model.options())?;
     let options = EmbedOptions {
         prompt_name: args.prompt_name.clone(),
@@ -39,10 +32,7 @@ pub fn run(args: &args::Embed) -> Result<()> {
     } else {
         write_lines(&mut output, &records, pages)?;
     }
-    if cut > 0 {
-        let length = embedder.encoder().max_length();
-        tracing::warn!("{cut} of {} texts were cut at {length} tokens", records.len());
-    }
+    warn_of_cuts(cut, records.len(), embedder.encoder());
     output.finish()
 }
 

@@ -4,11 +4,17 @@ mod answer;
 mod bench;
 mod embed;
 mod eval;
+mod labels;
 mod serve;
+
+use std::path::Path;
 
 use serde::Serialize;
 use trt::FileKind;
-use trt_bert::records::Id;
+use trt_bert::{
+    Encoder,
+    records::{self, Id, Record},
+};
 use trt_console::{Failure, Result};
 
 use crate::{
@@ -31,9 +37,31 @@ pub fn run(command: Command) -> Result<()> {
         Command::Answer(args) => answer::run(&args),
         Command::Eval(args) => eval::run(&args),
         Command::Embed(args) => embed::run(&args),
+        Command::Rerank(args) => labels::rerank(&args),
+        Command::Classify(args) => labels::classify(&args),
+        Command::Tag(args) => labels::tag(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Export(args) => export(&args),
+    }
+}
+
+/// The records of `--input`, or else those of `--text`. There must be one or more.
+fn read_texts(input: Option<&Path>, texts: &[String]) -> Result<Vec<Record>> {
+    let records = match input {
+        Some(path) => records::read_texts(path)?,
+        None => texts.iter().map(|text| Record::of_text("--text".into(), text)).collect(),
+    };
+    if records.is_empty() {
+        return Err(Failure::new("the input has no text", "check the file"));
+    }
+    Ok(records)
+}
+
+/// Warns if any of `all` the texts were `cut`.
+fn warn_of_cuts(cut: usize, all: usize, encoder: &Encoder) {
+    if cut > 0 {
+        tracing::warn!("{cut} of {all} texts were cut at {} tokens", encoder.max_length());
     }
 }
 

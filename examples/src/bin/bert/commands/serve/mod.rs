@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 use trt::ErrorKind;
-use trt_bert::{Answerer, Embedder, Error, Model};
+use trt_bert::{Answerer, Embedder, Error, Model, Task};
 use trt_console::Result;
 use trt_serve::{Reply, Request, Server};
 
@@ -31,18 +31,16 @@ pub fn run(args: &args::Serve) -> Result<()> {
     };
     let options = args.model.options();
     server.run(move |queue| {
-        let model = Model::open_with(&options)?;
+        let model = Model::open_for(&options, &[Task::Answer, Task::Embed])?;
         model.warm_up()?;
-        queue.ready(match model {
-            Model::Answerer(_) => ANSWER,
-            Model::Embedder(_) => EMBED,
-        });
+        queue.ready(if matches!(model, Model::Answerer(_)) { ANSWER } else { EMBED });
         model.run_queue(
             |max_requests, max_bytes| queue.next_batch(max_requests, max_bytes),
             |batch| {
                 let outcome = match &model {
                     Model::Answerer(answerer) => answer(answerer, batch),
                     Model::Embedder(embedder) => embed(embedder, batch),
+                    _ => unreachable!("it was opened for one of these two"),
                 };
                 let Err(error) = outcome else { return };
                 tracing::warn!("{error}");

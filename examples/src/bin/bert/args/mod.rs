@@ -1,5 +1,7 @@
 //! The command line, and the library's options that it stands for.
 
+mod labels;
+
 use std::{
     net::IpAddr,
     path::PathBuf,
@@ -7,15 +9,17 @@ use std::{
 };
 
 use clap::{Parser, Subcommand, builder::RangedU64ValueParser};
+pub use labels::{Classify, Rerank, Tag};
 use trt_bert::{Backend, LoadOptions, ModelOptions, OnDownload, Plugins};
 use trt_console::{EXIT_CODES, LogArgs, PlanArgs, PluginArgs, progress};
 
 const EXAMPLES: &str = "Examples:
   bert answer --question \"Who built it?\" --context \"Zoë built it in 1932.\"
   bert embed --text \"A cat.\" --text \"A dog.\"
+  bert rerank --query \"Who built it?\" --input passages.txt
   bert serve --port 8080";
 
-/// Question answering and sentence vectors with BERT, on TensorRT
+/// Answers, sentence vectors, reranking and labels with BERT and its kin, on TensorRT
 #[derive(Parser)]
 #[command(name = "bert", version, after_help = format!("{EXIT_CODES}\n\n{EXAMPLES}"))]
 pub struct Args {
@@ -34,6 +38,12 @@ pub enum Command {
     Eval(Eval),
     /// Turn texts into vectors, as sentence-transformers does
     Embed(Embed),
+    /// Order texts by how well they fit a query
+    Rerank(Rerank),
+    /// Give each text a label, or each pair of `text` and `text_pair`
+    Classify(Classify),
+    /// Find entities such as names and places, by labelling tokens
+    Tag(Tag),
     /// Answer or embed over HTTP
     Serve(Serve),
     /// Measure a run against the bare engine, and the rate from text to answers
@@ -196,8 +206,10 @@ pub struct Export {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct CheckpointArgs {
-    /// A Hugging Face name, or a folder [default: distilbert/distilbert-base-cased-distilled-squad,
-    /// or for embed sentence-transformers/all-MiniLM-L6-v2]
+    /// A Hugging Face name, or a folder [default: distilbert/distilbert-base-cased-distilled-squad;
+    /// for embed sentence-transformers/all-MiniLM-L6-v2; for rerank
+    /// cross-encoder/ms-marco-MiniLM-L6-v2; for classify
+    /// distilbert/distilbert-base-uncased-finetuned-sst-2-english; for tag dslim/bert-base-NER]
     #[arg(long, value_name = "NAME|FOLDER")]
     pub model: Option<PathBuf>,
 
@@ -237,7 +249,7 @@ pub struct ModelArgs {
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = between(1, 1024))]
     pub batch: usize,
 
-    /// The most tokens in a sequence [default: 384, or for embed the model's own limit]
+    /// The most tokens in a sequence [default: 384 for answers, or else the model's own limit]
     #[arg(long, value_name = "TOKENS", value_parser = between(8, 8192))]
     pub max_length: Option<usize>,
 

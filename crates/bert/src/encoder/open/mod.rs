@@ -2,20 +2,18 @@
 
 use std::path::Path;
 
-use trt::{
-    Backend, Builder, Device, Engine, Flavor, ModelFile, Onnx, Session, SessionOptions, ShapeRange,
-};
+use trt::{Backend, Builder, Device, Engine, Flavor, ModelFile, Onnx, SessionOptions, ShapeRange};
 
 use super::{
     Encoder, Gpu, Head, Runner,
     batch::{Arrangement, Buckets},
-    signature::Signature,
+    signature::{Padding, Signature},
 };
 use crate::{
     Error, ModelOptions, Result, Task,
     checkpoint::{Checkpoint, Inputs},
     files::Origin,
-    tasks::embed::Settings,
+    tasks::{embed::Settings, labels::Labels},
 };
 
 /// The sequence length that SQuAD models are trained on.
@@ -29,27 +27,41 @@ const CPU_BATCH: usize = 8;
 /// The longest row that is packed. Attention's cost grows with the row, however short its texts.
 const LONGEST_PACKED: usize = 512;
 
+/// What a model's files say about its task.
+pub struct Setup {
+    pub task: Task,
+    pub settings: Settings,
+    /// Empty for answers and vectors.
+    pub labels: Labels,
+}
+
 impl Encoder {
-    /// Opens a model, and returns it with its settings for sentence vectors.
+    /// Opens a model for whichever of the `wanted` tasks is its own.
     ///
-    /// With no `task`, the model's outputs decide what it does. Everything that can be checked
-    /// quickly is checked before the weights are downloaded, and before a plan is built.
-    pub(crate) fn open(options: &ModelOptions, task: Option<Task>) -> Result<(Self, Settings)> {
-        Self::open_if(options, task, || runs_on_rtx(options.backend))
+    /// Everything that can be checked quickly is checked before the weights are downloaded, and
+    /// before a plan is built.
+    pub(crate) fn open(options: &ModelOptions, wanted: &[Task]) -> Result<(Self, Setup)> {
+        Self::open_if(options, wanted, || runs_on_rtx(options.backend))
     }
 
     /// Opens a model, and packs a checkpoint's sequences if that is possible and `is_worth_packing`.
     fn open_if(
         options: &ModelOptions,
-        task: Option<Task>,
+        wanted: &[Task],
         is_worth_packing: impl Fn() -> bool,
-    ) -> Result<(Self, Settings)> {
+    ) -> Result<(Self, Setup)> {
         if options.batch == 0 {
             return Err(Error::options("`ModelOptions::batch` is 0", "give 1 or more"));
         }
         let own = options.weights.as_deref().map(read_weights).transpose()?;
         let sessions = session_options(options, matches!(own, Some(ModelFile::Plan(_))))?;
-        let origin = Origin::find(options, task)?;
+        let origin = Origin::find(options, if let [only] = wanted { Some(*only) } else { None })?;
+        let task = origin.task(wanted)?;
+        let (path, own) = match origin.export()? {
+            Some((path, onnx)) => (Some(path), Some(ModelFile::Onnx(onnx.into()))),
+            None => (options.weights.clone(), own),
+        };
+        let position = origin.outline.padding_position();
         let longest = options.max_length.or(origin.positions()).unwrap_or(LONGEST);
         let packs = own.is_none() && longest <= LONGEST_PACKED && is_worth_packing();
         let rows = if packs { options.batch.div_ceil(2) } else { options.batch };
@@ -58,7 +70,11 @@ impl Encoder {
             None => {
                 let checkpoint = Checkpoint::read(&origin)?;
                 let tokenizer = origin.tokenizer(options)?;
-                let inputs = if packs { Inputs::Packed } else { Inputs::Padded };
+                let inputs = match position {
+                    _ if packs => Inputs::Packed,
+                    Some(_) => Inputs::Numbered,
+                    None => Inputs::Padded,
+                };
                 (ModelFile::Onnx(checkpoint.to_onnx(task, inputs)?.into()), tokenizer)
             }
         };
@@ -71,27 +87,30 @@ impl Encoder {
             return Err(Error::options(cause, "give a smaller one"));
         }
 
-        let (session, length, settings) = match &weights {
+        let (session, length, setup) = match &weights {
             ModelFile::Plan(plan) => {
                 let session = sessions.open_plan(plan)?;
                 let signature = Signature::of(session.inputs(), session.outputs(), task)?;
-                let (length, settings) = length_and_settings(options, &origin, &signature)?;
-                (session, length, settings)
+                let (length, setup) = length_and_setup(options, &origin, &signature, task)?;
+                (session, length, setup)
             }
             ModelFile::Onnx(onnx) => {
                 let signature = Signature::of(onnx.inputs(), onnx.outputs(), task)?;
-                if let Some(path) = &options.weights
+                if let Some(path) = &path
                     && let Some(held) = trt_onnx::table_rows(onnx.as_bytes(), signature.ids())
                 {
                     origin.outline.check_weights(path, held, &tokenizer)?;
                 }
-                let (length, settings) = length_and_settings(options, &origin, &signature)?;
+                let (length, setup) = length_and_setup(options, &origin, &signature, task)?;
                 let fixed = fixed_shapes(packs, rows, length);
-                let session = open_onnx(&sessions, onnx, options, (rows, length), &fixed)?;
-                (session, length, settings)
+                let session = sessions.open_onnx_with(onnx, |builder| {
+                    let builder = builder.fp16(!options.fp32);
+                    Ok::<_, Error>((with_profiles(builder, onnx, (rows, length), &fixed), None))
+                })?;
+                (session, length, setup)
             }
         };
-        if settings.lower_case {
+        if setup.settings.lower_case {
             tokenizer.lower_case()?;
         }
 
@@ -118,7 +137,8 @@ impl Encoder {
             Arrangement::Packed(_) => options.batch,
             _ => buckets.most.0,
         };
-        Ok((Self { tokenizer, buckets, max_length, max_batch, signature, runner }, settings))
+        let padding = Padding { token: tokenizer.padding, position };
+        Ok((Self { tokenizer, buckets, max_length, max_batch, signature, padding, runner }, setup))
     }
 }
 
@@ -171,15 +191,21 @@ fn session_options(options: &ModelOptions, is_plan: bool) -> Result<SessionOptio
     Ok(sessions)
 }
 
-/// The longest sequence to run, and the settings for sentence vectors. Both depend on the task.
-fn length_and_settings(
+/// The longest sequence to run, and the task's settings. With no `task`, the outputs decide it.
+fn length_and_setup(
     options: &ModelOptions,
     origin: &Origin,
     signature: &Signature,
-) -> Result<(usize, Settings)> {
-    let settings = match signature.head {
-        Head::Span => Settings { length: Some(SQUAD_LENGTH), ..Settings::default() },
-        head => Settings::read(origin, head, signature.width)?,
+    task: Option<Task>,
+) -> Result<(usize, Setup)> {
+    let Signature { head, width, .. } = *signature;
+    let task = task.unwrap_or(if head == Head::Span { Task::Answer } else { Task::Embed });
+    let (settings, labels) = match task {
+        Task::Answer => {
+            (Settings { length: Some(SQUAD_LENGTH), ..Settings::default() }, Labels::default())
+        }
+        Task::Embed => (Settings::read(origin, head, width)?, Labels::default()),
+        _ => (Settings::of_labeller(origin)?, Labels::read(origin, task, width)?),
     };
     let usual = settings.length.into_iter().chain(origin.positions()).min();
     let length = options.max_length.or(usual).unwrap_or(BERT_LENGTH);
@@ -187,29 +213,25 @@ fn length_and_settings(
         let cause = format!("{} has sequences of {length} tokens", origin.root);
         return Err(Error::options(cause, "give a `ModelOptions::max_length` from 8 to 8192"));
     }
-    Ok((length, settings))
+    Ok((length, Setup { task, settings, labels }))
 }
 
-/// Opens an ONNX model. On a GPU, its plan's first profile takes up to `rows` x `length` tokens,
-/// and one follows for each shape in `fixed`.
-fn open_onnx(
-    sessions: &SessionOptions,
+/// Gives a plan a first profile that takes up to `rows` x `length` tokens, and then one for each
+/// shape in `fixed`.
+fn with_profiles(
+    builder: Builder,
     onnx: &Onnx,
-    options: &ModelOptions,
     (rows, length): (usize, usize),
     fixed: &[(usize, usize)],
-) -> Result<Session> {
-    sessions.open_onnx_with(onnx, |builder| {
-        let with_shapes = |builder: Builder, shapes: ShapeRange| {
-            onnx.inputs().iter().fold(builder, |it, input| it.shape(&input.name, shapes.clone()))
-        };
-        let general = shapes_of(onnx.inputs(), rows, length);
-        let mut builder = with_shapes(builder.fp16(!options.fp32), general);
-        for &(rows, length) in fixed {
-            builder = with_shapes(builder.next_profile(), ShapeRange::fixed(&[rows, length]));
-        }
-        Ok((builder, None))
-    })
+) -> Builder {
+    let with_shapes = |builder: Builder, shapes: ShapeRange| {
+        onnx.inputs().iter().fold(builder, |it, input| it.shape(&input.name, shapes.clone()))
+    };
+    let mut builder = with_shapes(builder, shapes_of(onnx.inputs(), rows, length));
+    for &(rows, length) in fixed {
+        builder = with_shapes(builder.next_profile(), ShapeRange::fixed(&[rows, length]));
+    }
+    builder
 }
 
 /// The range of shapes that all the inputs share. An axis that any one of them fixes is fixed.
@@ -245,40 +267,4 @@ fn best_profile(engine: &Engine, rows: usize, length: usize) -> Result<(usize, B
 }
 
 #[cfg(test)]
-mod tests {
-    use trt::ndarray::ArrayView2;
-
-    use super::*;
-    use crate::encoder::batch::Sequence;
-
-    #[test]
-    fn a_packed_sequence_gives_what_it_gives_alone() {
-        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/bert/gelu");
-        let options = ModelOptions { backend: Backend::Cpu, ..ModelOptions::new(folder) };
-        let sequence = |length: u32| Sequence {
-            ids: (0..length).map(|at| (at * 7 + length) % 80).collect(),
-            types: (0..length).map(|at| u32::from(at > length / 3)).collect(),
-        };
-        let lengths = [5, 40, 1, 23, 17, 23, 2, 31, 9, 12, 3];
-        for task in [Task::Answer, Task::Embed] {
-            let outputs = |arrangement| {
-                let packs = arrangement != Arrangement::Tight;
-                let (mut encoder, _) = Encoder::open_if(&options, Some(task), || packs).unwrap();
-                let most = (if packs { 3 } else { 1 }, 40);
-                encoder.buckets = Buckets { least: (1, 1), most, arrangement };
-                let sequences = lengths.map(sequence).into_iter().enumerate();
-                let keep =
-                    |index, output: Result<ArrayView2<_>>| (index, output.unwrap().to_owned());
-                let mut found = encoder.run(sequences, lengths.len(), keep).unwrap();
-                found.sort_by_key(|(index, _)| *index);
-                found
-            };
-            let packed = outputs(Arrangement::Packed(4));
-            assert_eq!(packed.len(), lengths.len());
-            for ((_, packed), (_, alone)) in packed.into_iter().zip(outputs(Arrangement::Tight)) {
-                assert_eq!(packed.dim(), alone.dim());
-                assert!((packed - alone).iter().all(|difference| difference.abs() < 1e-4));
-            }
-        }
-    }
-}
+mod tests;

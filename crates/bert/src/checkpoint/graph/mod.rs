@@ -13,16 +13,18 @@
 //!   three would be copied on their way to that kernel. [`Normalised::fold`] moves both into the
 //!   matrices.
 
+mod inputs;
+
 use std::f32::consts::{FRAC_2_PI, SQRT_2};
 
 use trt::ndarray::{Array1, Array2};
 use trt_onnx::{DataType, GraphBuilder, shape};
 
 use super::{
-    Weights,
+    Outline, Weights,
     config::{Activation, Config, Family},
 };
-use crate::Result;
+use crate::{Result, Task};
 
 /// The newest opset that TensorRT 8.2 knows.
 const OPSET: u32 = 13;
@@ -40,39 +42,42 @@ const MEAN: f32 = 0.25;
 pub enum Inputs {
     /// As in any export: a row holds one sequence, and `attention_mask` is zero for its padding.
     Padded,
+    /// The same, with `position_ids`. It spares a model that numbers its tokens as RoBERTa does the
+    /// running sum, which TensorRT's parser can make a loop over the tokens.
+    Numbered,
     /// A row holds several sequences, and tokens attend to those with the same `attention_mask`.
     /// One more input, `position_ids`, has each token's place in its own sequence.
     Packed,
 }
 
-/// The serialised model. Its output is the start and end logits if it `answers`, and otherwise each
-/// token's vector.
+/// The name of a packed classifier's output, in which a sequence's logits are its first token's.
+pub const PACKED_LOGITS: &str = "packed_logits";
+
+/// The serialised model, with the head for `task`. For vectors its output is each token's vector.
 pub(super) fn write(
     config: &Config,
     family: &Family,
+    outline: &Outline,
     weights: &Weights,
-    answers: bool,
+    task: Task,
     inputs: Inputs,
 ) -> Result<Vec<u8>> {
-    let mut writer = Writer { g: GraphBuilder::new("bert"), config, family, weights, inputs };
+    let g = GraphBuilder::new("bert");
+    let padding_position = outline.padding_position();
+    let mut writer = Writer { g, config, family, weights, inputs, padding_position };
     let ids = writer.input("input_ids");
     declare(&mut writer.g, "attention_mask");
     let grid = writer.g.op("Shape", &[&ids]);
     let mut x = writer.embeddings(&ids, &grid)?;
-    let mask = writer.mask("attention_mask");
+    let mut mask = writer.mask("attention_mask");
+    if let Some(table) = family.distance_bias {
+        mask = writer.add_distances(&mask, table, &grid)?;
+    }
     for index in 0..config.num_hidden_layers {
         x = writer.layer(&format!("{}.{index}", family.layer), &x, &mask, &grid)?;
     }
-    let mut x = scale_and_shift(&mut writer.g, &x.values, &x.scale, &x.bias);
-    let (name, width) = if answers {
-        x = writer.dense("qa_outputs", &x, [config.hidden_size, 2])?;
-        ("logits", 2)
-    } else {
-        ("last_hidden_state", config.hidden_size)
-    };
-    let x = unflatten(&mut writer.g, &x, &grid, &[width as i64]);
-    let x = transpose(&mut writer.g, &x, [1, 0, 2]);
-    writer.g.rename(&x, name).output(name, DataType::F32, shape!["batch", "tokens", width]);
+    let x = scale_and_shift(&mut writer.g, &x.values, &x.scale, &x.bias);
+    writer.head(task, &x, &grid, outline.label_count())?;
     Ok(writer.g.opset(OPSET).to_bytes())
 }
 
@@ -83,6 +88,8 @@ struct Writer<'a> {
     family: &'a Family,
     weights: &'a Weights<'a>,
     inputs: Inputs,
+    /// See [`Outline::padding_position`].
+    padding_position: Option<u32>,
 }
 
 /// A layer normalisation whose scale and bias are still to be applied.
@@ -159,75 +166,48 @@ fn multiply(g: &mut GraphBuilder, x: &str, matrix: &Array2<f32>) -> String {
 }
 
 impl Writer<'_> {
-    /// Declares an input that has an integer for each token, and returns it as tokens x batch.
-    fn input(&mut self, name: &str) -> String {
-        declare(&mut self.g, name);
-        transpose(&mut self.g, name, [1, 0])
+    /// Adds the layers for `task` to the tokens' vectors `x`, and declares the output.
+    fn head(&mut self, task: Task, x: &str, grid: &str, labels: usize) -> Result<()> {
+        let width = self.config.hidden_size;
+        let (name, x, values) = match task {
+            Task::Embed => ("last_hidden_state", x.into(), width),
+            Task::Answer => ("logits", self.dense("qa_outputs", x, [width, 2])?, 2),
+            Task::Tag => ("logits", self.dense("classifier", x, [width, labels])?, labels),
+            // A packed sequence may start anywhere, so every token goes through the head.
+            Task::Rerank | Task::Classify if self.inputs == Inputs::Packed => {
+                (PACKED_LOGITS, self.classify(x, labels)?, labels)
+            }
+            Task::Rerank | Task::Classify => {
+                let x = unflatten(&mut self.g, x, grid, &[width as i64]);
+                let first = self.g.constant(&[], &[0_i64]);
+                let x = self.g.op("Gather", &[&x, &first]);
+                let x = self.classify(&x, labels)?;
+                self.g.rename(&x, "logits").output(
+                    "logits",
+                    DataType::F32,
+                    shape!["batch", labels],
+                );
+                return Ok(());
+            }
+        };
+        let x = unflatten(&mut self.g, &x, grid, &[values as i64]);
+        let x = transpose(&mut self.g, &x, [1, 0, 2]);
+        self.g.rename(&x, name).output(name, DataType::F32, shape!["batch", "tokens", values]);
+        Ok(())
+    }
+
+    /// The logits of a sequence's labels, from the vector of its first token.
+    fn classify(&mut self, x: &str, labels: usize) -> Result<String> {
+        let [first, activation, last] = self.family.classifier;
+        let width = self.config.hidden_size;
+        let x = self.dense(first, x, [width, width])?;
+        let x = self.g.op(activation, &[&x]);
+        self.dense(last, &x, [width, labels])
     }
 
     /// Copies one of the checkpoint's tensors into the graph.
     fn weight(&mut self, name: &str, shape: &[usize]) -> Result<String> {
         Ok(self.g.constant(shape, &self.weights.get(name, shape)?))
-    }
-
-    /// Copies the embedding table of this `kind`, which has `rows` rows.
-    fn table(&mut self, kind: &str, rows: usize) -> Result<String> {
-        self.weight(
-            &format!("embeddings.{kind}_embeddings.weight"),
-            &[rows, self.config.hidden_size],
-        )
-    }
-
-    /// The embeddings in `table` of `indices`, which is tokens x batch, with a row for each token.
-    fn look_up(&mut self, table: &str, indices: &str) -> String {
-        let indices = reshape(&mut self.g, indices, &[-1]);
-        self.g.op("Gather", &[table, &indices])
-    }
-
-    /// The normalised sum of each token's word, type and position embeddings. `grid` is the shape
-    /// of `ids`, which is tokens x batch.
-    fn embeddings(&mut self, ids: &str, grid: &str) -> Result<Normalised> {
-        let words = self.table("word", self.config.vocab_size)?;
-        let mut x = self.look_up(&words, ids);
-        if self.family.has_token_types {
-            let table = self.table("token_type", self.config.type_vocab_size.unwrap_or(2))?;
-            let types = self.input("token_type_ids");
-            let types = self.look_up(&table, &types);
-            x = self.g.op("Add", &[&x, &types]);
-        }
-        let count = self.config.max_position_embeddings;
-        let table = self.table("position", count)?;
-        let positions = match self.inputs {
-            Inputs::Packed => self.input("position_ids"),
-            Inputs::Padded => {
-                let g = &mut self.g;
-                let all = g.constant(&[count, 1], &Vec::from_iter(0..count as i32));
-                let zero = g.constant(&[1], &[0_i64]);
-                let length = g.op("Gather", &[grid, &zero]);
-                let positions = g.op("Slice", &[&all, &zero, &length, &zero]);
-                g.op("Expand", &[&positions, grid])
-            }
-        };
-        let positions = self.look_up(&table, &positions);
-        self.add_and_normalise("embeddings.LayerNorm", &x, &positions)
-    }
-
-    /// What to add to the attention scores, which are batch x heads x tokens x tokens.
-    ///
-    /// No integer is cast to a float, since `Builder::fp16` would then leave the scores in fp32.
-    fn mask(&mut self, mask: &str) -> String {
-        let g = &mut self.g;
-        let keys = reshape(g, mask, &[0, 1, 1, -1]);
-        if self.inputs == Inputs::Padded {
-            let choices = g.constant(&[2], &[MASKED, 0.0]);
-            return g.op("Gather", &[&choices, &keys]);
-        }
-        // TensorRT-RTX does all this inside its attention kernel, and never stores the result.
-        let queries = reshape(g, mask, &[0, 1, -1, 1]);
-        let is_own = g.op("Equal", &[&keys, &queries]);
-        let mask = g.op_with("Cast", &[&is_own], [("to", DataType::F32.into())]);
-        let mask = scalar(g, "Sub", &mask, 1.0);
-        scalar(g, "Mul", &mask, -MASKED)
     }
 
     /// One transformer layer: attention, and then a feed-forward block, each with a residual.
@@ -299,7 +279,7 @@ impl Writer<'_> {
     /// The first dense layer of the feed-forward block, with its activation.
     fn expand(&mut self, name: &str, x: &str) -> Result<String> {
         let Config { hidden_size: width, intermediate_size: inner, .. } = *self.config;
-        if self.inputs == Inputs::Padded || !inner.is_multiple_of(2) {
+        if self.inputs != Inputs::Packed || !inner.is_multiple_of(2) {
             let y = self.dense(name, x, [width, inner])?;
             return Ok(self.activation(&y));
         }
