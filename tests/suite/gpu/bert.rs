@@ -86,7 +86,8 @@ fn every_family_and_task_gives_pythons_scores() -> Outcome {
         let flags = format!("--model {} --device 0 --fp32", families::model_of(&case));
         let found = results(&families::run(&sandbox, &case, &flags));
         let expected = results(case["output"].as_array().unwrap());
-        let is_found = |one: &&Value| found.iter().any(|it| families::agrees(it, one, 0.03));
+        let tolerance = if case["command"][0] == "embed" { 0.03 } else { 0.01 };
+        let is_found = |one: &&Value| found.iter().any(|it| families::agrees(it, one, tolerance));
         let missed = expected.len() - expected.iter().filter(is_found).count();
         assert!(
             missed <= if tags { expected.len() / 10 } else { 0 },

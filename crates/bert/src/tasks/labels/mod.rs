@@ -4,10 +4,8 @@ pub mod classify;
 pub mod rerank;
 pub mod tag;
 
-use std::ops::Range;
-
 use serde::Deserialize;
-use tokenizers::Encoding;
+use tokenizers::{Encoding, Offsets};
 use trt::ndarray::{ArrayView1, ArrayView2};
 
 use super::chunks;
@@ -117,7 +115,10 @@ impl Labels {
         });
         let mut found = encoder.run(sequences.flatten(), texts.len(), |tokens, logits| {
             let logits = logits.and_then(|logits| self.check(logits.ncols()).map(|()| logits));
-            let place = |error: Error| error.at(format_args!("text {}", tokens.index + 1));
+            let (first, second) = texts[tokens.index];
+            let place = |error: Error| {
+                error.at(format_args!("the text \"{:.40}\"", second.unwrap_or(first)))
+            };
             (tokens.index, logits.map(|logits| read(&tokens, logits)).map_err(place))
         })?;
         found.sort_by_key(|(index, _)| *index);
@@ -158,10 +159,8 @@ type Texts<'a> = (&'a str, Option<&'a str>);
 struct Tokens {
     /// The index of its [`Texts`].
     index: usize,
-    /// All the tokens of its last text.
-    encoding: Encoding,
-    /// Those of them that it has.
-    kept: Range<usize>,
+    /// The tokens that it has of its last text, each with its bytes there.
+    kept: Vec<(u32, Offsets)>,
     /// Where they start in the sequence.
     at: usize,
     /// Whether either text was cut.
@@ -195,7 +194,8 @@ fn sequences(encoder: &Encoder, first: usize, chunk: &[Texts]) -> Result<Vec<(To
             None => tokenizer.join(&[last]),
         };
         let truncated = earlier_count + encoding.len() > room;
-        Ok((Tokens { index, encoding, kept, at, truncated }, sequence))
+        let kept = last.iter().copied().zip(encoding.get_offsets()[kept].iter().copied()).collect();
+        Ok((Tokens { index, kept, at, truncated }, sequence))
     };
     (first..).zip(chunk).map(sequence).collect()
 }

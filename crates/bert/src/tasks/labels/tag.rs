@@ -3,6 +3,7 @@
 use std::{ops::Range, path::Path};
 
 use serde::Serialize;
+use tokenizers::Offsets;
 use trt::ndarray::ArrayView2;
 
 use super::{Labels, Scores, Tokens};
@@ -136,17 +137,15 @@ impl Tagger {
 
     /// The tokens of `text` that the model has read.
     fn tokens(&self, text: &str, found: &Tokens, logits: ArrayView2<f32>) -> Vec<Token> {
-        let token = |(row, index): (usize, usize)| {
-            let (start, end) = found.encoding.get_offsets()[index];
+        let token = |(row, &(id, (start, end))): (usize, &(u32, Offsets))| {
             let bytes = text.floor_char_boundary(start)..text.ceil_char_boundary(end.max(start));
-            let id = found.encoding.get_ids()[index];
             Token {
                 continues_word: self.encoder.tokenizer.continues_word(id, text, bytes.clone()),
                 scores: self.labels.scores(logits.row(row), Scores::Usual),
                 bytes,
             }
         };
-        (found.at..).zip(found.kept.clone()).map(token).collect()
+        (found.at..).zip(&found.kept).map(token).collect()
     }
 
     /// The label of a word, which has one token or more.
