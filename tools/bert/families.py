@@ -24,7 +24,7 @@ Json = dict[str, Any]
 # A subcommand with its flags, the records that it reads, and the lines that it must write.
 Case = tuple[list[str], list[Json], list[Json]]
 
-WORDS = "the cat sat on mat who in river bridge was built by and of 東 京 ? . ,".split()
+WORDS = "the cat sat on mat who in river bridge was built by and of 東 京 ? . ,"
 PASSAGE = "The old bridge was built by Zoë Müller 🎉 in 東京, and the cat sat on the mat. "
 TEXTS = [
     "Wolfgang of Siemens lives in São Paulo.",
@@ -73,7 +73,7 @@ CLASSES = {
 
 def tiny_tokenizer(kind: str, length: int) -> Any:
     letters = list(string.ascii_lowercase)
-    pieces = [*WORDS, *letters, *(f"##{letter}" for letter in letters)]
+    pieces = [*WORDS.split(), *letters, *(f"##{letter}" for letter in letters)]
     specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 
     def numbered(tokens: list[str]) -> dict[str, int]:
@@ -84,7 +84,7 @@ def tiny_tokenizer(kind: str, length: int) -> Any:
         tokens = [*specials, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
         return transformers.RobertaTokenizer(numbered(tokens), merges, model_max_length=length)
     if kind == "xlm-roberta":
-        tokens = [*specials, "▁", *(f"▁{word}" for word in WORDS), *letters]
+        tokens = [*specials, "▁", *(f"▁{word}" for word in WORDS.split()), *letters]
         scored = [(token, -1 - index / 64) for index, token in enumerate(tokens)]
         return transformers.XLMRobertaTokenizer(scored, model_max_length=length)
     if kind == "mpnet":
