@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Runner, Session};
+use super::Session;
 use crate::{
     Builder, Cache, Device, Engine, Error, FileKind, LoadOptions, Onnx, Plan, Result, ShapeRange,
 };
@@ -222,7 +222,7 @@ impl SessionOptions {
 
 #[cfg(feature = "cpu")]
 fn on_cpu(model: &Onnx, fallback_reason: Option<Error>) -> Result<Session> {
-    Ok(Session { runner: Runner::Cpu(super::cpu::Cpu::new(model)?), fallback_reason })
+    Ok(Session { runner: super::Runner::Cpu(super::cpu::Cpu::new(model)?), fallback_reason })
 }
 
 #[cfg(not(feature = "cpu"))]
