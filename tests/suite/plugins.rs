@@ -65,6 +65,7 @@ struct Shifting<const REVISION: u32>;
 impl<const REVISION: u32> Plugin for Shifting<REVISION> {
     const NAME: &str = "TestShifting";
     const REVISION: u32 = REVISION;
+    const ATTRIBUTES: &[&str] = if REVISION == u32::MAX { &["a", "b", "a"] } else { &[] };
     type Loaded = ();
 
     fn new(_: &Attributes) -> PluginResult<Self> {
@@ -101,6 +102,7 @@ fn a_node_that_does_not_fit_its_plugin_is_refused() -> Outcome {
 }
 
 fn misfit() -> Outcome {
+    assert_says!(plugin::register::<Shifting<{ u32::MAX }>>().unwrap_err(), "a repeated attribute");
     plugin::register::<Affine>().unwrap();
     plugin::register::<Shifting<0>>().unwrap();
     let builder = builder(&need::gpu()?);

@@ -7,6 +7,7 @@ mod signature;
 mod weights;
 
 use std::{
+    cell::Cell,
     collections::BTreeMap,
     fmt,
     path::Path,
@@ -322,6 +323,11 @@ fn deserialize(
     device: &Device,
     gate: &Gate,
 ) -> Result<(Natives, log::Log)> {
+    thread_local!(static IS_LOADING: Cell<bool> = const { Cell::new(false) });
+    if IS_LOADING.get() {
+        let what = "loading an engine from inside a plugin";
+        return Err(Error::unsupported(what, "load it first, and keep it in a static"));
+    }
     // TensorRT may warn from a thread of its own, so only one load at a time can own the warning.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = lock(&ONE_AT_A_TIME);
@@ -340,7 +346,14 @@ fn deserialize(
     let _current = device.enter()?;
     // SAFETY: the crate's promise is for plans that TensorRT built, and this one has passed every
     // check for damage. `Natives` drops the engine before the runtime.
-    let mut attempt = || log::capture(|| unsafe { runtime.get_mut().deserialize(plan, table) });
+    let mut load = || log::capture(|| unsafe { runtime.get_mut().deserialize(plan, table) });
+    // No panic can come between the two, since each of TensorRT's callbacks catches its own.
+    let mut attempt = || {
+        IS_LOADING.set(true);
+        let loaded = load();
+        IS_LOADING.set(false);
+        loaded
+    };
     let (mut result, mut log) = plugin::watch(Some(device), &mut attempt)?;
     if result.is_err() && log.find(&["plugin"]).is_some() && plugin::register_stock(library) {
         (result, log) = plugin::watch(Some(device), attempt)?;

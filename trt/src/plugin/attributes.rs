@@ -104,7 +104,7 @@ impl Value {
             FieldKind::F32 => Self::Floats(numbers(bytes).collect()),
             FieldKind::I64 => Self::Ints(numbers(bytes).collect()),
             FieldKind::I32 => Self::Ints(numbers::<i32>(bytes).map(i64::from).collect()),
-            // Only the later parsers end a string with a zero. One inside it separates a list's strings.
+            // From 8.5 on the parser ends a string with a zero, so one inside it reveals a list.
             FieldKind::Text => str::from_utf8(bytes.strip_suffix(b"\0").unwrap_or(bytes))
                 .ok()
                 .filter(|text| !text.contains('\0'))

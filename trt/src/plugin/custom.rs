@@ -100,6 +100,7 @@ pub trait Plugin: Sized + Send + Sync + 'static {
     }
 
     /// Prepares to run on a GPU. It is called when a plan is loaded, and if a build times the plugin.
+    /// It cannot load another engine meanwhile.
     fn load(&self, device: &Device) -> PluginResult<Self::Loaded>;
 
     /// Queues its kernels, and returns without waiting for them.
@@ -156,6 +157,11 @@ pub fn register<P: Plugin>() -> Result<()> {
             format!("the naming of the plugin {:?}", P::NAME),
             "give it a name and a version, and keep each name under 1,024 bytes with no zero byte",
         ));
+    }
+    // For a name that came twice, TensorRT's parser would pass on a pointer to freed memory.
+    if (0..P::ATTRIBUTES.len()).any(|at| P::ATTRIBUTES[..at].contains(&P::ATTRIBUTES[at])) {
+        let what = format!("a repeated attribute in the plugin {:?}", P::NAME);
+        return Err(Error::unsupported(what, "list each name once"));
     }
     let library = tensorrt::library()?;
     let release = library.release();

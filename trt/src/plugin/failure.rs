@@ -3,12 +3,13 @@
 use std::{
     cell::RefCell,
     panic::{self, AssertUnwindSafe},
+    sync::Mutex,
 };
 
 use trt_sys::ffi::Severity;
 
 use super::PluginResult;
-use crate::{Device, Error, Result, tensorrt::log};
+use crate::{Device, Error, Result, lock, tensorrt::log};
 
 thread_local! {
     /// While this thread is in [`watch`], the place for the first failure.
@@ -29,6 +30,24 @@ pub(crate) fn watch<T>(device: Option<&Device>, function: impl FnOnce() -> T) ->
         return Err(fault);
     }
     Err(failure)
+}
+
+/// How many failures there have been on threads of TensorRT's own, and the latest.
+static STRAYS: Mutex<(u64, String)> = Mutex::new((0, String::new()));
+
+/// Runs a build, and fails it if any plugin fails meanwhile on a thread of TensorRT's own. TensorRT
+/// cannot hear of a failure to size the workspace, and would make a plan that has none.
+pub(crate) fn watch_other_threads<T>(build: impl FnOnce() -> Result<T>) -> Result<T> {
+    let before = lock(&STRAYS).0;
+    let built = build()?;
+    match &*lock(&STRAYS) {
+        (count, _) if *count == before => Ok(built),
+        (_, message) => Err(Error::TensorRt {
+            doing: "building the plan",
+            call: "a plugin failed".into(),
+            message: message.clone(),
+        }),
+    }
 }
 
 /// The layer that a failure is blamed on.
@@ -71,8 +90,25 @@ impl Culprit {
 /// TensorRT's log, which a failed call quotes.
 fn report(error: Error) {
     if FIRST.try_with(|first| first.borrow().is_some()) != Ok(true) {
-        return log::receive(Severity::Error, &error.to_string());
+        log::receive(Severity::Error, &error.to_string());
+        let mut strays = lock(&STRAYS);
+        return *strays = (strays.0 + 1, error.to_string());
     }
     let earlier = FIRST.take().flatten();
     FIRST.set(Some(earlier.or(Some(error))));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_on_another_thread_fails_a_build_that_succeeded() {
+        let _alone = lock(&log::tests::ALONE);
+        let culprit = Culprit { plugin: "Sample", layer: "y".into() };
+        let fail = move || culprit.attempt::<()>("sizing", || Err("too large".into()));
+        let built = watch_other_threads(|| Ok(std::thread::spawn(fail).join().unwrap()));
+        assert!(built.unwrap_err().to_string().contains("Sample failed while sizing: too large"));
+        assert!(watch_other_threads(|| Ok(())).is_ok());
+    }
 }

@@ -21,7 +21,7 @@ pub use attributes::Attributes;
 pub use call::{Call, Operand};
 pub use custom::{Plugin, PluginResult, Types, register};
 pub use extent::Extent;
-pub(crate) use failure::watch;
+pub(crate) use failure::{watch, watch_other_threads};
 use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
 use trt_sys::{Library, ffi::Feature};
 

@@ -121,13 +121,17 @@ impl Log {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use std::thread;
 
     use super::*;
 
+    /// Held by a test that logs from a thread in no call, since every call hears that.
+    pub(crate) static ALONE: Mutex<()> = Mutex::new(());
+
     #[test]
     fn a_call_gets_its_own_messages_and_those_of_worker_threads() {
+        let _alone = lock(&ALONE);
         receive(Severity::Error, "before");
         let ((), log) = capture(|| {
             receive(Severity::Info, "progress");

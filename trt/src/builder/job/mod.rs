@@ -203,7 +203,9 @@ impl<'a> Job<'a> {
             self.hooks.check()?;
         }
         self.hooks.expect_inputs(usual);
-        let built = self.call("building the plan", |build| Ok(build.serialize()?.bytes().to_vec()));
+        let built = plugin::watch_other_threads(|| {
+            self.call("building the plan", |build| Ok(build.serialize()?.bytes().to_vec()))
+        });
         if is_silent && built.is_ok() {
             self.hooks.phase_step(WHOLE, 0);
         }
