@@ -67,6 +67,9 @@ fn the_cpu_batches_requests() -> Outcome {
     );
     let batcher = Batcher::new(on_cpu(summing.output("y", F32, &[]))).unwrap();
     assert_says!(batcher.submit([("x", rows(2, 0))]).wait().unwrap_err(), "\"y\" is scalar");
+    let mut stateful = on_cpu(onnx::doubling(-1));
+    stateful.carry("y", "x", &rows(1, 0)).unwrap();
+    assert_says!(Batcher::new(stateful).unwrap_err(), "carries state");
     let turned = Model::default().input("x", F32, &[-1, 3]).node("Transpose", &["x"], "y");
     let error = Batcher::new(on_cpu(turned.output("y", F32, &[3, -1]))).unwrap_err();
     assert_says!(error, "the output y f32 3x?");

@@ -131,6 +131,14 @@ fn the_cpu_follows_onnx_where_its_runtime_alone_would_not() -> Outcome {
         assert!(given.iter().all(|y| (y - expected).abs() < 1e-6), "{opset} {node}: {given:?}");
     }
 
+    // A window's size and strides may be left to their defaults.
+    for node in ["a = Conv x w", "a = ConvTranspose x w"] {
+        let mut graph = graph();
+        graph.initializer("w", &[2, 2, 1], &[2.0_f32, 0.0, 0.0, 2.0]).nodes(&[node]);
+        graph.node(trt_onnx::Node::new("MaxPool", &["a"], &["y"]).attribute("kernel_shape", [1]));
+        assert_eq!(on_the_cpu(&mut graph, [1.0, 2.0, 3.0, 4.0]).unwrap(), [2.0, 4.0, 6.0, 8.0]);
+    }
+
     let with_big = |nodes: &[&str]| {
         let mut graph = graph();
         graph.initializer("zero", &[1], &[0_i64]).initializer("big", &[1], &[i64::MAX]);

@@ -1,6 +1,6 @@
 //! Spelling out the operators that a simple runtime would get wrong without noticing.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use crate::{
     Error, Result, edit,
@@ -19,6 +19,7 @@ use crate::{
 /// - A Softmax or LogSoftmax from before opset 13 first flattens its input, as its definition says.
 /// - A NonMaxSuppression becomes a loop, where that runtime would mix images and classes, take the boxes
 ///   out of order, and measure their overlap wrongly.
+/// - A convolution or pooling gets the `kernel_shape` and `strides` that it leaves to their defaults.
 /// - Arithmetic on a constant that does not fit `i32` is refused. Other uses of such a constant
 ///   stay, since exporters write the largest `i64` for "to the end", and clamping keeps that meaning.
 pub fn lower(model: Vec<u8>, opset: Option<i64>) -> Result<Vec<u8>> {
@@ -52,13 +53,15 @@ impl Lowering {
         let made = nodes.iter().filter(|node| node.operator == "Constant");
         let made = made.filter_map(|node| Some((node.results().next()?, node.value()?)));
         let mut wide = outer.clone();
-        wide.extend(stored.chain(made).filter(|(_, it)| is_wide(*it)).map(|(name, _)| name));
+        let constants: HashMap<_, _> = stored.chain(made).collect();
+        wide.extend(constants.iter().filter(|(_, it)| is_wide(**it)).map(|(name, _)| *name));
 
         let mut lowered = Writer::default();
         let mut has_changed = false;
         for node in &nodes {
             refuse_wide_arithmetic(node, &wide)?;
-            let replacement = match self.replacement(node) {
+            let replacement = match self.replacement(node).or_else(|| with_window(node, &constants))
+            {
                 None => self.subgraphs(node, &wide, depth)?.map(|node| vec![node]),
                 replacement => replacement,
             };
@@ -119,6 +122,22 @@ impl Lowering {
         };
         Some(nodes.iter().map(crate::Node::encode).collect())
     }
+}
+
+/// A convolution or pooling with its window spelled out, if it leaves a part of that unsaid.
+fn with_window(node: &Node, constants: &HashMap<Name, Tensor>) -> Option<Vec<Writer>> {
+    if !matches!(node.operator, "Conv" | "ConvTranspose" | "MaxPool" | "AveragePool") {
+        return None;
+    }
+    let of_weights = || {
+        let shape = constants.get(node.input(1))?.shape()?;
+        Some(Vec::from_iter(shape.iter().skip(2).map(|&extent| extent as i64)))
+    };
+    let kernel = node.integers("kernel_shape").or_else(of_weights)?;
+    let defaults = [("strides", vec![1; kernel.len()]), ("kernel_shape", kernel)];
+    let unsaid = defaults.iter().filter(|(name, _)| node.integers(name).is_none());
+    let added = Vec::from_iter(unsaid.map(|(name, list)| edit::integers(name, list)));
+    (!added.is_empty()).then(|| vec![Writer(node.raw.into()).each(node::ATTRIBUTE, added)])
 }
 
 /// Whether a tensor holds an integer that does not fit `i32`.

@@ -16,6 +16,8 @@ tests! {
     the_wrong_task_is_refused_with_the_right_one,
     records_keep_their_ids_and_cuts_are_told,
     broken_shards_and_labels_are_named,
+    results_replace_only_earlier_results,
+    an_empty_pair_is_no_pair,
 }
 
 /// A sandbox that has each tiny checkpoint under its name.
@@ -225,5 +227,39 @@ fn broken_shards_and_labels_are_named() -> Outcome {
         let run = sandbox.run(&format!("bert {task} --text a --model own --device cpu"));
         assert_says!(run.fails(1), phrase);
     }
+    Ok(())
+}
+
+fn results_replace_only_earlier_results() -> Outcome {
+    let sandbox = sandbox();
+    let weights = fs::read(sandbox.path("bert-tag/model.safetensors")).unwrap();
+    let gold = br#"{"text": "Ann", "entities": [], "score": 1, "answer": "Ann"}"#;
+    for task in [
+        "classify --model distilbert-classify --text a",
+        "tag --model bert-tag --text a",
+        "embed --model gelu --text a",
+        "answer --model gelu --question What? --context river",
+        "answer --model gelu --question What? --context river --json",
+    ] {
+        let line = format!("bert {task} --device cpu -o out");
+        for theirs in [&weights[..], gold, b"print(1)\n"] {
+            let path = sandbox.write("out", theirs);
+            assert_says!(sandbox.run(&line).fails(1), "does not hold results of bert");
+            assert_eq!(fs::read(path).unwrap(), theirs);
+        }
+        sandbox.write("out", "");
+        (0..2).for_each(|_| _ = sandbox.run(&line).exits(0));
+    }
+    Ok(())
+}
+
+fn an_empty_pair_is_no_pair() -> Outcome {
+    let sandbox = sandbox();
+    let pairs =
+        [json!(null), json!(""), json!("a")].map(|it| json!({"text": "a", "text_pair": it}));
+    sandbox.write("in.jsonl", join_lines(&pairs));
+    let line = "bert classify --model distilbert-classify --device cpu --input in.jsonl";
+    let scores = sandbox.run(line).exits(0).json_lines();
+    assert!(scores[0] == scores[1] && scores[0] != scores[2]);
     Ok(())
 }

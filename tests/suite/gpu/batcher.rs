@@ -44,7 +44,7 @@ pub fn check_rows(batcher: &Batcher) {
     });
     let error = |name, input: OwnedInput| batcher.submit([(name, input)]).wait().unwrap_err();
     assert_says!(error("x", rows(0, 0).into()), "has shape 0x3");
-    assert_says!(error("x", rows(99, 0).into()), "has shape 99x3");
+    assert_says!(error("x", rows(99, 0).into()), "a request of 99 rows");
     assert_says!(error("z", rows(1, 0).into()), "no input named");
     assert_says!(
         error("x", OwnedInput::vec(vec![1_i32; 3], &[1, 3]).unwrap()),

@@ -3,7 +3,7 @@
 use std::{
     fmt::Display,
     fs::{self, File},
-    io::{self, BufWriter, Write},
+    io::{self, BufWriter, Read, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process,
@@ -28,6 +28,27 @@ impl Output {
     pub fn standard() -> Self {
         let writer = BufWriter::new(Box::new(io::stdout()) as _);
         Self { writer, path: "standard output".into(), staged: None }
+    }
+
+    /// The same as [`Self::create`], for a task's results. They replace only an empty file or
+    /// earlier results, so that a slip cannot overwrite a model or someone's labels.
+    pub fn for_results<'a>(
+        path: Option<&Path>,
+        inputs: impl IntoIterator<Item = &'a PathBuf>,
+    ) -> Result<Self> {
+        let output = Self::create(path, inputs)?;
+        if output.staged.is_none() || !output.path.exists() {
+            return Ok(output);
+        }
+        let mut start = Vec::new();
+        let read =
+            File::open(&output.path).and_then(|old| old.take(4 << 20).read_to_end(&mut start));
+        read.map_err(cannot_write(&output.path))?;
+        if start.is_empty() || are_results(&start) {
+            return Ok(output);
+        }
+        let cause = format!("{} exists, and does not hold results of bert", shown(&output.path));
+        Err(Failure::new(cause, "write to another file, or remove that one"))
     }
 
     /// Opens the file at `path`, or standard output. Call it before the slow work, so that a bad
@@ -95,6 +116,20 @@ impl Output {
         let Some(staged) = self.staged else { return Ok(()) };
         staged.commit().map(drop).map_err(cannot_write(&self.path))
     }
+}
+
+/// Whether a file that starts with these bytes has a form that a task writes.
+fn are_results(start: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(start);
+    let first: serde_json::Value =
+        text.lines().next().and_then(|it| it.parse().ok()).unwrap_or_default();
+    let has = |keys: &[&str]| keys.iter().all(|key| first.get(key).is_some());
+    let is_plain_answer = text.lines().last().is_some_and(|it| it.starts_with("  characters "));
+    start.starts_with(b"\x93NUMPY")
+        || has(&["truncated"])
+        || has(&["answer", "start", "end", "score"])
+        || has(&["error"])
+        || is_plain_answer
 }
 
 /// The conversion to pass to `map_err` when writing `path`.

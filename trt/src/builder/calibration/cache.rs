@@ -1,6 +1,6 @@
 //! TensorRT's file of INT8 scales.
 
-use std::{collections::BTreeMap, fmt, path::Path};
+use std::{collections::BTreeMap, fmt, io, path::Path};
 
 use crate::{Error, Flavor, Onnx, Result, files};
 
@@ -25,8 +25,15 @@ impl CalibrationCache {
     /// Reads a file of at most 64 MB.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let text = trt_io::read_text(path, 64).map_err(Error::io("read", path))?;
-        Self::parse_named(&text, &path.display().to_string())
+        let name = path.display().to_string();
+        match trt_io::read_text(path, 64) {
+            Ok(text) => Self::parse_named(&text, &name),
+            // It was read, and is too large or is not text.
+            Err(error) if error.kind() == io::ErrorKind::Other => {
+                Err(Error::CalibrationCache { name, problem: error.to_string() })
+            }
+            Err(error) => Err(Error::io("read", path)(error)),
+        }
     }
 
     /// Reads the text of such a file.
@@ -42,7 +49,8 @@ impl CalibrationCache {
         Self::new(names.map(|name| (name, scale)).collect())
     }
 
-    /// Each tensor's scale, which is its largest useful magnitude divided by 127.
+    /// Each tensor's scale, which is its largest useful magnitude divided by 127. TensorRT gives
+    /// infinity to a tensor such as an attention mask.
     pub fn scales(&self) -> &BTreeMap<String, f32> {
         &self.scales
     }
@@ -80,8 +88,7 @@ impl CalibrationCache {
             let scale = u32::from_str_radix(bits, 16).ok().map(f32::from_bits);
             // A file that was cut inside a number would otherwise give a tiny scale.
             let is_whole = |scale: &f32| *scale == 0.0 || bits.len() == 8;
-            let Some(scale) = scale.filter(is_whole).filter(|it| it.is_finite() && *it >= 0.0)
-            else {
+            let Some(scale) = scale.filter(is_whole).filter(|it| *it >= 0.0) else {
                 let problem =
                     format!("line {number} is not a name and a scale, as in `x: 3c010204`");
                 return Err(refuse(problem));
@@ -137,6 +144,7 @@ mod tests {
             let error = CalibrationCache::parse(&format!("{TEXT}{line}")).unwrap_err();
             assert!(error.to_string().contains("line 5"), "{error}");
         }
+        assert!(CalibrationCache::parse(&format!("{TEXT}mask: 7f800000")).is_ok());
         assert!(["", "{}", "TRT-8503-x\n"].iter().all(|it| CalibrationCache::parse(it).is_err()));
     }
 

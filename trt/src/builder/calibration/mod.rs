@@ -42,6 +42,14 @@ impl Builder {
             (None, Some(batches)) => Cow::Owned(self.measure(model, batches)?),
             (None, None) => return Ok(None),
         };
+        let needed = model.graph().quantizable_tensors().map_err(onnx::error)?;
+        let lacking = needed.iter().filter(|name| !scales.scales().contains_key(*name)).count();
+        if (1..needed.len()).contains(&lacking) {
+            let all = needed.len();
+            tracing::warn!(
+                "{lacking} of {all} tensors have no scale, so their layers are not INT8"
+            );
+        }
         self.calibration_cache.iter().try_for_each(|path| scales.save(path))?;
         model.rewritten(|model| model.quantized(scales.scales())).map(Some)
     }

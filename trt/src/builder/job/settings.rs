@@ -51,7 +51,7 @@ impl Job<'_> {
     /// Gives the tensors of a weakly typed network their ranges. A layer with a tensor that has
     /// none stays in floating point.
     fn set_scales(&mut self, scales: &CalibrationCache) -> Result<()> {
-        let positive = scales.scales().iter().filter(|(_, scale)| **scale > 0.0);
+        let positive = scales.scales().iter().filter(|(_, scale)| scale.is_normal());
         let range = |(name, scale): (&String, &f32)| ffi::DynamicRange {
             name: name.clone(),
             limit: 127.0 * scale,

@@ -71,13 +71,19 @@ impl Batcher {
     /// Takes an [`Engine`](crate::Engine) or a [`Session`]. A batch has up to as many rows as the
     /// engine's first profile allows, or on the CPU up to 32.
     pub fn new(model: impl Into<Session>) -> Result<Self> {
-        Self::with_max_batch(model, usize::MAX)
+        Self::new_with_max_batch(model, usize::MAX)
     }
 
     /// The same, with at most `rows` in a batch, which bounds the time that one takes.
-    pub fn with_max_batch(model: impl Into<Session>, rows: usize) -> Result<Self> {
+    pub fn new_with_max_batch(model: impl Into<Session>, rows: usize) -> Result<Self> {
+        let given: Session = model.into();
+        if given.inputs().iter().any(|input| given.state(&input.name).is_ok()) {
+            let what = "batching a session that carries state, which belongs to one caller,";
+            return Err(crate::Error::unsupported(what, "give each request its own state"));
+        }
         // The caller's session may hold the only context that TensorRT 8 allows on a profile.
-        let session = { model.into() }.share();
+        let session = given.share();
+        drop(given);
         let rules = Arc::new(Rules::of(&session, rows)?);
         let workers =
             Worker::team(&session, &rules)?.into_iter().map(|it| Arc::new(Mutex::new(it)));

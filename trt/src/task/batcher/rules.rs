@@ -83,6 +83,12 @@ impl Rules {
             given.into_iter().zip(&self.inputs).map(|(input, info)| one_of(info, input, None));
         let inputs = given.collect::<Result<Vec<_>>>()?;
         let rows = inputs[0].shape().first().copied().unwrap_or(0);
+        if rows > self.most {
+            return Err(Error::unsupported(
+                format!("a request of {rows} rows, when a batch has at most {},", self.most),
+                "split it, or allow larger batches in the engine and in `Batcher::new_with_max_batch`",
+            ));
+        }
         for ((input, info), range) in inputs.iter().zip(&self.inputs).zip(&self.ranges) {
             let wrong = |expected: ShapeRange| Error::WrongShape {
                 tensor: info.name.clone(),

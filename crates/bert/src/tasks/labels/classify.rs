@@ -83,7 +83,9 @@ impl Classifier {
         texts: &[(&str, Option<&str>)],
         scores: Scores,
     ) -> Result<Vec<Classification>> {
-        self.labels.run(&self.encoder, texts, |tokens, logits| {
+        // transformers takes an empty second text for none.
+        let texts = texts.iter().map(|&(text, pair)| (text, pair.filter(|it| !it.is_empty())));
+        self.labels.run(&self.encoder, &Vec::from_iter(texts), |tokens, logits| {
             let scored = self.labels().iter().zip(self.labels.scores(logits.row(0), scores));
             let mut labels =
                 Vec::from_iter(scored.map(|(name, score)| Label { label: name.clone(), score }));

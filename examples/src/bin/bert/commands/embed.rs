@@ -12,7 +12,7 @@ use crate::{args, output::Output};
 
 pub fn run(args: &args::Embed) -> Result<()> {
     let inputs = args.input.iter().chain(args.model.files());
-    let mut output = Output::create(args.output.as_deref(), inputs)?;
+    let mut output = Output::for_results(args.output.as_deref(), inputs)?;
     let records = read_texts(args.input.as_deref(), &args.text)?;
     let embedder = Embedder::open_with(&args.model.options())?;
     let options = EmbedOptions {
