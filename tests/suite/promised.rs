@@ -68,6 +68,8 @@ fn the_libraries_keep_every_item() -> Outcome {
     let others = trt.into_iter().chain(public_items(&folder, "trt_media"));
     let all = others.filter(|item| defined.is_match(item)).chain(own);
     let renamed = all.map(|item| defined.replace_all(&item, "yolo_infer::$1").into_owned());
+    // rustdoc names another crate's type by its private module, which no program can write.
+    let renamed = renamed.map(|item| item.replace("trt::plan::options::", "trt::"));
     assert_kept("yolo_infer.api", &renamed.collect());
     Ok(())
 }
