@@ -69,6 +69,12 @@ impl Release {
         Self::new(flavor, number / unit, number % unit / 100, number % 100)
     }
 
+    /// The value of its `NV_TENSORRT_VERSION`, which is what `getInferLibVersion` returns.
+    pub fn number(self) -> u32 {
+        let unit = if self.flavor == Flavor::Standard && self.major < 10 { 1000 } else { 10_000 };
+        self.major * unit + self.minor * 100 + self.patch
+    }
+
     /// The table generated from this release's headers.
     pub(crate) fn table(self) -> Option<&'static str> {
         family(self.flavor, self.major).find(|(minor, _)| *minor == self.minor).map(|(_, t)| t)

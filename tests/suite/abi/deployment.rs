@@ -10,13 +10,6 @@ use trt_sys::{
 use super::transcript::Subject;
 
 impl Subject {
-    /// Asserts that a call reached `calls` if this release `has` it, and otherwise failed.
-    #[track_caller]
-    fn check<T>(&self, result: Result<T, trt_sys::Exception>, has: bool, calls: &str) {
-        assert_eq!(result.is_ok(), has, "{calls}");
-        self.reached(if has { calls } else { "" });
-    }
-
     pub(super) fn weights(&self, mut runtime: Pin<&mut ffi::Runtime>, table: &str) {
         let api = self.library.api();
         self.trace();

@@ -1,5 +1,6 @@
 //! ABI conformance, for every release in `TRT_TEST_HEADERS`.
 
+mod building;
 mod deployment;
 mod plugins;
 mod transcript;

@@ -19,6 +19,7 @@ use super::{Array, decode};
 use crate::{
     DataType, Error, Result,
     destination::{self, Kind},
+    tensor::Shape,
 };
 
 /// How [`destination`] recognises what [`json`] gave.
@@ -47,7 +48,7 @@ pub fn type_name(data_type: DataType) -> String {
 
 /// A shape as in `1x3x640x640`, or `scalar`.
 pub fn shape(extents: &[usize]) -> String {
-    if extents.is_empty() { "scalar".into() } else { joined(extents, "x") }
+    Shape(extents).to_string()
 }
 
 fn joined(extents: &[usize], separator: &str) -> String {

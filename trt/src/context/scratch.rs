@@ -13,6 +13,7 @@ use crate::{
         lease::{Access, Lease},
     },
     lock,
+    tensor::check_address,
 };
 
 /// Memory for the tensors between an engine's layers, which contexts can share through
@@ -63,10 +64,7 @@ impl Scratch {
     /// of the result and every context that uses it is dropped. Nothing else uses them during a run
     /// of such a context.
     pub unsafe fn from_raw_parts(device: &Device, address: u64, len: usize) -> Result<Self> {
-        if address == 0 || !address.is_multiple_of(256) {
-            let problem = format!("its address, {address:#x}, is not a multiple of 256");
-            return Err(Error::BadMemory { problem });
-        }
+        check_address(address)?;
         let (device, lease, turn) = (device.clone(), Lease::new(), Mutex::default());
         Ok(Self(Arc::new(Shared { device, address, len, lease, turn, _owner: None })))
     }

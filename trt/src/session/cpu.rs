@@ -128,7 +128,7 @@ impl Cpu {
 }
 
 /// Refuses a shape that differs from the model's in a fixed dimension, as an engine does.
-pub(crate) fn check_shape(info: &TensorInfo, actual: &[usize]) -> Result<()> {
+fn check_shape(info: &TensorInfo, actual: &[usize]) -> Result<()> {
     let fits = |(fixed, given): (&Option<usize>, &usize)| fixed.is_none_or(|fixed| fixed == *given);
     let matches = info.shape.len() == actual.len() && info.shape.iter().zip(actual).all(fits);
     // A model that declares no shape looks like one that takes a scalar, so rten decides for both.

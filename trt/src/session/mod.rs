@@ -1,7 +1,7 @@
 //! The shortest way to run a model, and the one place that chooses between the GPU and the CPU.
 
 #[cfg(feature = "cpu")]
-pub(crate) mod cpu;
+mod cpu;
 mod options;
 mod outputs;
 

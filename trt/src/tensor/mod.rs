@@ -17,5 +17,5 @@ pub(crate) use info::{Shape, find};
 pub use info::{ShapeRange, TensorInfo};
 pub use input::Input;
 pub use owned::OwnedInput;
-pub(crate) use placed::Placed;
 pub use placed::{Output, RawTensor};
+pub(crate) use placed::{Placed, check_address};

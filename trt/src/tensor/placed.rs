@@ -26,6 +26,15 @@ pub(crate) struct Placed<'a> {
     lease: Option<&'a Lease>,
 }
 
+/// Refuses a device address that TensorRT cannot use.
+pub(crate) fn check_address(address: u64) -> Result<()> {
+    if address == 0 || !address.is_multiple_of(256) {
+        let problem = format!("its address, {address:#x}, is not a multiple of 256");
+        return Err(Error::BadMemory { problem });
+    }
+    Ok(())
+}
+
 impl<'a> Placed<'a> {
     /// Checks a shape against `capacity` bytes at `address`.
     pub(crate) fn new(
@@ -35,11 +44,11 @@ impl<'a> Placed<'a> {
         data_type: DataType,
         shape: &[usize],
     ) -> Result<Self> {
-        let refuse = |problem| Err(Error::BadMemory { problem });
-        match data_type.bytes(shape) {
-            Some(bytes) if bytes > 0 && (address == 0 || !address.is_multiple_of(256)) => {
-                refuse(format!("its address, {address:#x}, is not a multiple of 256"))
-            }
+        let bytes = data_type.bytes(shape);
+        if bytes.is_some_and(|bytes| bytes > 0) {
+            check_address(address)?;
+        }
+        match bytes {
             Some(bytes) if bytes <= capacity => Ok(Self {
                 data_type,
                 shape: shape.into(),
@@ -48,7 +57,9 @@ impl<'a> Placed<'a> {
                 device: device.clone(),
                 lease: None,
             }),
-            _ => refuse(format!("{data_type} {} does not fit its {capacity} bytes", Shape(shape))),
+            _ => Err(Error::BadMemory {
+                problem: format!("{data_type} {} does not fit its {capacity} bytes", Shape(shape)),
+            }),
         }
     }
 

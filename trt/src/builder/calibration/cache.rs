@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, io, path::Path};
 
-use crate::{Error, Flavor, Onnx, Result, files};
+use crate::{Error, Onnx, Release, Result, files};
 
 /// The scale of each tensor of a model in INT8, as a calibration found them.
 ///
@@ -68,10 +68,7 @@ impl CalibrationCache {
     /// TensorRT takes a cache only if the header names the program's own calibrator, and trtexec's
     /// is the second entropy calibrator.
     pub(super) fn new(scales: BTreeMap<String, f32>) -> Self {
-        let version = crate::release().map_or(0, |it| match it.flavor {
-            Flavor::Standard if it.major < 10 => it.major * 1000 + it.minor * 100 + it.patch,
-            _ => it.major * 10_000 + it.minor * 100 + it.patch,
-        });
+        let version = crate::release().map_or(0, Release::number);
         Self { header: format!("TRT-{version}-EntropyCalibration2"), scales }
     }
 

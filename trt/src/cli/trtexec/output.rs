@@ -6,7 +6,6 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use trt::Release;
 use trt_console::{Result, print};
 
 /// Prints each line of `text` behind the time and `[I]`. Scripts count on those two fields.
@@ -18,17 +17,11 @@ pub fn info(text: impl Display) -> Result<()> {
 
 /// Prints the first or the last line, in which `state` is `RUNNING`, `PASSED` or `FAILED`.
 pub fn banner(state: &str, command_line: &str) -> Result<()> {
-    let version = trt::release().map(|release| format!(" [TensorRT v{}]", number(release)));
+    let version = trt::release().map(|release| format!(" [TensorRT v{}]", release.number()));
     print(&format!(
         "&&&& {state} TensorRT.trtexec{} # {command_line}\n",
         version.unwrap_or_default()
     ))
-}
-
-/// The value of a release's `NV_TENSORRT_VERSION`, which gained a digit after TensorRT 8.
-fn number(release: Release) -> u32 {
-    let scale = if release.major == 8 { 1000 } else { 10_000 };
-    release.major * scale + release.minor * 100 + release.patch
 }
 
 /// The local time, as in `12/31/2025-23:59:59`.

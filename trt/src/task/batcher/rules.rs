@@ -23,6 +23,11 @@ pub(super) struct Rules {
     is_on_gpu: bool,
 }
 
+/// Refuses `what`, because a tensor's first axis is not the batch.
+pub(super) fn no_batch_axis(what: String) -> Error {
+    Error::unsupported(what, "give every tensor a batch axis, or use a `Pool`")
+}
+
 impl Rules {
     pub(super) fn of(session: &Session, limit: usize) -> Result<Self> {
         let (inputs, engine) = (session.inputs(), session.engine());
@@ -35,10 +40,7 @@ impl Rules {
             inputs.iter().chain(session.outputs()).enumerate().find(unbatched)
         {
             let what = format!("batching a model with the tensor {tensor}");
-            return Err(Error::unsupported(
-                what,
-                "give every tensor a batch axis, or use a `Pool`",
-            ));
+            return Err(no_batch_axis(what));
         }
         let range = |info: &TensorInfo| match engine {
             Some(engine) => engine.input_range(&info.name).cloned(),
@@ -61,10 +63,7 @@ impl Rules {
         let is_fixed = |output: &&TensorInfo| output.shape.first().is_some_and(Option::is_some);
         if let Some(output) = session.outputs().iter().find(is_fixed).filter(|_| least < widest) {
             let what = format!("batching a model with the output {output}");
-            return Err(Error::unsupported(
-                what,
-                "give every tensor a batch axis, or use a `Pool`",
-            ));
+            return Err(no_batch_axis(what));
         }
         for range in &mut ranges {
             (range.min[0], range.max[0]) = (1, most);

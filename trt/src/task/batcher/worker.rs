@@ -7,7 +7,10 @@ use std::{
 
 use ndarray::IxDyn;
 
-use super::{queue::Request, rules::Rules};
+use super::{
+    queue::Request,
+    rules::{Rules, no_batch_axis},
+};
 use crate::{
     ContextOptions, DataType, Error, Finished, Input, Result, Session, SessionOutputs, TensorInfo,
     cuda::PinnedBuffer,
@@ -116,10 +119,7 @@ impl Worker {
                     info.name,
                     Shape(held.shape)
                 );
-                return Err(Error::unsupported(
-                    what,
-                    "give every tensor a batch axis, or use a `Pool`",
-                ));
+                return Err(no_batch_axis(what));
             }
             let row = bytes.len() / size;
             let pieces = parts.iter().scan(0, |start, &(_, rows)| {
