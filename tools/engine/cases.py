@@ -22,6 +22,8 @@ class Tolerance:
     of_peak: float = 0.0
     absolute: float = 0.0
     of_norm: float | None = None
+    # The bytes hold two four-bit floats each, and a zero may have either sign.
+    is_fp4: bool = False
 
 
 @dataclass
@@ -90,6 +92,9 @@ def difference(actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance | 
         peak = np.abs(expected[np.isfinite(expected)]).max(initial=0.0)
         allowed = tolerance.absolute + tolerance.of_peak * peak
         matches = np.isclose(actual, expected, tolerance.relative, allowed, equal_nan=True)
+    elif tolerance.is_fp4:
+        halves = [np.stack([it & 15, it >> 4], -1) for it in (actual, expected)]
+        matches = np.equal(*(np.where(it == 8, 0, it) for it in halves)).all(-1)
     else:
         matches = actual == expected
     wrong = np.flatnonzero(~matches)

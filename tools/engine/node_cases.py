@@ -69,7 +69,10 @@ def tolerance(test: Any, used: set[str], arrays: Sequence[np.ndarray | None]) ->
         of_peak = 2.0**-9
     else:
         of_peak = 2.0**-20
-    return Tolerance(test.rtol, of_peak, test.atol)
+    # ONNX's own runner allows bf16 this much.
+    relative = max(test.rtol, 2.0**-6) if "bfloat16" in types else test.rtol
+    is_fp4 = arrays[-1] is not None and arrays[-1].dtype.name == "float4_e2m1fn"
+    return Tolerance(relative, of_peak, test.atol, is_fp4=is_fp4)
 
 
 def with_constants(model: onnx.ModelProto, inputs: Sequence[np.ndarray | None]) -> onnx.ModelProto:

@@ -53,6 +53,10 @@ impl<'a> Types<'a> {
         self.0.get(name).copied().unwrap_or(UNKNOWN)
     }
 
+    pub(crate) fn listed(self) -> impl Iterator<Item = (Name<'a>, DataType)> {
+        self.0.into_iter().map(|(name, number)| (name, DataType::from_number(number as i32)))
+    }
+
     pub(crate) fn may_be_float(&self, name: Name) -> bool {
         !name.is_empty() && matches!(self.of(name), UNKNOWN | F16 | BF16 | F32 | F64)
     }

@@ -1,11 +1,12 @@
-//! Looking at a model's nodes one by one, and giving them an attribute that they leave out.
+//! Looking at a model's nodes one by one, and replacing some of them.
 
-use std::{fmt, iter};
+use std::{collections::HashMap, fmt, iter};
 
 use crate::{
-    DataType, Model, edit,
+    DataType, Model,
     graph::{Graph, Node, with_nested},
     schema::{attribute, function, graph, model, node},
+    types::Types,
     wire::{self, Writer},
 };
 
@@ -60,16 +61,29 @@ impl Model {
         self.inputs.iter().map(|it| (&*it.name, it.data_type)).chain(stored)
     }
 
-    /// A copy in which each node of the standard `operator` that lacks the attribute `name` has it,
-    /// with this `value`. It is `None` if no node lacks it.
-    pub fn with_default(&self, operator: &str, name: &str, value: i64) -> Option<Self> {
-        let lacks = |node: &Node| node.operator == operator && node.attribute(name).is_none();
-        self.node_views().find(|view| lacks(&view.node))?;
-        let added = edit::integer(name, value.cast_unsigned());
-        let bytes = fill(&self.bytes, Part::Model, &lacks, &added, 0)?;
-        Self::new(bytes.0, self.path.clone()).ok()
+    /// The element type of each tensor of the main graph, as far as the operators show it.
+    pub fn tensor_types(&self) -> HashMap<&str, DataType> {
+        let types = self.sorted().map(|graph| Types::infer(&graph).listed());
+        types.into_iter().flatten().map(|(name, data_type)| (text(name), data_type)).collect()
+    }
+
+    /// A copy in which each node for which `replacement` gives nodes has made way for those. It is
+    /// `None` if there is no such node.
+    pub fn with_replaced(
+        &self,
+        replacement: impl Fn(&NodeView) -> Option<Vec<crate::Node>>,
+    ) -> Option<Self> {
+        let replaced = |view: NodeView| Some((view.node.raw.as_ptr_range(), replacement(&view)?));
+        let replaced = Replaced::from_iter(self.node_views().filter_map(replaced));
+        if replaced.is_empty() {
+            return None;
+        }
+        Self::new(replace(&self.bytes, Part::Model, &replaced, 0)?.0, self.path.clone()).ok()
     }
 }
+
+/// The new nodes, by where the old one lies in the model's bytes.
+type Replaced = HashMap<std::ops::Range<*const u8>, Vec<crate::Node>>;
 
 /// The kinds of message on the way from a model to a node.
 #[derive(Clone, Copy, PartialEq)]
@@ -81,14 +95,8 @@ enum Part {
     Attribute,
 }
 
-/// A copy of `message` in which each node that `lacks` an attribute has the one that is `added`.
-fn fill(
-    message: &[u8],
-    part: Part,
-    lacks: &dyn Fn(&Node) -> bool,
-    added: &Writer,
-    depth: usize,
-) -> Option<Writer> {
+/// A copy of `message` with the new nodes in place of the old ones.
+fn replace(message: &[u8], part: Part, replaced: &Replaced, depth: usize) -> Option<Writer> {
     // prost has refused deeper nesting than this, except in functions, which it does not decode.
     if depth > 100 {
         return None;
@@ -105,10 +113,12 @@ fn fill(
                 continue;
             }
         };
-        copy = copy.bytes(field.tag, fill(field.payload, inner, lacks, added, depth + 1)?);
+        copy = match replaced.get(&field.payload.as_ptr_range()).filter(|_| inner == Part::Node) {
+            Some(nodes) => copy.each(field.tag, nodes.iter().map(crate::Node::encode)),
+            None => copy.bytes(field.tag, replace(field.payload, inner, replaced, depth + 1)?),
+        };
     }
-    let is_filled = part == Part::Node && lacks(&Node::of(message));
-    Some(if is_filled { copy.bytes(node::ATTRIBUTE, added) } else { copy })
+    Some(copy)
 }
 
 impl<'a> NodeView<'a> {
@@ -153,6 +163,15 @@ impl<'a> NodeView<'a> {
         self.node.text(name).map(text)
     }
 
+    /// A new node with this one's attributes. [`Node::attribute`](crate::Node::attribute) can
+    /// change them.
+    pub fn like(&self, operator: &str, inputs: &[&str], outputs: &[&str]) -> crate::Node {
+        let mut new = crate::Node::new(operator, inputs, outputs);
+        let named = |raw: &[u8]| (text(wire::last(raw, attribute::NAME)).into(), raw.into());
+        new.attributes.extend(wire::all(self.node.raw, node::ATTRIBUTE).map(named));
+        new
+    }
+
     /// The values of an input, if the main graph stores it as 64-bit integers.
     pub fn stored_integers(&self, input: usize) -> Option<Vec<i64>> {
         let stored = *Graph::of(&self.model.bytes).ok()?.constants.get(self.node.input(input))?;
@@ -191,7 +210,7 @@ impl fmt::Debug for NodeView<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{GraphBuilder, shape};
+    use crate::{GraphBuilder, edit, shape};
 
     fn model(lines: &[&str]) -> Vec<u8> {
         let mut graph = GraphBuilder::new("test");
@@ -214,7 +233,7 @@ mod tests {
     }
 
     #[test]
-    fn a_default_reaches_subgraphs_and_functions_and_keeps_what_is_set() {
+    fn a_replacement_reaches_subgraphs_and_functions_and_leaves_other_nodes() {
         let plain = model(&["lower = Trilu x upper=0", "y = Trilu lower"]);
         let branch = Writer::default().bytes(graph::NODE, edit::operator("Trilu"));
         let branch = Writer::default().bytes(attribute::GRAPH, branch);
@@ -224,7 +243,11 @@ mod tests {
         let body = body.bytes(function::NODE, edit::operator("Trilu"));
         let bytes = Writer(edit::with_graph(&plain, main)).bytes(model::FUNCTION, body);
 
-        let filled = Model::from_bytes(bytes.0).unwrap().with_default("Trilu", "upper", 1).unwrap();
+        let upper = |node: &NodeView| {
+            let new = node.like("Trilu", &["lower"], &["y"]).attribute("upper", 1);
+            (node.operator() == "Trilu" && node.integer("upper").is_none()).then(|| vec![new])
+        };
+        let filled = Model::from_bytes(bytes.0).unwrap().with_replaced(upper).unwrap();
         let seen = filled.node_views().map(|it| format!("{it}: {:?}", it.integer("upper")));
         let expected = [
             "node \"lower\" (Trilu): Some(0)",
@@ -234,6 +257,6 @@ mod tests {
             "the Trilu in function \"Mask\": Some(1)",
         ];
         assert_eq!(Vec::from_iter(seen), expected);
-        assert!(filled.with_default("Trilu", "upper", 1).is_none());
+        assert!(filled.with_replaced(upper).is_none());
     }
 }

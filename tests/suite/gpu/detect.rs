@@ -341,7 +341,7 @@ fn int8_is_calibrated_on_pictures() -> Outcome {
     let build = |flags: &str| sandbox.run(&format!("yolo-infer build --weights m.onnx {flags}"));
     let calibrated = build("-o int8.plan --int8 --calibration scenes/images");
     if need::rtx().is_ok() {
-        assert_says!(calibrated.fails(1), "calibration", "Q/DQ");
+        assert_says!(calibrated.fails(1), "Calibrating on", "an INT8 convolution on TensorRT-RTX");
         return Ok(());
     }
     assert_says!(calibrated.exits(0).stderr, "Calibrating on");

@@ -58,7 +58,7 @@ fn policy(library: &Library, options: &Options, model: &Onnx) -> u32 {
     let is_respelled = fit::is_before_8_4(library.interface()) && model.opset() >= Some(18);
     match (is_respelled, differs) {
         // These used to be built, and gave wrong values.
-        _ if misread::applies_to(model) => 4,
+        _ if misread::applies_to(model) => 5,
         (true, _) => 3,
         (false, true) => 2,
         (false, false) => 1,

@@ -19,6 +19,7 @@ use crate::{
 };
 
 const DOING: &str = "refitting the engine";
+const SAME_SIZE: &str = "give as many values as it was built with, in the type that it computes in";
 
 /// Operators whose constant inputs the parser may copy into a layer's settings. A refit does not
 /// reach that copy, even if another node makes the same weights refittable.
@@ -44,7 +45,8 @@ pub(crate) struct Refit<'a> {
 impl<'a> Refit<'a> {
     /// `None` if the engine is not refittable.
     pub(crate) fn start(device: &'a Device, engine: &'a ffi::Engine) -> Result<Option<Self>> {
-        if !call(device, DOING, || engine.is_refittable())? {
+        // TensorRT-RTX does not call an engine refittable if it takes only its own weights back.
+        if !call(device, DOING, || Ok(engine.is_refittable()? || engine.lacks_weights()?))? {
             return Ok(None);
         }
         let entry = tensorrt::library()?.refitter();
@@ -83,6 +85,10 @@ impl<'a> Refit<'a> {
             refit.set_model(model, origin)?;
         }
         for (name, values) in &weights.named {
+            let count = origin.and_then(|origin| origin.counts.get(name));
+            if refit.names.contains(name) && count.is_some_and(|&it| it != count_of(values)) {
+                return Err(misfit(name, values));
+            }
             // SAFETY: `weights` is borrowed for as long as `refit` lives.
             unsafe { refit.set(name, values) }?;
         }
@@ -104,7 +110,13 @@ impl<'a> Refit<'a> {
     /// No work of the engine is in flight.
     pub(crate) unsafe fn apply(mut self) -> Result<()> {
         // SAFETY: the caller guarantees that the engine is idle.
-        self.heeding(|refitter| unsafe { refitter.apply() })
+        self.heeding(|refitter| unsafe { refitter.apply() }).map_err(|error| {
+            // TensorRT 8 counts the values only now, and does not say whose they are.
+            match error.to_string().contains("count() == original.count()") {
+                true => refused("some new weights have another size than its own", SAME_SIZE),
+                false => error,
+            }
+        })
     }
 
     /// Calls the refitter, and fails if it only warns that it has left some weights as they were.
@@ -187,7 +199,7 @@ impl<'a> Refit<'a> {
             let help = format!("those that it has are {}", a_few(self.names.iter()));
             return Err(refused(format!("it has no weights named {name:?} to replace"), help));
         }
-        let (data_type, count) = (values.data_type, values.shape.iter().product::<usize>());
+        let (data_type, count) = (values.data_type, count_of(values));
         // SAFETY: a `HostTensor` holds that many aligned elements of its type, and the caller
         // guarantees that they outlive the refitter.
         let is_taken = self.heeding(|refitter| unsafe {
@@ -196,13 +208,17 @@ impl<'a> Refit<'a> {
         if !is_taken {
             self.device.probe()?;
         }
-        is_taken.then_some(()).ok_or_else(|| {
-            refused(
-                format!("its weights {name:?} cannot be {data_type} {}", Shape(&values.shape)),
-                "give as many values as it was built with, in the type that it computes in",
-            )
-        })
+        is_taken.then_some(()).ok_or_else(|| misfit(name, values))
     }
+}
+
+fn count_of(values: &HostTensor) -> usize {
+    values.shape.iter().product()
+}
+
+fn misfit(name: &str, values: &HostTensor) -> Error {
+    let given = format!("{} {}", values.data_type, Shape(&values.shape));
+    refused(format!("its weights {name:?} cannot be {given}"), SAME_SIZE)
 }
 
 fn a_few<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {

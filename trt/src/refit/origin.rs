@@ -21,6 +21,9 @@ pub(crate) struct Origin {
     structure: String,
     /// A short hash of each weight's values.
     weights: BTreeMap<String, String>,
+    /// How many values each weight has. TensorRT 8 notices a wrong number only halfway through a refit.
+    #[serde(default)]
+    pub counts: BTreeMap<String, usize>,
 }
 
 impl Origin {
@@ -28,7 +31,10 @@ impl Origin {
     pub(crate) fn of(parsed: &Onnx, rewrite: Rewrite, is_identical: bool) -> Result<Self> {
         let weights = parsed.graph().weights().map_err(onnx::error)?;
         let hashes = weights.iter().map(|weight| (weight.name.clone(), hash(weight))).collect();
-        Ok(Self { rewrite, is_identical, structure: structure(parsed, &weights)?, weights: hashes })
+        let counts =
+            weights.iter().map(|it| (it.name.clone(), it.shape.iter().product())).collect();
+        let structure = structure(parsed, &weights)?;
+        Ok(Self { rewrite, is_identical, structure, weights: hashes, counts })
     }
 
     /// Refuses a rewritten model, with these `weights`, unless the refit would make the engine

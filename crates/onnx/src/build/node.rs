@@ -24,7 +24,8 @@ pub struct Node {
     pub(super) operator: String,
     pub(super) inputs: Vec<String>,
     pub(super) outputs: Vec<String>,
-    attributes: Vec<(String, Attribute)>,
+    /// Each name, with its encoded `AttributeProto`.
+    pub(crate) attributes: Vec<(String, Vec<u8>)>,
 }
 
 impl Node {
@@ -49,9 +50,10 @@ impl Node {
         Self { name: name.into(), ..self }
     }
 
-    /// Adds an attribute. [`Attribute`] lists the values that it can have.
+    /// Sets an attribute. [`Attribute`] lists the values that it can have.
     pub fn attribute(mut self, name: &str, value: impl Into<Attribute>) -> Self {
-        self.attributes.push((name.into(), value.into()));
+        self.attributes.retain(|(other, _)| other != name);
+        self.attributes.push((name.into(), value.into().encode(name).0));
         self
     }
 
@@ -78,7 +80,7 @@ impl Node {
             .each(node::OUTPUT, &self.outputs)
             .bytes(node::NAME, &self.name)
             .bytes(node::OPERATOR, &self.operator)
-            .each(node::ATTRIBUTE, self.attributes.iter().map(|(name, value)| value.encode(name)))
+            .each(node::ATTRIBUTE, self.attributes.iter().map(|(_, encoded)| encoded))
             .each(node::DOMAIN, Some(&self.domain).filter(|domain| !domain.is_empty()))
     }
 }

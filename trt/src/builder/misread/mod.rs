@@ -1,9 +1,15 @@
-//! Valid ONNX that TensorRT's parser accepts, and turns into a network that computes something else.
+//! Valid ONNX that TensorRT accepts, and of which it computes something else.
 //!
-//! Each was seen in the layers that TensorRT-RTX 1.6 makes of one of ONNX's node tests. No release
-//! is known to do better, so the rules hold for all. docs/conformance.md lists them.
+//! Each was seen with TensorRT-RTX 1.6. Such a node is refused here, unless [`corrections`] has other
+//! nodes for it. What its parser does is taken to hold for every release, since none is known to
+//! do better. docs/conformance.md lists them.
 
-use trt_onnx::NodeView;
+mod corrections;
+
+use std::collections::HashMap;
+
+use corrections::correction;
+use trt_onnx::{DataType, NodeView};
 
 use crate::{Error, Flavor, Onnx, Release, Result};
 
@@ -12,10 +18,28 @@ const HAMMING_CHANGED: i64 = 29;
 
 const SPELL_OUT: &str = "export the model with an older opset, in which this is spelled out";
 
+/// What the rules need to know of the model around a node.
+struct Surroundings<'a> {
+    opset: Option<i64>,
+    types: HashMap<&'a str, DataType>,
+}
+
+impl<'a> Surroundings<'a> {
+    fn of(model: &'a Onnx) -> Self {
+        Self { opset: model.opset(), types: model.graph().tensor_types() }
+    }
+
+    /// The type of a node's first input.
+    fn data_type(&self, node: &NodeView) -> Option<DataType> {
+        self.types.get(node.inputs().next()?).copied()
+    }
+}
+
 /// Refuses a model with a node that TensorRT would get wrong in silence, or crash on.
 pub(super) fn check(release: Release, model: &Onnx) -> Result<()> {
+    let around = Surroundings::of(model);
     for node in model.graph().node_views() {
-        if let Some((setting, help)) = misreading(&node, model.opset()) {
+        if let Some((setting, help)) = misreading(&node, &around) {
             let what = format!("{node} with {setting}, which TensorRT would compute wrongly,");
             return Err(Error::unsupported(what, help));
         }
@@ -25,26 +49,30 @@ pub(super) fn check(release: Release, model: &Onnx) -> Result<()> {
             let what = format!("{node} with one tensor as its query and its key on {release}");
             return Err(Error::unsupported(what, SPELL_OUT));
         }
+        // An engine whose output shares an input's memory cannot be loaded.
+        if node.operator() == "TensorScatter" {
+            let what = format!("{node}, which TensorRT runs only in place,");
+            return Err(Error::unsupported(what, "use Where or ScatterND, and `Session::carry`"));
+        }
     }
     Ok(())
 }
 
-/// Whether [`check`] refuses the model, or [`corrected`] changes it.
+/// Whether [`check`] refuses the model for its values, or [`corrected`] changes it.
 pub(super) fn applies_to(model: &Onnx) -> bool {
-    model.graph().node_views().any(|node| {
-        misreading(&node, model.opset()).is_some()
-            || node.operator() == "Trilu" && node.integer("upper").is_none()
-    })
+    let around = Surroundings::of(model);
+    let mut nodes = model.graph().node_views();
+    nodes.any(|node| misreading(&node, &around).is_some() || correction(&node, &around).is_some())
 }
 
-/// A copy that TensorRT reads rightly, if the model needs one. Its parser takes a Trilu that does
-/// not say which triangle to keep for the lower one, and ONNX means the upper.
+/// A copy that TensorRT computes rightly, if the model needs one.
 pub(super) fn corrected(model: &Onnx) -> Option<Onnx> {
-    model.graph().with_default("Trilu", "upper", 1).map(Onnx::wrap)
+    let around = Surroundings::of(model);
+    model.graph().with_replaced(|node| correction(node, &around)).map(Onnx::wrap)
 }
 
-/// The setting of a node that the parser passes over, and the remedy.
-fn misreading(node: &NodeView, opset: Option<i64>) -> Option<(&'static str, &'static str)> {
+/// The setting of a node that TensorRT gets wrong, and the remedy.
+fn misreading(node: &NodeView, around: &Surroundings) -> Option<(&'static str, &'static str)> {
     let has_window = |side| node.integer(side).is_some_and(|size| size >= 0);
     Some(match node.operator() {
         "GRU" | "LSTM" | "RNN" if node.integer("layout").is_some_and(|layout| layout != 0) => {
@@ -70,7 +98,10 @@ fn misreading(node: &NodeView, opset: Option<i64>) -> Option<(&'static str, &'st
         "MeanVarianceNormalization" if node.float("epsilon").is_some_and(|it| it != 1e-9) => {
             ("an epsilon", SPELL_OUT)
         }
-        "HammingWindow" if opset >= Some(HAMMING_CHANGED) => {
+        "Clip" | "Relu" if around.data_type(node) == Some(DataType::I8) => {
+            ("an int8 input", "use Max and Min")
+        }
+        "HammingWindow" if around.opset >= Some(HAMMING_CHANGED) => {
             ("the coefficients of opset 29", "store the window in the model as a constant")
         }
         _ => return None,
