@@ -46,6 +46,10 @@ pub enum Error {
     #[error(transparent)]
     NotFinite(Problem),
 
+    /// A request to a [`Service`](crate::service::Service) was cancelled, or its batch panicked.
+    #[error(transparent)]
+    Abandoned(Problem),
+
     /// A file could not be read.
     #[error("{0}")]
     Io(Problem, io::ErrorKind),
@@ -154,6 +158,12 @@ impl From<trt_fetch::Error> for Error {
             }
             error => Self::Fetch(error.into()),
         }
+    }
+}
+
+impl From<trt_io::json::Unreadable> for Error {
+    fn from(error: trt_io::json::Unreadable) -> Self {
+        Self::input(error.cause, error.help)
     }
 }
 

@@ -27,6 +27,7 @@
 //! | Give a text a label, or find the names in it | [`Classifier`], [`Tagger`] |
 //! | Choose the GPU, the precision, or your own ONNX model or plan | [`ModelOptions`] |
 //! | Open a model for whichever task it was trained for | [`Model`] |
+//! | Let the requests of many threads share batches | [`service`] |
 //! | Read questions or texts from JSON Lines, SQuAD JSON or plain text | [`records`] |
 //! | Score answers by the rules of SQuAD | [`eval`] |
 //! | Measure latency and throughput | [`bench`](mod@bench) |
@@ -44,6 +45,7 @@ pub mod eval;
 mod files;
 mod options;
 pub mod records;
+pub mod service;
 mod tasks;
 mod tokenizer;
 
@@ -54,7 +56,7 @@ pub use options::{ModelOptions, OnDownload};
 pub use tasks::{
     Model, Task,
     answer::{Answer, Answerer, Question},
-    embed::{EmbedOptions, EmbedRequest, Embedder, Embedding},
+    embed::{EmbedOptions, Embedder, Embedding, Input},
     labels::{
         Scores,
         classify::{Classification, Classifier, Label},

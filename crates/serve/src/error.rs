@@ -27,9 +27,15 @@ pub enum Error {
     /// The event loop or the signal handlers cannot be set up.
     #[error("{0}\nhelp: raise the limit on open files")]
     Start(io::Error),
-    /// The function that was given to [`Server::run`](crate::Server::run) panicked or ended early.
-    #[error("the model's threads have stopped\nhelp: report this as a bug")]
-    WorkersStopped,
+    /// The API key is empty, or has a character that cannot be sent in a header.
+    #[error(
+        "the API key is empty, or has more than letters, digits and signs\n\
+         help: make one with `openssl rand -hex 16`"
+    )]
+    BadKey,
+    /// The function that opens the models panicked.
+    #[error("the thread that opens the models has stopped\nhelp: report this as a bug")]
+    Panicked,
     /// The shutdown took too long, or another signal cut it short.
     #[error("stopped with requests unanswered\nhelp: let their clients send them again")]
     Unanswered,

@@ -3,20 +3,20 @@
 use std::{net::SocketAddr, sync::Arc, thread};
 
 use axum::{
-    Extension, Router,
-    extract::Request,
+    Router,
+    extract::{FromRequest, Request},
     http::{HeaderValue, Method, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use hyper_util::server::graceful::GracefulShutdown;
-use tokio::{sync::oneshot, task, time};
+use tokio::{sync::oneshot, task};
 
 use crate::{
-    Error, Reply,
-    connections::{Client, Connections},
-    guard::Guard,
-    routes::read_body,
-    server::{PATIENCE, listen, spawn},
+    Error, Payload, Refusal,
+    budget::Budget,
+    connections::Connections,
+    guard::SiteGuard,
+    listener::{Entrance, Transport, bind},
 };
 
 const MOST_CONNECTIONS: usize = 128;
@@ -76,34 +76,25 @@ impl Site {
         self,
         answer: impl Fn(&str, Option<&[u8]>) -> Page + Send + Sync + 'static,
     ) -> Result<Serving, Error> {
-        let guard = Arc::new(Guard::new(&self)?);
+        let guard = SiteGuard::new(&self)?;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
             .map_err(Error::Start)?;
-        let listening = runtime.block_on(async { listen(self.address) });
-        let (listener, address) =
-            listening.map_err(|error| Error::Listen { address: self.address, error })?;
+        let (socket, address) = runtime.block_on(async { bind(self.address) })?;
         let answer: Arc<Answer> = Arc::new(answer);
-        let router = Router::new().fallback(move |Extension(client), request| async move {
-            let mut response =
-                handle(&guard, answer, client, request).await.unwrap_or_else(Reply::into_http);
-            for (name, value) in HEADERS {
-                response.headers_mut().insert(name, HeaderValue::from_static(value));
-            }
-            response
-        });
-        let (stop, stopped) = oneshot::channel();
-        let serve = async move {
-            let (connections, graceful) = (Arc::<Connections>::default(), GracefulShutdown::new());
-            loop {
-                connections.reduce_to(MOST_CONNECTIONS).await;
-                match listener.accept().await {
-                    Ok((stream, _)) => spawn(stream, connections.add(), router.clone(), &graceful),
-                    Err(_) => connections.close_the_stalest().await,
-                }
-            }
+        let entrance = Entrance {
+            transport: Transport::Http1,
+            router: Router::new().fallback(move |request| handle(answer, request)),
+            admit: Box::new(move |request| guard.check(request)),
+            finish: Box::new(|outcome, _| with_headers(outcome.unwrap_or_else(Refusal::json))),
+            body_bytes: MOST_BODY_BYTES,
+            // The limit on connections already bounds the memory.
+            budget: Budget::new(usize::MAX),
+            connections: Connections::new(MOST_CONNECTIONS),
         };
+        let (stop, stopped) = oneshot::channel();
+        let serve = entrance.accept(socket, Arc::new(GracefulShutdown::new()));
         let run = move || {
             runtime.block_on(async {
                 tokio::select! { _ = serve => {}, _ = stopped => {} }
@@ -114,37 +105,30 @@ impl Site {
     }
 }
 
-async fn handle(
-    guard: &Guard,
-    answer: Arc<Answer>,
-    client: Client,
-    request: Request,
-) -> Result<Response, Reply> {
-    let (head, mut body) = request.into_parts();
-    guard.check(&head)?;
-    let is_json = head
-        .headers
+async fn handle(answer: Arc<Answer>, request: Request) -> Result<Response, Refusal> {
+    let path = request.uri().path().to_owned();
+    let is_json = request
+        .headers()
         .get(header::CONTENT_TYPE)
         .is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
-    let body = match head.method {
+    let body = match *request.method() {
         Method::GET | Method::HEAD => None,
         // A form on another site cannot send this type.
-        Method::POST if is_json => {
-            let read = time::timeout(PATIENCE, read_body(&mut body, MOST_BODY_BYTES)).await;
-            Some(read.map_err(|_| {
-                Reply::error(StatusCode::REQUEST_TIMEOUT, "the request came too slowly")
-            })??)
-        }
+        Method::POST if is_json => Some(Payload::from_request(request, &()).await?.0),
         _ => {
-            return Err(Reply::error(
-                StatusCode::METHOD_NOT_ALLOWED,
-                "use GET, or POST with application/json",
-            ));
+            let remedy = "use GET, or POST with application/json";
+            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, remedy));
         }
     };
-    client.served();
-    let page = task::spawn_blocking(move || answer(head.uri.path(), body.as_deref())).await;
-    let Page { status, content_type, body } = page.map_err(Reply::internal_error)?;
-    let status = StatusCode::from_u16(status).map_err(Reply::internal_error)?;
+    let page = task::spawn_blocking(move || answer(&path, body.as_deref())).await;
+    let Page { status, content_type, body } = page.map_err(Refusal::internal)?;
+    let status = StatusCode::from_u16(status).map_err(Refusal::internal)?;
     Ok((status, [(header::CONTENT_TYPE, content_type)], body).into_response())
+}
+
+fn with_headers(mut response: Response) -> Response {
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
 }

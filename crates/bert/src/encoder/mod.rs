@@ -19,13 +19,13 @@ pub use signature::Head;
 use signature::{Padding, Signature};
 use trt::{
     OwnedInput, Session,
-    ndarray::{Array2, Array3, ArrayD, ArrayView2, s},
+    ndarray::{ArcArray2, Array2, Array3, ArrayD, ArrayView2, s},
 };
 
 use crate::{Error, Problem, Result, tokenizer::Tokenizer};
 
 /// How many threads run batches on a GPU. Two hold its two contexts while two read their results.
-const INFERENCE_WORKERS: usize = 4;
+pub const INFERENCE_WORKERS: usize = 4;
 /// How many batches may wait for those threads. It is enough to keep the GPU busy while the next
 /// texts are tokenised.
 const WAITING_BATCHES: usize = 32;
@@ -67,6 +67,11 @@ impl Encoder {
     /// batch holds more that are short, and fewer that are long.
     pub fn max_batch(&self) -> usize {
         self.max_batch
+    }
+
+    /// The most tokens in a batch, its padding included.
+    pub fn max_batch_tokens(&self) -> usize {
+        self.buckets.most.0 * self.buckets.most.1
     }
 
     /// The TensorRT engine, or `None` if the model runs on the CPU.
@@ -127,6 +132,9 @@ impl Encoder {
         read: impl Fn(K, Result<ArrayView2<f32>>) -> T + Sync,
     ) -> Result<Vec<T>> {
         let mut batches = self.buckets.group(sequences);
+        let read = |key, output: Result<ArcArray2<f32>>| {
+            read(key, output.as_ref().map(|it| it.view()).map_err(Error::clone))
+        };
         // The CPU backend uses every core for a single batch.
         if self.gpu().is_none() || expected <= self.max_batch() {
             return self.run_batches(batches, &read);
@@ -146,19 +154,19 @@ impl Encoder {
     }
 
     /// Runs batches one after another on this thread.
-    fn run_batches<K, T>(
+    pub(crate) fn run_batches<K, T>(
         &self,
         batches: impl IntoIterator<Item = Batch<K>>,
-        read: &impl Fn(K, Result<ArrayView2<f32>>) -> T,
+        read: &impl Fn(K, Result<ArcArray2<f32>>) -> T,
     ) -> Result<Vec<T>> {
         let mut results = Vec::new();
         for batch in batches {
-            let outputs = self.run_batch(&batch)?;
+            let outputs = self.run_batch(&batch)?.into_shared();
             let shares_rows = batch.members.iter().any(|member| member.start > 0);
             for Member { key, sequence, row, start } in batch.members {
                 // A pooled output has one token's values, however long the sequence is.
                 let end = outputs.dim().1.min(start + sequence.ids.len());
-                match self.check_finite(outputs.slice(s![row, start..end, ..])) {
+                match self.check_finite(outputs.clone().slice_move(s![row, start..end, ..])) {
                     // A NaN passes through the mask, so this one may be a neighbour's.
                     Err(_) if shares_rows => {
                         let alone = Vec::from_iter(self.buckets.group(iter::once((key, sequence))));
@@ -171,7 +179,7 @@ impl Encoder {
         Ok(results)
     }
 
-    fn check_finite<'a>(&self, output: ArrayView2<'a, f32>) -> Result<ArrayView2<'a, f32>> {
+    fn check_finite(&self, output: ArcArray2<f32>) -> Result<ArcArray2<f32>> {
         // Unlike `all`, a fold with no early exit can be vectorised.
         if !output.fold(false, |found, value| found | !value.is_finite()) {
             return Ok(output);

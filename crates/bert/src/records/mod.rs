@@ -25,9 +25,9 @@ mod tests;
 
 use std::{path::Path, sync::Arc};
 
-pub use json::{Id, Object};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+pub use trt_io::json::{Id, Object};
 
 use crate::{
     Error, Question, Result,
@@ -97,7 +97,7 @@ impl Record {
     /// ```
     pub fn of_object(place: String, object: &Object) -> Self {
         let mut id = None;
-        let fields = object.id().and_then(|found| {
+        let fields = object.id().map_err(Error::from).and_then(|found| {
             id = found;
             Ok(Fields {
                 text: string(object, "text")?,
@@ -114,7 +114,7 @@ impl Record {
     }
 
     fn of_json(place: String, json: Result<&RawValue>) -> Self {
-        match json.and_then(Object::of) {
+        match json.and_then(|json| Ok(Object::of(json)?)) {
             Ok(object) => Self::of_object(place, &object),
             Err(error) => Self { place, id: None, fields: Err(error) },
         }
@@ -209,7 +209,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<Record>> {
 }
 
 /// Reads texts to embed: as [`read`] does if the file is named or written as JSON, and otherwise
-/// one from each line.
+/// one from each line. A `.csv` or `.tsv` file is refused.
 ///
 /// It fails if any record has no `text`, since leaving one out would shift the rows after it.
 pub fn read_texts(path: impl AsRef<Path>) -> Result<Vec<Record>> {
@@ -297,6 +297,12 @@ fn squad_list<'a>(parent: &Object<'a>, key: &str) -> Result<Vec<&'a RawValue>> {
 
 fn parse_texts(text: &str, path: &Path) -> Result<Vec<Record>> {
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    if extension == "csv" || extension == "tsv" {
+        let cause =
+            format!("{} is a table, and nothing tells which column has the texts", path.display());
+        let help = "give JSON Lines with `text`; if each whole line is a text, name the file .txt";
+        return Err(Error::input(cause, help));
+    }
     if ["json", "jsonl", "ndjson"].iter().any(|known| extension == *known) || is_json(text) {
         return parse(text, path);
     }

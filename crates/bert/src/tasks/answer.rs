@@ -10,7 +10,7 @@ use tokenizers::Encoding;
 use trt::ndarray::ArrayView2;
 use unicode_segmentation::GraphemeCursor;
 
-use super::chunks;
+use super::{Dispatch, chunks};
 use crate::{
     Encoder, Error, ModelOptions, Result, Task, encoder::batch::Sequence, files::limits,
     records::Record,
@@ -141,7 +141,7 @@ impl Answerer {
         locate: impl Fn(usize, Error) -> Error,
     ) -> Result<Vec<Result<Answer>>> {
         let valid: Vec<_> = checked.iter().flatten().copied().collect();
-        let mut answers = self.run(&valid)?.into_iter();
+        let mut answers = self.run(&valid, Dispatch::default())?.into_iter();
         let outcome = |(index, asked): (_, Result<_>)| {
             asked?;
             answers.next().expect("each valid one has an outcome").map_err(|it| locate(index, it))
@@ -150,21 +150,27 @@ impl Answerer {
     }
 
     /// Runs every window of every question, and keeps each question's best span.
-    fn run(&self, questions: &[Question]) -> Result<Vec<Result<Answer>>> {
+    pub(crate) fn run(
+        &self,
+        questions: &[Question],
+        dispatch: Dispatch,
+    ) -> Result<Vec<Result<Answer>>> {
         let mut refused = HashMap::new();
         let sequences = self.sequences(questions, &mut refused);
         // A long passage makes many sequences, at about four bytes for a token.
         let window_bytes = 4 * self.encoder.max_length();
         let expected = questions.iter().map(|asked| 1 + asked.context.len() / window_bytes).sum();
-        let mut found = self.encoder.run(sequences, expected, |window, logits| {
-            let answer = logits.map(|logits| {
-                let (tokens, score) = best_span(logits, window.at..window.at + window.tokens.len());
-                let tokens = tokens.map(|at| at - window.at + window.tokens.start);
-                let bytes = whole_words(&window.passage, tokens);
-                quote(questions[window.question].context, bytes, score)
-            });
-            ((window.question, window.tokens.start), answer)
-        })?;
+        let mut found =
+            dispatch.run(&self.encoder, sequences.map(Ok), expected, |window, logits| {
+                let answer = logits.map(|logits| {
+                    let (tokens, score) =
+                        best_span(logits, window.at..window.at + window.tokens.len());
+                    let tokens = tokens.map(|at| at - window.at + window.tokens.start);
+                    let bytes = whole_words(&window.passage, tokens);
+                    quote(questions[window.question].context, bytes, score)
+                });
+                ((window.question, window.tokens.start), answer)
+            })?;
 
         // In this order a tie goes to the earlier window, however the threads were scheduled.
         found.sort_by_key(|(place, _)| *place);

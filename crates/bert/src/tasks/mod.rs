@@ -3,10 +3,13 @@
 //! Each task turns texts into sequences for the [`Encoder`], and its outputs into typed results.
 
 pub mod answer;
+mod dispatch;
 pub mod embed;
 pub mod labels;
 
-use std::{iter, thread};
+use std::iter;
+
+pub(crate) use dispatch::Dispatch;
 
 use crate::{
     Answerer, Classifier, EmbedOptions, Embedder, Encoder, ModelOptions, Reranker, Result, Tagger,
@@ -17,8 +20,6 @@ use crate::{
 const CHUNK: usize = 128;
 /// A chunk takes no more texts once it has this many bytes, which bounds the memory of its tokens.
 const CHUNK_BYTES: usize = 1 << 20;
-/// A group of queued requests takes no more once it has this many bytes, which bounds its memory.
-const GROUP_BYTES: usize = 128 << 10;
 
 /// What a model does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -140,29 +141,6 @@ impl Model {
         }
         self.encoder().warm_up()
     }
-
-    /// Works through a service's queue of requests in groups, with as many threads as keep the
-    /// model busy. It returns when `take` gives `None`.
-    ///
-    /// `take` is given the most requests, and the bytes of text at which a group should stop
-    /// growing. It should wait for one request, and add only those that are already behind it, so
-    /// that a lone request never waits for others. `run` then passes the group to
-    /// [`Answerer::answer_all`] or [`Embedder::embed_requests`], and sends the replies.
-    pub fn run_queue<Group>(
-        &self,
-        take: impl Fn(usize, usize) -> Option<Group> + Sync,
-        run: impl Fn(Group) + Sync,
-    ) {
-        let encoder = self.encoder();
-        let work = || iter::from_fn(|| take(encoder.max_batch(), GROUP_BYTES)).for_each(&run);
-        thread::scope(|threads| {
-            // One thread tokenises while the other's batch is on the GPU.
-            if encoder.gpu().is_some() {
-                threads.spawn(work);
-            }
-            work();
-        });
-    }
 }
 
 /// Splits `items` into the chunks that are tokenised together, each with the index of its first.
@@ -179,10 +157,18 @@ fn chunks<T>(items: &[T], bytes: impl Fn(&T) -> usize) -> impl Iterator<Item = (
     })
 }
 
+/// The items of a chunk, or else its error as the only item.
+fn each<T>(chunk: Result<Vec<T>>) -> impl Iterator<Item = Result<T>> {
+    let error = chunk.as_ref().err().cloned();
+    chunk.into_iter().flatten().map(Ok).chain(error.map(Err))
+}
+
 #[cfg(test)]
 mod tests {
+    use std::thread;
+
     use super::*;
-    use crate::{Backend, EmbedRequest, Error, Question};
+    use crate::{Backend, Error, Question};
 
     /// A tiny checkpoint with random weights, on the CPU.
     fn tiny() -> ModelOptions {
@@ -199,21 +185,6 @@ mod tests {
             assert!(matches!(&found[..], [Err(Error::Input(_)), Ok(it)] if it.answer == "river"));
         };
         thread::scope(|threads| drop([threads.spawn(ask), threads.spawn(ask)]));
-    }
-
-    #[test]
-    fn a_bad_request_leaves_the_others_their_own_vectors() {
-        let embedder = Embedder::open_with(&tiny()).unwrap();
-        let request = |texts: [&str; 2], dimensions| EmbedRequest {
-            texts: texts.map(String::from).into(),
-            options: EmbedOptions { dimensions, ..EmbedOptions::default() },
-        };
-        let requests = [request(["mat", "mat"], Some(99)), request(["cat", "river"], None)];
-        let found = embedder.embed_requests(&requests).unwrap();
-        let [Err(Error::Options(_)), Ok(shared)] = &found[..] else { panic!("{found:?}") };
-        for (shared, alone) in shared.iter().zip(embedder.embed(&["cat", "river"]).unwrap()) {
-            assert!(shared.vector.iter().zip(alone.vector).all(|(a, b)| (a - b).abs() < 1e-5));
-        }
     }
 
     #[test]

@@ -16,6 +16,7 @@ use crate::{
     checkpoint::Outline,
     encoder::batch::Sequence,
     files::{self, Source, limits},
+    service::Truncation,
 };
 
 /// A model's tokenizer. It never pads or truncates by itself, since the tasks and batches do.
@@ -96,15 +97,18 @@ impl Tokenizer {
             .map_err(failure)
     }
 
-    /// The part of a text's tokens that is kept, if there is `room` for only so many.
-    pub fn truncate<'a>(&self, ids: &'a [u32], room: usize) -> &'a [u32] {
-        &ids[self.kept(ids.len(), room)]
-    }
-
     /// Which of a text's `count` tokens are kept, if there is `room` for only so many.
-    pub fn kept(&self, count: usize, room: usize) -> Range<usize> {
+    pub fn kept(&self, count: usize, room: usize, truncation: Truncation) -> Result<Range<usize>> {
         let lost = count.saturating_sub(room);
-        if self.cuts_start { lost..count } else { 0..count - lost }
+        match truncation {
+            Truncation::Refuse if lost > 0 => Err(Error::input(
+                format_args!("a text has {count} tokens, and the model has room for {room}"),
+                "split it, or allow truncation",
+            )),
+            Truncation::Start => Ok(lost..count),
+            Truncation::Usual if self.cuts_start => Ok(lost..count),
+            _ => Ok(0..count - lost),
+        }
     }
 
     /// Whether the token with this `id` is a later part of a word, by the rule of the `transformers`
@@ -137,6 +141,34 @@ impl Tokenizer {
     /// Each text's tokens, with no special ones, and with offsets in bytes. It uses every core.
     pub fn encode(&self, texts: Vec<&str>) -> Result<Vec<Encoding>> {
         self.inner.encode_batch(texts, false).map_err(failure)
+    }
+
+    /// The same as [`Self::encode`], but quicker, since it gives only the ids.
+    pub fn encode_ids(&self, texts: Vec<&str>) -> Result<Vec<Vec<u32>>> {
+        let found = self.inner.encode_batch_fast(texts, false).map_err(failure)?;
+        Ok(found.iter().map(|tokens| tokens.get_ids().to_vec()).collect())
+    }
+
+    /// One text's tokens, with the special ones around them if `has_specials`.
+    pub fn encode_whole(&self, text: &str, has_specials: bool) -> Result<Encoding> {
+        self.inner.encode(text, has_specials).map_err(failure)
+    }
+
+    /// The text's own tokens in a whole sequence, which must be one that this tokenizer can make.
+    ///
+    /// The special tokens are the only sign that the ids are not another tokenizer's.
+    pub fn strip<'a>(&self, ids: &'a [u32]) -> Result<&'a [u32]> {
+        let (empty, start) = self.join(&[&[]]);
+        let (before, after) = empty.ids.split_at(start);
+        let refuse = |cause| {
+            let help = "send the text; in LangChain, set check_embedding_ctx_length=False";
+            Error::input(format_args!("the tokens are not this model's: {cause}"), help)
+        };
+        if let Some(id) = ids.iter().find(|id| self.inner.id_to_token(**id).is_none()) {
+            return Err(refuse(format!("it has no token {id}")));
+        }
+        let own = ids.strip_prefix(before).and_then(|rest| rest.strip_suffix(after));
+        own.ok_or_else(|| refuse(format!("they must start with {before:?} and end with {after:?}")))
     }
 
     /// How many special tokens go around this many texts.

@@ -1,7 +1,7 @@
 //! Putting the libraries' messages in this command's terms.
 
 /// How the libraries name a setting in a remedy, and the flag that sets it here.
-const FLAGS: [(&str, &str); 14] = [
+const FLAGS: [(&str, &str); 15] = [
     ("`ModelOptions::model`", "--model"),
     ("`ModelOptions::weights`", "--weights"),
     ("`ModelOptions::tokenizer`", "--tokenizer"),
@@ -15,6 +15,7 @@ const FLAGS: [(&str, &str); 14] = [
     ("`weights = ", "`--weights "),
     ("`model = ", "`--model "),
     (", model = ", " --model "),
+    ("or allow truncation", "or send \"truncate\": true, or serve with --auto-truncate"),
     ("another `address`", "another --port or --host"),
 ];
 

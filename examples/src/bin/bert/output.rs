@@ -30,6 +30,19 @@ impl Output {
         Self { writer, path: "standard output".into(), staged: None }
     }
 
+    /// The same as [`Self::for_results`], for a task that has no array to write.
+    pub fn for_text<'a>(
+        path: Option<&Path>,
+        inputs: impl IntoIterator<Item = &'a PathBuf>,
+    ) -> Result<Self> {
+        if let Some(path) = path.filter(|path| is_array(path)) {
+            let cause =
+                format!("{} would not hold an array, since only `embed` writes one", shown(path));
+            return Err(Failure::usage(cause, "name the output .jsonl"));
+        }
+        Self::for_results(path, inputs)
+    }
+
     /// The same as [`Self::create`], for a task's results. They replace only an empty file or
     /// earlier results, so that a slip cannot overwrite a model or someone's labels.
     pub fn for_results<'a>(
@@ -116,6 +129,11 @@ impl Output {
         let Some(staged) = self.staged else { return Ok(()) };
         staged.commit().map(drop).map_err(cannot_write(&self.path))
     }
+}
+
+/// Whether this is the name of a NumPy array.
+pub fn is_array(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end.eq_ignore_ascii_case("npy"))
 }
 
 /// Whether a file that starts with these bytes has a form that a task writes.

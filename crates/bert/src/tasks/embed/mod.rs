@@ -10,7 +10,7 @@ use serde::Serialize;
 pub use settings::{Module, Settings};
 use trt::ndarray::ArrayView2;
 
-use super::chunks;
+use super::{Dispatch, chunks, each};
 use crate::{
     Encoder, Error, ModelOptions, Result, Task, encoder::Head, files::limits, records::Record,
 };
@@ -29,7 +29,7 @@ use crate::{
 #[derive(Debug)]
 pub struct Embedder {
     pub(super) encoder: Encoder,
-    pub(super) settings: Settings,
+    pub(crate) settings: Settings,
 }
 
 /// How texts are to be embedded. Where a field is `None`, the model's own settings hold.
@@ -43,13 +43,13 @@ pub struct EmbedOptions {
     pub dimensions: Option<usize>,
 }
 
-/// One caller's texts and options, for [`Embedder::embed_requests`].
-#[derive(Debug, Clone, Default)]
-pub struct EmbedRequest {
-    /// The texts to embed.
-    pub texts: Vec<String>,
-    /// The options for all of them.
-    pub options: EmbedOptions,
+/// What a [service](crate::service::Service::embed) makes a vector of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Input<'a> {
+    /// A text.
+    Text(&'a str),
+    /// A whole sequence from the model's own tokenizer, with its special tokens and any prompt.
+    Tokens(&'a [u32]),
 }
 
 /// A text's vector.
@@ -61,6 +61,9 @@ pub struct Embedding {
     pub vector: Vec<f32>,
     /// Whether the text was over [`Encoder::max_length`], so that only a part of it counts.
     pub truncated: bool,
+    /// How many tokens the model read, the special ones included. It is not in the JSON.
+    #[serde(skip)]
+    pub tokens: usize,
 }
 
 impl Embedder {
@@ -98,10 +101,8 @@ impl Embedder {
         texts: &[T],
         options: &EmbedOptions,
     ) -> Result<Vec<Embedding>> {
-        check_sizes(texts)?;
-        let recipe = Recipe::new(self, options)?;
-        let asked: Vec<_> = texts.iter().map(|text| (text.as_ref(), &recipe)).collect();
-        self.run(&asked)?.into_iter().collect()
+        let inputs = Vec::from_iter(texts.iter().map(|text| Input::Text(text.as_ref())));
+        self.run(&inputs, options, Dispatch::default())?.into_iter().collect()
     }
 
     /// The same as [`Self::embed_with`], for records. An error names the record's place in its file.
@@ -110,59 +111,59 @@ impl Embedder {
         records: &[Record],
         options: &EmbedOptions,
     ) -> Result<Vec<Embedding>> {
-        let recipe = Recipe::new(self, options)?;
-        let asked = records.iter().map(|record| Ok((record.text()?, &recipe)));
-        let found = self.run(&asked.collect::<Result<Vec<_>>>()?)?.into_iter().zip(records);
+        let inputs = records.iter().map(|record| record.text().map(Input::Text));
+        let found = self.run(&inputs.collect::<Result<Vec<_>>>()?, options, Dispatch::default())?;
+        let found = found.into_iter().zip(records);
         found.map(|(found, record)| found.map_err(|error| error.at(record.place()))).collect()
     }
 
-    /// Embeds the texts of several callers in shared batches, as a service does.
-    ///
-    /// Each request gets its vectors or its own error, in order, so a bad one harms no other. The
-    /// outer error is a failure of the model itself.
-    pub fn embed_requests(&self, requests: &[EmbedRequest]) -> Result<Vec<Result<Vec<Embedding>>>> {
-        let recipes: Vec<_> = requests
-            .iter()
-            .map(|it| check_sizes(&it.texts).and_then(|()| Recipe::new(self, &it.options)))
-            .collect();
-        let mut asked = Vec::new();
-        for (request, recipe) in requests.iter().zip(&recipes) {
-            let Ok(recipe) = recipe else { continue };
-            asked.extend(request.texts.iter().map(|text| (text.as_str(), recipe)));
-        }
-        let mut found = self.run(&asked)?.into_iter();
-        let outcome = |(request, recipe): (&EmbedRequest, Result<_>)| {
-            recipe?;
-            // All of its results are taken first, so that an error leaves none for the next request.
-            let own: Vec<_> = found.by_ref().take(request.texts.len()).collect();
-            own.into_iter().collect()
-        };
-        Ok(requests.iter().zip(recipes).map(outcome).collect())
+    /// The names that sentence-transformers gives its poolings. There are none if its graph pools.
+    pub fn poolings(&self) -> Vec<String> {
+        let name = |pooling| serde_json::json!(pooling).as_str().map(String::from);
+        self.settings.poolings.iter().filter_map(name).collect()
     }
 
-    /// Each text's vector or its own error, in order.
-    fn run(&self, texts: &[(&str, &Recipe)]) -> Result<Vec<Result<Embedding>>> {
+    /// Each input's vector or its own error, in order.
+    pub(crate) fn run(
+        &self,
+        inputs: &[Input],
+        options: &EmbedOptions,
+        dispatch: Dispatch,
+    ) -> Result<Vec<Result<Embedding>>> {
+        let recipe = Recipe::new(self, options)?;
+        inputs.iter().try_for_each(|input| recipe.check(input))?;
         let tokenizer = &self.encoder.tokenizer;
-        let room = self.room();
-        let mut failure = None;
-        let chunks = chunks(texts, |(text, recipe)| recipe.prompt.len() + text.len());
-        let tokens = chunks.map_while(|(_, chunk)| {
-            let whole: Vec<_> =
-                chunk.iter().map(|(text, recipe)| [recipe.prompt, text].concat()).collect();
-            let tokens = tokenizer.encode(whole.iter().map(String::as_str).collect());
-            tokens.map_err(|error| failure = Some(error)).ok()
+        let chunks =
+            chunks(inputs, |input| input.text().map_or(0, |it| recipe.prompt.len() + it.len()));
+        let tokens = chunks.flat_map(|(_, chunk)| each(self.tokenise(recipe.prompt, chunk)));
+        let sequences = tokens.enumerate().map(|(index, ids)| {
+            let ids = ids?;
+            let kept = tokenizer.kept(ids.len(), self.room(), dispatch.truncation)?;
+            let truncated = kept.len() < ids.len();
+            let sequence = tokenizer.join(&[&ids[kept]]).0;
+            Ok(((index, sequence.ids.len(), truncated), sequence))
         });
-        let sequences = tokens.flatten().enumerate().map(|(index, tokens)| {
-            let kept = tokenizer.truncate(tokens.get_ids(), room);
-            ((index, tokens.len() > room), tokenizer.join(&[kept]).0)
-        });
-        let mut found =
-            self.encoder.run(sequences, texts.len(), |(index, truncated), vectors| {
-                let vector = vectors.and_then(|vectors| texts[index].1.vector(vectors));
-                (index, vector.map(|vector| Embedding { vector, truncated }))
-            })?;
+        let read = |(index, tokens, truncated), vectors: Result<ArrayView2<f32>>| {
+            let vector = vectors.and_then(|vectors| recipe.vector(vectors));
+            (index, vector.map(|vector| Embedding { vector, truncated, tokens }))
+        };
+        let mut found = dispatch.run(&self.encoder, sequences, inputs.len(), read)?;
         found.sort_by_key(|(index, _)| *index);
-        failure.map_or(Ok(found.into_iter().map(|(_, embedding)| embedding).collect()), Err)
+        Ok(found.into_iter().map(|(_, embedding)| embedding).collect())
+    }
+
+    /// Each input's tokens, without the special ones.
+    fn tokenise(&self, prompt: &str, inputs: &[Input]) -> Result<Vec<Vec<u32>>> {
+        let tokenizer = &self.encoder.tokenizer;
+        let texts =
+            Vec::from_iter(inputs.iter().filter_map(|it| Some([prompt, it.text()?].concat())));
+        let mut found =
+            tokenizer.encode_ids(texts.iter().map(String::as_str).collect())?.into_iter();
+        let of_input = |input: &Input| match input {
+            Input::Text(_) => Ok(found.next().expect("each text has its tokens")),
+            Input::Tokens(ids) => Ok(tokenizer.strip(ids)?.to_vec()),
+        };
+        inputs.iter().map(of_input).collect()
     }
 
     /// How many tokens of prompt and text fit in a sequence.
@@ -171,8 +172,10 @@ impl Embedder {
     }
 }
 
-fn check_sizes(texts: &[impl AsRef<str>]) -> Result<()> {
-    texts.iter().try_for_each(|text| limits::TEXT.check("a text", text.as_ref().len() as u64))
+impl Input<'_> {
+    fn text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
 }
 
 /// The steps from a text to its vector: a caller's options, checked against the model's settings.
@@ -187,14 +190,7 @@ struct Recipe<'a> {
 impl<'a> Recipe<'a> {
     fn new(embedder: &'a Embedder, options: &'a EmbedOptions) -> Result<Self> {
         let Embedder { encoder, settings } = embedder;
-        let prompt = match &options.prompt_name {
-            None => settings.default_prompt.as_deref().unwrap_or_default(),
-            Some(name) => settings.prompts.get(name).ok_or_else(|| {
-                let names: Vec<_> = settings.prompts.keys().collect();
-                let cause = format!("the model has no prompt named {name:?}");
-                Error::options(cause, format_args!("leave the name out, or give one of {names:?}"))
-            })?,
-        };
+        let prompt = settings.prompt(options.prompt_name.as_deref())?;
         let skips = settings.skips_prompt && !prompt.is_empty();
         if encoder.head() == Head::Pooled && (skips || options.normalize == Some(false)) {
             let step = if skips { "leave the prompt out of pooling" } else { "skip normalising" };
@@ -212,6 +208,17 @@ impl<'a> Recipe<'a> {
         }
         let skipped = if skips { encoder.tokenizer.join(&[&[]]).1 + tokens } else { 0 };
         Ok(Self { settings, options, prompt, skipped })
+    }
+
+    /// Refuses a text that is too large, and tokens where it would matter which are the prompt's.
+    fn check(&self, input: &Input) -> Result<()> {
+        match input {
+            Input::Text(text) => limits::TEXT.check("a text", text.len() as u64),
+            Input::Tokens(_) if self.options.prompt_name.is_some() || self.skipped > 0 => {
+                Err(Error::options("a prompt cannot be applied to tokens", "send the text"))
+            }
+            Input::Tokens(_) => Ok(()),
+        }
     }
 
     /// Pools, normalises and shortens the model's output for one text.

@@ -1,10 +1,10 @@
 //! Pooling, which turns the vectors of a text's tokens into one vector for the text.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use trt::ndarray::{Array1, ArrayView2, Axis, s};
 
 /// A way to pool, under the name that sentence-transformers gives it.
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, Serialize)]
 pub enum Pooling {
     #[serde(rename = "cls")]
     First,

@@ -98,6 +98,18 @@ impl Module {
 }
 
 impl Settings {
+    /// The prompt of this name, or else the default one, which may be empty.
+    pub fn prompt(&self, name: Option<&str>) -> Result<&str> {
+        let Some(name) = name else {
+            return Ok(self.default_prompt.as_deref().unwrap_or_default());
+        };
+        self.prompts.get(name).map(String::as_str).ok_or_else(|| {
+            let names: Vec<_> = self.prompts.keys().collect();
+            let cause = format!("the model has no prompt named {name:?}");
+            Error::options(cause, format_args!("leave the name out, or give one of {names:?}"))
+        })
+    }
+
     /// Reads the settings for a graph with this `head`. `width` is its vectors' size, if that is fixed.
     pub fn read(origin: &Origin, head: Head, width: Option<usize>) -> Result<Self> {
         let mut settings = match origin.root.json_for_sure::<Vec<Module>>("modules.json")? {

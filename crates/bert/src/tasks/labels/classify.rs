@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{Labels, Scores};
+use super::{Dispatch, Labels, Scores, Texts};
 use crate::{Encoder, ModelOptions, Result, Task};
 
 /// A model that scores each of its labels for a text, or for a pair of texts.
@@ -83,10 +83,23 @@ impl Classifier {
         texts: &[(&str, Option<&str>)],
         scores: Scores,
     ) -> Result<Vec<Classification>> {
+        self.labels.classify(&self.encoder, texts, scores, Dispatch::default())
+    }
+}
+
+impl Labels {
+    /// Scores every label for each text or pair.
+    pub fn classify(
+        &self,
+        encoder: &Encoder,
+        texts: &[Texts],
+        scores: Scores,
+        dispatch: Dispatch,
+    ) -> Result<Vec<Classification>> {
         // transformers takes an empty second text for none.
         let texts = texts.iter().map(|&(text, pair)| (text, pair.filter(|it| !it.is_empty())));
-        self.labels.run(&self.encoder, &Vec::from_iter(texts), |tokens, logits| {
-            let scored = self.labels().iter().zip(self.labels.scores(logits.row(0), scores));
+        self.run(encoder, &Vec::from_iter(texts), dispatch, |tokens, logits| {
+            let scored = self.names.iter().zip(self.scores(logits.row(0), scores));
             let mut labels =
                 Vec::from_iter(scored.map(|(name, score)| Label { label: name.clone(), score }));
             labels.sort_by(|a, b| b.score.total_cmp(&a.score));

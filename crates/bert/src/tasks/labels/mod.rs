@@ -8,11 +8,12 @@ use serde::Deserialize;
 use tokenizers::{Encoding, Offsets};
 use trt::ndarray::{ArrayView1, ArrayView2};
 
-use super::chunks;
+use super::{Dispatch, chunks, each};
 use crate::{
     Encoder, Error, Result, Task,
     encoder::batch::Sequence,
     files::{Origin, limits},
+    service::Truncation,
 };
 
 /// What the scores of a [`Reranker`](crate::Reranker) or a [`Classifier`](crate::Classifier) are.
@@ -23,6 +24,10 @@ pub enum Scores {
     Usual,
     /// The logits.
     Raw,
+    /// The sigmoid of each logit, whatever the model's files ask for.
+    Sigmoid,
+    /// The softmax of the logits, whatever the model's files ask for.
+    Softmax,
 }
 
 /// What turns logits into scores.
@@ -38,7 +43,7 @@ enum Activation {
 /// A model's labels, and how it scores them.
 #[derive(Debug, Default)]
 pub struct Labels {
-    names: Vec<String>,
+    pub names: Vec<String>,
     activation: Activation,
 }
 
@@ -83,7 +88,13 @@ impl Labels {
     /// The score of each label.
     fn scores(&self, logits: ArrayView1<f32>, scores: Scores) -> Vec<f32> {
         let each = |function: fn(f32) -> f32| logits.iter().copied().map(function).collect();
-        match if scores == Scores::Raw { Activation::Identity } else { self.activation } {
+        let activation = match scores {
+            Scores::Usual => self.activation,
+            Scores::Raw => Activation::Identity,
+            Scores::Sigmoid => Activation::Sigmoid,
+            Scores::Softmax => Activation::Softmax,
+        };
+        match activation {
             Activation::Identity => logits.to_vec(),
             Activation::Sigmoid => each(|logit| (1.0 + (-logit).exp()).recip()),
             Activation::Tanh => each(f32::tanh),
@@ -102,18 +113,17 @@ impl Labels {
         &self,
         encoder: &Encoder,
         texts: &[Texts],
+        dispatch: Dispatch,
         read: impl Fn(&Tokens, ArrayView2<f32>) -> T + Sync,
     ) -> Result<Vec<T>> {
         let bytes = |(first, second): &Texts| [first.len(), second.map_or(0, str::len)];
         for size in texts.iter().flat_map(bytes) {
             limits::TEXT.check("a text", size as u64)?;
         }
-        let mut failure = None;
         let chunks = chunks(texts, |texts| bytes(texts).iter().sum());
-        let sequences = chunks.map_while(|(first, chunk)| {
-            sequences(encoder, first, chunk).map_err(|error| failure = Some(error)).ok()
-        });
-        let mut found = encoder.run(sequences.flatten(), texts.len(), |tokens, logits| {
+        let sequences = chunks
+            .flat_map(|(first, chunk)| each(sequences(encoder, first, chunk, dispatch.truncation)));
+        let mut found = dispatch.run(encoder, sequences, texts.len(), |tokens, logits| {
             let logits = logits.and_then(|logits| self.check(logits.ncols()).map(|()| logits));
             let (first, second) = texts[tokens.index];
             let place = |error: Error| {
@@ -122,7 +132,7 @@ impl Labels {
             (tokens.index, logits.map(|logits| read(&tokens, logits)).map_err(place))
         })?;
         found.sort_by_key(|(index, _)| *index);
-        failure.map_or_else(|| found.into_iter().map(|(_, result)| result).collect(), Err)
+        found.into_iter().map(|(_, result)| result).collect()
     }
 }
 
@@ -168,7 +178,12 @@ struct Tokens {
 }
 
 /// The sequences of a chunk of texts, of which the first has the index `first`.
-fn sequences(encoder: &Encoder, first: usize, chunk: &[Texts]) -> Result<Vec<(Tokens, Sequence)>> {
+fn sequences(
+    encoder: &Encoder,
+    first: usize,
+    chunk: &[Texts],
+    truncation: Truncation,
+) -> Result<Vec<(Tokens, Sequence)>> {
     let tokenizer = &encoder.tokenizer;
     let all = chunk.iter().flat_map(|(text, second)| [Some(*text), *second]).flatten();
     let mut encodings = tokenizer.encode(all.collect())?.into_iter();
@@ -185,11 +200,12 @@ fn sequences(encoder: &Encoder, first: usize, chunk: &[Texts]) -> Result<Vec<(To
         let encoding = next();
         let earlier_count = earlier.as_ref().map_or(0, Encoding::len);
         let rooms = share(room, [earlier_count, encoding.len()]);
-        let kept = tokenizer.kept(encoding.len(), rooms[1]);
+        let kept = tokenizer.kept(encoding.len(), rooms[1], truncation)?;
         let last = &encoding.get_ids()[kept.clone()];
         let (sequence, at) = match &earlier {
             Some(earlier) => {
-                tokenizer.join(&[tokenizer.truncate(earlier.get_ids(), rooms[0]), last])
+                let kept = tokenizer.kept(earlier_count, rooms[0], truncation)?;
+                tokenizer.join(&[&earlier.get_ids()[kept], last])
             }
             None => tokenizer.join(&[last]),
         };

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{Labels, Scores};
+use super::{Dispatch, Labels, Scores};
 use crate::{Encoder, ModelOptions, Result, Task};
 
 /// A model that reads a query together with each text, and scores how well they fit.
@@ -51,6 +51,11 @@ impl Reranker {
         &self.encoder
     }
 
+    /// The name of its one label.
+    pub fn label(&self) -> &str {
+        &self.labels.names[0]
+    }
+
     /// Scores texts in batches, and returns the best first. Texts that tie keep their order.
     pub fn rerank<T: AsRef<str>>(&self, query: &str, texts: &[T]) -> Result<Vec<Ranked>> {
         self.rerank_with(query, texts, Scores::Usual)
@@ -63,12 +68,23 @@ impl Reranker {
         texts: &[T],
         scores: Scores,
     ) -> Result<Vec<Ranked>> {
+        self.run(query, texts, scores, Dispatch::default())
+    }
+
+    pub(crate) fn run<T: AsRef<str>>(
+        &self,
+        query: &str,
+        texts: &[T],
+        scores: Scores,
+        dispatch: Dispatch,
+    ) -> Result<Vec<Ranked>> {
         let pairs = Vec::from_iter(texts.iter().map(|text| (query, Some(text.as_ref()))));
-        let mut ranked = self.labels.run(&self.encoder, &pairs, |tokens, logits| Ranked {
-            index: tokens.index,
-            score: self.labels.scores(logits.row(0), scores)[0],
-            truncated: tokens.truncated,
-        })?;
+        let mut ranked =
+            self.labels.run(&self.encoder, &pairs, dispatch, |tokens, logits| Ranked {
+                index: tokens.index,
+                score: self.labels.scores(logits.row(0), scores)[0],
+                truncated: tokens.truncated,
+            })?;
         ranked.sort_by(|a, b| b.score.total_cmp(&a.score));
         Ok(ranked)
     }

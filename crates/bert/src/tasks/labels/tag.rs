@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokenizers::Offsets;
 use trt::ndarray::ArrayView2;
 
-use super::{Labels, Scores, Tokens};
+use super::{Dispatch, Labels, Scores, Tokens};
 use crate::{Encoder, ModelOptions, Result, Task};
 
 /// The label of a token that is part of no entity.
@@ -115,7 +115,7 @@ impl Tagger {
     /// The same as [`Self::tag`], with a choice of how tokens are joined.
     pub fn tag_with<T: AsRef<str>>(&self, texts: &[T], how: Aggregation) -> Result<Vec<Tagged>> {
         let alone = Vec::from_iter(texts.iter().map(|text| (text.as_ref(), None)));
-        self.labels.run(&self.encoder, &alone, |found, logits| {
+        self.labels.run(&self.encoder, &alone, Dispatch::default(), |found, logits| {
             let text = alone[found.index].0;
             let tokens = self.tokens(text, found, logits);
             let by_word = !matches!(how, Aggregation::None | Aggregation::Simple);

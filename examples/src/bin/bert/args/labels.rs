@@ -86,7 +86,7 @@ pub struct ScoreArgs {
 impl TextArgs {
     /// Opens the output, which may replace neither the input nor a file of the `model`.
     pub fn output(&self, model: &ModelArgs) -> trt_console::Result<Output> {
-        Output::for_results(self.output.as_deref(), self.input.iter().chain(model.files()))
+        Output::for_text(self.output.as_deref(), self.input.iter().chain(model.files()))
     }
 }
 

@@ -1,15 +1,16 @@
 //! The command line, and the library's options that it stands for.
 
 mod labels;
+mod serve;
 
 use std::{
-    net::IpAddr,
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
 };
 
 use clap::{Parser, Subcommand, builder::RangedU64ValueParser};
 pub use labels::{Classify, Rerank, Tag};
+pub use serve::Serve;
 use trt_bert::{Backend, LoadOptions, ModelOptions, OnDownload, Plugins};
 use trt_console::{EXIT_CODES, LogArgs, PlanArgs, PluginArgs, progress};
 
@@ -44,7 +45,7 @@ pub enum Command {
     Classify(Classify),
     /// Find entities such as names and places, by labelling tokens
     Tag(Tag),
-    /// Answer or embed over HTTP
+    /// Serve a model over HTTP, also to the clients of TEI and OpenAI
     Serve(Serve),
     /// Measure a run against the bare engine, and the rate from text to answers
     Bench(Bench),
@@ -133,33 +134,6 @@ pub struct Embed {
     /// Give vectors of length one, even if the model does not
     #[arg(long)]
     pub normalize: bool,
-
-    #[command(flatten)]
-    pub model: ModelArgs,
-}
-
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  bert serve --port 8080
-  curl -d '{\"question\": \"Who?\", \"context\": \"Zoë did it.\"}' http://127.0.0.1:8080/answer
-  bert serve --port 8081 --model sentence-transformers/all-MiniLM-L6-v2
-  curl -d '{\"texts\": [\"A cat.\", \"A dog.\"]}' http://127.0.0.1:8081/embed")]
-pub struct Serve {
-    /// The address to listen on. There is no authentication
-    #[arg(long, default_value = "127.0.0.1")]
-    pub host: IpAddr,
-
-    /// The port; 0 takes a free one
-    #[arg(long, default_value_t = 8080)]
-    pub port: u16,
-
-    /// How many requests may wait or run at once; more get 503
-    #[arg(long, value_name = "N", default_value_t = 256, value_parser = between(1, 1 << 16))]
-    pub queue: usize,
-
-    /// The largest request; a larger one gets 413
-    #[arg(long, value_name = "BYTES", default_value_t = 256 << 10, value_parser = between(1, 1 << 30))]
-    pub max_bytes: usize,
 
     #[command(flatten)]
     pub model: ModelArgs,

@@ -18,7 +18,7 @@ struct Unanswered {
 
 pub fn run(args: &args::Answer) -> Result<()> {
     let output =
-        Output::for_results(args.output.as_deref(), args.input.iter().chain(args.model.files()))?;
+        Output::for_text(args.output.as_deref(), args.input.iter().chain(args.model.files()))?;
     match (&args.input, &args.question, &args.context) {
         (Some(path), ..) => many(args, &records::read(path)?, output),
         (_, Some(question), Some(context)) => one(args, question, context, output),

@@ -8,7 +8,10 @@ use trt_bert::{
 use trt_console::Result;
 
 use super::{WithId, read_texts, warn_of_cuts};
-use crate::{args, output::Output};
+use crate::{
+    args,
+    output::{Output, is_array},
+};
 
 pub fn run(args: &args::Embed) -> Result<()> {
     let inputs = args.input.iter().chain(args.model.files());
@@ -26,8 +29,7 @@ pub fn run(args: &args::Embed) -> Result<()> {
         cut += page.iter().filter(|found| found.truncated).count();
         Ok(page)
     });
-    let extension = args.output.as_ref().and_then(|path| path.extension());
-    if extension.is_some_and(|end| end.eq_ignore_ascii_case("npy")) {
+    if args.output.as_deref().is_some_and(is_array) {
         write_array(&mut output, records.len(), pages)?;
     } else {
         write_lines(&mut output, &records, pages)?;

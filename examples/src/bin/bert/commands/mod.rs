@@ -9,28 +9,19 @@ mod serve;
 
 use std::path::Path;
 
-use serde::Serialize;
 use trt::FileKind;
 use trt_bert::{
     Encoder,
-    records::{self, Id, Record},
+    records::{self, Record},
 };
 use trt_console::{Failure, Result};
+use trt_io::json::WithId;
 
 use crate::{
     args::{Command, Export},
     messages::shown,
     output::Output,
 };
-
-/// A result in JSON, after the `id` of its record if that has one.
-#[derive(Serialize)]
-struct WithId<'a, T> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<&'a Id>,
-    #[serde(flatten)]
-    result: T,
-}
 
 pub fn run(command: Command) -> Result<()> {
     match command {

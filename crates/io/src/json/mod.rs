@@ -1,5 +1,8 @@
-//! JSON that is safe to print on a terminal.
+//! Reading the user's JSON objects, and writing JSON that is safe to print on a terminal.
 
+mod object;
+
+pub use object::{Id, Object, Unreadable, WithId};
 use serde::Serialize;
 
 /// Writes a value on one line, with every control character escaped and no newline at the end.
