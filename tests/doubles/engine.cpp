@@ -84,6 +84,7 @@ struct Saving : apiv::VSerializationConfig, Part {
 
 struct Engine : apiv::VCudaEngine, Part {
   Engine(Part* runtime, Plan from) : Part("engine", runtime), plan(from), name(plan.get("name")) {
+    if (plan.has("encoder")) tensors = {{"sentence_embedding"}, {"input_ids", true, DataType::kINT32}, {"attention_mask", true, DataType::kINT32}};
     if (!plan.has("odd")) return;
 #define TYPE(text, value) tensors.push_back({text, false, DataType::value});
     TYPE("F16", kHALF) TYPE("I8", kINT8) TYPE("I32", kINT32) TYPE("Bool", kBOOL)
@@ -320,7 +321,7 @@ struct Context : apiv::VExecutionContext, Part {
   Dims getTensorShape(char const* n) const override { return ATTEMPT(n) ? shape_of(*n == 'x') : Dims{-1, {}}; }
   void* addresses[2] = {};
   IOutputAllocator* allocator = nullptr;
-  bool setTensorAddress(char const* n, void* address) override { return ATTEMPT(n) && (addresses[*n == 'x'] = address, true); }
+  bool setTensorAddress(char const* n, void* address) override { return ATTEMPT(n) && (addresses[*n == 'x' || !std::strcmp(n, "input_ids") || !std::strcmp(n, "attention_mask")] = address, true); }
   bool setOutputAllocator(char const* n, IOutputAllocator* given) override { return ATTEMPT(n) && (allocator = given, true); }
   bool enqueueV3(cudaStream_t stream) override {
     if (!ATTEMPT(stream)) return false;

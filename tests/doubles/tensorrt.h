@@ -10,6 +10,7 @@
 //   implicit      an implicit batch         fixed     no dynamic shape
 //   counted       y has only the first row, which is known only at run time
 //   detector      x is a picture of 1x3x32x32, and y is 1x63x7 and stays as it was
+//   encoder       from 10 on, x and y have the names of a text model's tensors
 //   odd           a tensor of every type and of every awkward kind
 //   reject=...    log this error and fail
 //   host_code     it loads only if that is allowed          stripped  it has no weights

@@ -18,6 +18,7 @@ tests! {
     broken_shards_and_labels_are_named,
     results_replace_only_earlier_results,
     an_empty_pair_is_no_pair,
+    a_table_is_not_read_as_lines_and_only_vectors_make_an_array,
 }
 
 /// A sandbox that has each tiny checkpoint under its name.
@@ -145,7 +146,8 @@ fn the_wrong_task_is_refused_with_the_right_one() -> Outcome {
         // The refusal needs no weights, so none would be downloaded.
         copy(&sandbox, model);
         fs::remove_file(sandbox.path("own/model.safetensors")).unwrap();
-        for command in commands.iter().filter(|command| !command.starts_with(own)) {
+        let takes_it = |it: &str| it.starts_with(own) || it.starts_with("serve") && own != "tag";
+        for command in commands.iter().filter(|command| !takes_it(command)) {
             let refusal = sandbox.run(&format!("bert {command} --model own --device cpu")).fails(1);
             assert_says!(refusal, "Classification, which", format!("run it with `bert {own}`"));
         }
@@ -261,5 +263,23 @@ fn an_empty_pair_is_no_pair() -> Outcome {
     let line = "bert classify --model distilbert-classify --device cpu --input in.jsonl";
     let scores = sandbox.run(line).exits(0).json_lines();
     assert!(scores[0] == scores[1] && scores[0] != scores[2]);
+    Ok(())
+}
+
+fn a_table_is_not_read_as_lines_and_only_vectors_make_an_array() -> Outcome {
+    let sandbox = sandbox();
+    for name in ["in.csv", "in.TSV"] {
+        sandbox.write(name, "id,text\n1,river\n");
+        for task in ["rerank --query a", "classify", "embed"] {
+            let refusal = sandbox.run(&format!("bert {task} --input {name}")).fails(1);
+            assert_says!(refusal, "is a table", "JSON Lines");
+        }
+    }
+    for task in
+        ["classify --text a", "rerank --query a --text a", "answer --question a --context b"]
+    {
+        assert_says!(sandbox.run(&format!("bert {task} -o x.npy")).fails(2), "only `embed`");
+        assert!(!sandbox.path("x.npy").exists());
+    }
     Ok(())
 }

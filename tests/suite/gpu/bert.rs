@@ -5,7 +5,11 @@ use std::{fs, path::PathBuf, time::Instant};
 use serde_json::{Value, json};
 
 use crate::{
-    bert::{answers, families, models, sandbox, serve::Server, span, vectors, with_models},
+    bert::{
+        answers, families, models, sandbox,
+        serve::{self, Server},
+        span, vectors, with_models,
+    },
     support::{Outcome, Sandbox, Skip, assert_says, need, tests},
 };
 
@@ -23,6 +27,8 @@ tests! {
     alone_each_of_64_clients_gets_its_answer_and_overload_costs_no_memory,
     alone_bert_base_costs_little_more_than_the_bare_engine,
     the_baseline_for_speed_answers_the_same_questions,
+    served_vectors_are_right_under_overload,
+    served_scores_are_pythons,
 }
 
 /// A sandbox with the real models, on TensorRT-RTX. The tests share their plans and kernels.
@@ -250,5 +256,24 @@ fn the_baseline_for_speed_answers_the_same_questions() -> Outcome {
     let same = (0..200).filter(|&at| theirs["answers"][at] == expected[at]["answer"]).count();
     assert!(same >= 194, "only {same} of baseline.py's first 200 answers are the reference's");
     assert_eq!(bench(&sandbox, "--squad squad.json")["questions"], 1190);
+    Ok(())
+}
+
+fn served_vectors_are_right_under_overload() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
+    let mut sandbox = with_models()?;
+    if let Some(cache) = trt::Cache::default().folder() {
+        sandbox.set("TRT_CACHE_DIR", cache);
+    }
+    let server = serve::tei::check_minilm(&sandbox, "--device 0 --queue 4", 0.999);
+    serve::load::check_ten_times_its_capacity(&server, 5e-3);
+    Ok(())
+}
+
+fn served_scores_are_pythons() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
+    let mut cases = families::tiny_cases();
+    cases.retain(|case| case["model"] == "bert-rerank");
+    serve::tei::check_cases(&cases, "--device 0 --fp32", 0.01);
     Ok(())
 }

@@ -68,7 +68,8 @@ pub fn rerank(body: &Object, info: &Info, limits: &Limits) -> Result<Job, Failur
             "with a copy for each text, the query is over {REPEATED_BYTES} bytes\nhelp: shorten it"
         )));
     }
-    let scores = scores(body, info)?;
+    // TEI's clients expect a score from 0 to 1, whatever the model's files say.
+    let scores = scores(body, Scores::Sigmoid)?;
     let returns_text = body.parse("return_text", FLAG)?.unwrap_or(false);
     let job = Job::new(count, fields::truncation(body, limits)?, move |model, call| {
         let with_text =
@@ -101,7 +102,7 @@ pub fn predict(body: &Object, info: &Info, limits: &Limits) -> Result<Job, Failu
         let cause = format!("\"inputs\" has a list of {} strings", group.len());
         return Err(invalid(cause, format_args!("give {EXPECTED}")));
     }
-    let (count, scores) = (fields::count(groups.len(), limits)?, scores(body, info)?);
+    let (count, scores) = (fields::count(groups.len(), limits)?, scores(body, Scores::Usual)?);
     Ok(Job::new(count, fields::truncation(body, limits)?, move |model, call| {
         let texts = groups.iter().map(|group| (&*group[0], group.get(1).map(String::as_str)));
         let found = model.classify(&Vec::from_iter(texts), scores, call)?;
@@ -109,13 +110,9 @@ pub fn predict(body: &Object, info: &Info, limits: &Limits) -> Result<Job, Failu
     }))
 }
 
-/// What `raw_scores` asks for. TEI's clients expect a reranker's score to lie from 0 to 1.
-fn scores(body: &Object, info: &Info) -> Result<Scores, Failure> {
-    Ok(match (body.parse("raw_scores", FLAG)?, &info.task) {
-        (Some(true), _) => Scores::Raw,
-        (_, Task::Rerank(_)) => Scores::Sigmoid,
-        _ => Scores::Usual,
-    })
+/// The logits if `raw_scores` asks for them, and otherwise the `usual` scores.
+fn scores(body: &Object, usual: Scores) -> Result<Scores, Failure> {
+    Ok(if body.parse("raw_scores", FLAG)? == Some(true) { Scores::Raw } else { usual })
 }
 
 pub fn tokenize(body: &Object, _: &Info, limits: &Limits) -> Result<Job, Failure> {

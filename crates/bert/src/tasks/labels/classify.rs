@@ -99,7 +99,7 @@ impl Labels {
         // transformers takes an empty second text for none.
         let texts = texts.iter().map(|&(text, pair)| (text, pair.filter(|it| !it.is_empty())));
         self.run(encoder, &Vec::from_iter(texts), dispatch, |tokens, logits| {
-            let scored = self.names.iter().zip(self.scores(logits.row(0), scores));
+            let scored = self.names.iter().zip(self.as_classifier.apply(logits.row(0), scores));
             let mut labels =
                 Vec::from_iter(scored.map(|(name, score)| Label { label: name.clone(), score }));
             labels.sort_by(|a, b| b.score.total_cmp(&a.score));

@@ -45,6 +45,8 @@ enum Activation {
 pub struct Labels {
     pub names: Vec<String>,
     activation: Activation,
+    /// The activation for classifying, which a service also does with a reranker.
+    as_classifier: Activation,
 }
 
 /// `config_sentence_transformers.json`.
@@ -62,15 +64,18 @@ impl Labels {
             let cause = format!("the labels of {root} are not names that are numbered from 0");
             Error::invalid_model(cause, "mend id2label in its config.json")
         })?;
-        let activation = match (task, outline.problem_type()) {
-            (Task::Rerank, _) => Activation::of_reranker(origin)?,
-            (Task::Tag, _) => Activation::Softmax,
-            (_, Some("regression")) => Activation::Identity,
-            (_, Some("multi_label_classification")) => Activation::Sigmoid,
+        let as_classifier = match outline.problem_type() {
+            Some("regression") => Activation::Identity,
+            Some("multi_label_classification") => Activation::Sigmoid,
             _ if names.len() == 1 => Activation::Sigmoid,
             _ => Activation::Softmax,
         };
-        let labels = Self { names, activation };
+        let activation = match task {
+            Task::Rerank => Activation::of_reranker(origin)?,
+            Task::Tag => Activation::Softmax,
+            _ => as_classifier,
+        };
+        let labels = Self { names, activation, as_classifier };
         width.map_or(Ok(()), |width| labels.check(width)).map(|()| labels)
     }
 
@@ -87,23 +92,7 @@ impl Labels {
 
     /// The score of each label.
     fn scores(&self, logits: ArrayView1<f32>, scores: Scores) -> Vec<f32> {
-        let each = |function: fn(f32) -> f32| logits.iter().copied().map(function).collect();
-        let activation = match scores {
-            Scores::Usual => self.activation,
-            Scores::Raw => Activation::Identity,
-            Scores::Sigmoid => Activation::Sigmoid,
-            Scores::Softmax => Activation::Softmax,
-        };
-        match activation {
-            Activation::Identity => logits.to_vec(),
-            Activation::Sigmoid => each(|logit| (1.0 + (-logit).exp()).recip()),
-            Activation::Tanh => each(f32::tanh),
-            Activation::Softmax => {
-                let peak = logits.fold(f32::MIN, |peak, logit| logit.max(peak));
-                let shares = logits.mapv(|logit| (logit - peak).exp());
-                (&shares / shares.sum()).to_vec()
-            }
-        }
+        self.activation.apply(logits, scores)
     }
 
     /// Runs texts or pairs in batches, and returns what `read` makes of each one, in order.
@@ -137,6 +126,27 @@ impl Labels {
 }
 
 impl Activation {
+    /// Applies this to logits, unless `scores` names another.
+    fn apply(self, logits: ArrayView1<f32>, scores: Scores) -> Vec<f32> {
+        let each = |function: fn(f32) -> f32| logits.iter().copied().map(function).collect();
+        let activation = match scores {
+            Scores::Usual => self,
+            Scores::Raw => Self::Identity,
+            Scores::Sigmoid => Self::Sigmoid,
+            Scores::Softmax => Self::Softmax,
+        };
+        match activation {
+            Self::Identity => logits.to_vec(),
+            Self::Sigmoid => each(|logit| (1.0 + (-logit).exp()).recip()),
+            Self::Tanh => each(f32::tanh),
+            Self::Softmax => {
+                let peak = logits.fold(f32::MIN, |peak, logit| logit.max(peak));
+                let shares = logits.mapv(|logit| (logit - peak).exp());
+                (&shares / shares.sum()).to_vec()
+            }
+        }
+    }
+
     /// The one that `CrossEncoder` of sentence-transformers would apply.
     fn of_reranker(origin: &Origin) -> Result<Self> {
         let Origin { root, outline, .. } = origin;

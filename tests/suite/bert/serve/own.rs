@@ -1,28 +1,29 @@
-//! `serve`, on loopback.
+//! Our own requests, and the limits on connections.
 
 use std::{
-    fmt::Display,
     fs,
-    io::{BufRead, BufReader, Lines, Read, Write},
-    net::TcpStream,
+    io::{Read, Write},
     os::unix::process::CommandExt,
-    process::{Child, ChildStderr, Command, Stdio},
+    process::Command,
     thread,
     time::{Duration, Instant},
 };
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{
-    lines,
-    models::copy_encoder,
-    read_lines, sandbox, span,
-    vectors::{
-        floats, least_cosine,
-        settings::{Case, assert_near, unit},
+use super::{Server, head};
+use crate::{
+    bert::{
+        join_lines, lines,
+        models::{copy_checkpoint, copy_encoder},
+        read_lines, sandbox, span,
+        vectors::{
+            floats, least_cosine,
+            settings::{Case, assert_near, unit},
+        },
     },
+    support::{Outcome, assert_says, tests},
 };
-use crate::support::{Outcome, Sandbox, assert_says, tests};
 
 tests! {
     each_client_gets_its_own_answer,
@@ -36,135 +37,6 @@ tests! {
     every_connection_has_deadlines,
 }
 
-pub struct Server {
-    child: Child,
-    log: Lines<BufReader<ChildStderr>>,
-    address: String,
-    agent: ureq::Agent,
-}
-
-impl Server {
-    fn listening(sandbox: &Sandbox, flags: &str) -> Self {
-        Self::spawn(sandbox.command(&format!("bert serve --port 0 {flags}")))
-    }
-
-    fn spawn(mut command: Command) -> Self {
-        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
-        let address =
-            log.next().unwrap().unwrap().strip_prefix("listening on http://").unwrap().into();
-        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-        let agent = config
-            .max_idle_connections(64)
-            .max_idle_connections_per_host(64)
-            .max_idle_age(Duration::from_secs(5));
-        Self { child, log, address, agent: agent.build().into() }
-    }
-
-    pub fn start(sandbox: &Sandbox, flags: &str) -> Self {
-        Self::warmed(Self::listening(sandbox, flags))
-    }
-
-    fn warmed(mut server: Self) -> Self {
-        assert!(server.address.starts_with("127.0.0.1:"));
-        assert!(
-            server
-                .log
-                .by_ref()
-                .map_while(Result::ok)
-                .inspect(|line| println!("{line}"))
-                .any(|line| line.starts_with("ready"))
-        );
-        server
-    }
-
-    pub fn post(&self, path: &str, body: impl ToString) -> (u16, Value) {
-        let mut response = self
-            .agent
-            .post(format!("http://{}{path}", self.address))
-            .send(body.to_string())
-            .unwrap();
-        (
-            response.status().as_u16(),
-            serde_json::from_reader(response.body_mut().as_reader()).unwrap(),
-        )
-    }
-
-    /// A connection on which this much has been sent.
-    fn connect(&self, sent: &str) -> TcpStream {
-        let mut stream = TcpStream::connect(&self.address).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        stream.write_all(sent.as_bytes()).unwrap();
-        stream
-    }
-
-    fn ready(&self) -> u16 {
-        self.agent.get(format!("http://{}/ready", self.address)).call().unwrap().status().as_u16()
-    }
-
-    /// Its exit code, and the rest of its log.
-    pub fn wait(mut self) -> (Option<i32>, String) {
-        let log = self.log.by_ref().map_while(Result::ok).collect();
-        (self.child.wait().unwrap().code(), log)
-    }
-
-    /// In kB.
-    fn memory(&self) -> usize {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
-    }
-
-    /// Has `clients` threads each send `rounds` of the `requests`, and returns every reply with the
-    /// index of its request.
-    pub fn crowd(
-        &self,
-        clients: usize,
-        rounds: usize,
-        requests: &[impl Display + Sync],
-    ) -> Vec<(usize, u16, Value)> {
-        let client = |client: usize| {
-            let send = |round| {
-                let index = (client * rounds + round) % requests.len();
-                let (status, reply) = self.post("/answer", &requests[index]);
-                (index, status, reply)
-            };
-            (0..rounds).map(send).collect::<Vec<_>>()
-        };
-        thread::scope(|threads| {
-            let all: Vec<_> =
-                (0..clients).map(|index| threads.spawn(move || client(index))).collect();
-            all.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
-        })
-    }
-
-    /// Sends far more than a queue of 8 can take, and then ten times as much again.
-    pub fn check_overload(&self, rounds: usize) {
-        let request = json!({"question": "What?", "context": "cat ".repeat(2000)});
-        let request = format!("{request}{}", " ".repeat(200_000));
-        let flood = |rounds| {
-            let replies = self.crowd(64, rounds, std::slice::from_ref(&request));
-            let count = |wanted| replies.iter().filter(|(_, status, _)| *status == wanted).count();
-            assert!(count(200) > 0 && count(503) > 0 && count(200) + count(503) == replies.len());
-            (count(503), self.memory())
-        };
-        let ((_, before), (refused, after)) = (flood(rounds), flood(10 * rounds));
-        println!(
-            "serve: {before} kB, and {after} kB after refusing {refused} more requests of 208 kB"
-        );
-        assert!(after < before + 30_000);
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
-    }
-}
-
-fn head(path: &str, length: usize, more: &str) -> String {
-    format!("POST {path} HTTP/1.1\r\nhost: x\r\n{more}content-length: {length}\r\n\r\n")
-}
-
 fn each_client_gets_its_own_answer() -> Outcome {
     let sandbox = sandbox();
     let words = ["cat", "river", "bridge", "mat", "東京", "was", "café"];
@@ -173,7 +45,7 @@ fn each_client_gets_its_own_answer() -> Outcome {
     };
     let requests: Vec<_> =
         (0..128).map(|id| json!({"id": id, "question": "What?", "context": passage(id)})).collect();
-    sandbox.write("in", super::join_lines(&requests));
+    sandbox.write("in", join_lines(&requests));
     let expected = lines(
         &sandbox.run("bert answer --model gelu --device cpu --input in --batch 1").exits(0).stdout,
     );
@@ -206,7 +78,7 @@ fn bad_requests_get_their_status_and_harm_no_other() -> Outcome {
         assert_says!(reply, cases[index].2);
     }
     assert_eq!(
-        [server.post("/answer", "{").0, server.post("/embed", "{}").0, server.post("/", "").0],
+        [server.post("/answer", "{").0, server.post("/embed", "{}").0, server.post("/other", "").0],
         [400, 404, 404]
     );
     let port = server.address.rsplit(':').next().unwrap();
@@ -234,13 +106,7 @@ fn a_full_queue_refuses_and_a_signal_lets_it_finish() -> Outcome {
     slow.read_exact(&mut [0; 25]).unwrap();
     assert_eq!(server.post("/answer", body).0, 200);
 
-    // SAFETY: the process is this test's child, and has not been waited for.
-    unsafe { libc::kill(server.child.id() as i32, libc::SIGTERM) };
-    let started = Instant::now();
-    while TcpStream::connect(&server.address).is_ok() {
-        assert!(started.elapsed().as_secs() < 20);
-        thread::sleep(Duration::from_millis(10));
-    }
+    server.terminate();
     slow.write_all(body.as_bytes()).and_then(|()| slow.read_to_string(&mut reply)).unwrap();
     assert_says!(reply, "200 OK", r#""answer":"river""#);
     assert_eq!(server.wait().0, Some(0));
@@ -276,7 +142,7 @@ fn vectors_are_served_too() -> Outcome {
 
 fn it_is_not_ready_until_it_is_warm() -> Outcome {
     let sandbox = sandbox();
-    super::models::copy_checkpoint(&sandbox, "own");
+    copy_checkpoint(&sandbox, "own");
     // Opening the model waits at this pipe.
     let (config, path) =
         (fs::read(sandbox.path("own/config.json")).unwrap(), sandbox.path("own/config.json"));
