@@ -319,9 +319,9 @@ struct Context : apiv::VExecutionContext, Part {
 #if SINCE(8, 5)
   bool setInputShape(char const* n, Dims const& given) override { return ATTEMPT(n, given) && reshape(given); }
   Dims getTensorShape(char const* n) const override { return ATTEMPT(n) ? shape_of(*n == 'x') : Dims{-1, {}}; }
-  void* addresses[2] = {};
+  void* addresses[3] = {};
   IOutputAllocator* allocator = nullptr;
-  bool setTensorAddress(char const* n, void* address) override { return ATTEMPT(n) && (addresses[*n == 'x' || !std::strcmp(n, "input_ids") || !std::strcmp(n, "attention_mask")] = address, true); }
+  bool setTensorAddress(char const* n, void* address) override { return ATTEMPT(n) && (addresses[std::strcmp(n, "attention_mask") ? *n == 'x' || !std::strcmp(n, "input_ids") : 2] = address, true); }
   bool setOutputAllocator(char const* n, IOutputAllocator* given) override { return ATTEMPT(n) && (allocator = given, true); }
   bool enqueueV3(cudaStream_t stream) override {
     if (!ATTEMPT(stream)) return false;

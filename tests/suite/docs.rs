@@ -61,7 +61,7 @@ fn every_flag_is_documented() -> Outcome {
             "tensorrt",
             "plans",
         ]),
-        pages(&["bert"]),
+        pages(&["bert", "text-server"]),
     );
     let of_main = [
         "yolo-infer detect",

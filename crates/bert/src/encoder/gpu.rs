@@ -1,15 +1,21 @@
 //! Running an engine on batches from several threads.
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    mem,
+    sync::{Mutex, PoisonError},
+};
 
 use trt::{
     ContextOptions, Engine, Error, OwnedInput, Pool, Result,
     half::{f16, slice::HalfFloatSliceExt},
-    ndarray::{ArrayD, ArrayViewD},
+    ndarray::{ArcArray, ArrayD, ArrayViewD, Ix3},
 };
 
 /// A batch's rows, and its length in tokens.
 type Shape = (usize, usize);
+
+/// How many outputs are kept for their memory.
+const SPARE_OUTPUTS: usize = 6;
 
 /// An engine, and the contexts that run it.
 pub struct Gpu {
@@ -17,6 +23,9 @@ pub struct Gpu {
     /// The profile for every shape that has none of its own.
     general: Profile,
     fixed: Vec<(Shape, Profile)>,
+    /// Earlier outputs, whose memory is used again once nobody reads them. Fresh memory would have
+    /// to be paged in while a context waits.
+    spare: Mutex<Vec<ArcArray<f32, Ix3>>>,
 }
 
 /// One of the engine's optimisation profiles.
@@ -60,7 +69,7 @@ impl Gpu {
         // An engine that cannot run fails here, and not in a caller's first batch.
         general.pool(&engine)?;
         let fixed = fixed.iter().copied().zip((profile + 1..).map(|index| Profile::new(index, 1)));
-        Ok(Self { engine, general, fixed: fixed.collect() })
+        Ok(Self { engine, general, fixed: fixed.collect(), spare: Mutex::default() })
     }
 
     fn profile(&self, shape: Shape) -> &Profile {
@@ -78,6 +87,21 @@ impl Gpu {
         pool.warm_up(inputs.iter().map(|(name, input)| (name, input.as_input())))
     }
 
+    /// Offers an output's memory for a later one.
+    pub fn recycle(&self, output: &ArcArray<f32, Ix3>) {
+        let mut spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner);
+        if spare.len() < SPARE_OUTPUTS {
+            spare.push(output.clone());
+        }
+    }
+
+    /// The memory of an output that nobody reads any more, if there is one.
+    fn spare_memory(&self) -> Option<Vec<f32>> {
+        let mut spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner);
+        let index = spare.iter().position(ArcArray::is_unique)?;
+        Some(spare.swap_remove(index).into_owned().into_raw_vec_and_offset().0)
+    }
+
     /// Runs one batch on the next free context, and returns the outputs in `names` as `f32`.
     pub fn run(
         &self,
@@ -85,16 +109,31 @@ impl Gpu {
         inputs: &[(&str, OwnedInput)],
         names: &[String],
     ) -> Result<Vec<ArrayD<f32>>> {
+        let mut memory = self.spare_memory().unwrap_or_default();
         let mut context = self.profile(shape).pool(&self.engine)?.get()?;
         let outputs = context.run(inputs.iter().map(|(name, input)| (name, input.as_input())))?;
-        let read = |name: &String| match outputs.view(name) {
-            Err(Error::WrongType { .. }) => {
-                let halves: ArrayViewD<f16> = outputs.view(name)?;
-                // A whole slice is converted eight values at a time.
-                let floats = halves.as_slice().expect("an output is in order").to_f32_vec();
-                Ok(ArrayD::from_shape_vec(halves.shape(), floats).expect("it has as many values"))
-            }
-            floats => Ok(floats?.to_owned()),
+        let read = |name: &String| {
+            let mut values = mem::take(&mut memory);
+            let shape = match outputs.view(name) {
+                Err(Error::WrongType { .. }) => {
+                    let halves: ArrayViewD<f16> = outputs.view(name)?;
+                    values.resize(halves.len(), 0.0);
+                    // A whole slice is converted eight values at a time.
+                    halves
+                        .as_slice()
+                        .expect("an output is in order")
+                        .convert_to_f32_slice(&mut values);
+                    halves.raw_dim()
+                }
+                floats => {
+                    let floats: ArrayViewD<f32> = floats?;
+                    let floats = floats.as_standard_layout();
+                    values.clear();
+                    values.extend_from_slice(floats.as_slice().expect("it is in order"));
+                    floats.raw_dim()
+                }
+            };
+            Ok(ArrayD::from_shape_vec(shape, values).expect("it has as many values"))
         };
         names.iter().map(read).collect()
     }

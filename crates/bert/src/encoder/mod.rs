@@ -162,6 +162,7 @@ impl Encoder {
         let mut results = Vec::new();
         for batch in batches {
             let outputs = self.run_batch(&batch)?.into_shared();
+            self.gpu().inspect(|gpu| gpu.recycle(&outputs));
             let shares_rows = batch.members.iter().any(|member| member.start > 0);
             for Member { key, sequence, row, start } in batch.members {
                 // A pooled output has one token's values, however long the sequence is.

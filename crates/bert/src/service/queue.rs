@@ -26,8 +26,8 @@ use crate::{
 const BATCHES_IN_A_ROUND: usize = 4;
 
 type Observer = dyn Fn(Event) + Send + Sync;
-/// A sequence's index and its output, or else the failure of its whole batch.
-type Outcome = Result<(usize, Result<ArcArray2<f32>>)>;
+/// The index and the output of each of a caller's sequences in a batch, or that batch's failure.
+type Outcome = Result<Vec<(usize, Result<ArcArray2<f32>>)>>;
 
 /// Which sequence of which caller this is.
 struct Key {
@@ -128,12 +128,14 @@ impl Queue {
             .unzip();
         let count = sequences.len();
         let _ = self.submit.as_ref().map(|submit| submit.send(sequences));
-        let read_next = |_| {
-            let (index, output) = received.recv().map_err(|_| abandoned())??;
-            let key = own_keys[index].take().expect("a sequence has one outcome");
-            Ok(read(key, output.as_ref().map(|it| it.view()).map_err(Error::clone)))
-        };
-        (0..count).map(read_next).collect()
+        let mut results = Vec::with_capacity(count);
+        while results.len() < count {
+            for (index, output) in received.recv().map_err(|_| abandoned())?? {
+                let key = own_keys[index].take().expect("a sequence has one output");
+                results.push(read(key, output.as_ref().map(|it| it.view()).map_err(Error::clone)));
+            }
+        }
+        Ok(results)
     }
 }
 
@@ -176,15 +178,18 @@ fn run_batch(encoder: &Encoder, batch: Batch<Key>, observe: &Observer) {
     let padded = batch.shape.0 * batch.shape.1;
     let started = Instant::now();
     match encoder.run_batches([batch], &|key, output| (key, output)) {
-        Ok(outputs) => {
+        Ok(mut outputs) => {
             observe(Event::Ran {
                 sequences: callers.len(),
                 tokens,
                 padded,
                 time: started.elapsed(),
             });
-            for (Key { index, caller }, output) in outputs {
-                let _ = caller.outcomes.send(Ok((index, output)));
+            // Each caller is woken only once.
+            outputs.sort_by_key(|(key, _)| Arc::as_ptr(&key.caller));
+            for own in outputs.chunk_by(|a, b| Arc::ptr_eq(&a.0.caller, &b.0.caller)) {
+                let outcome = own.iter().map(|(key, output)| (key.index, output.clone())).collect();
+                let _ = own[0].0.caller.outcomes.send(Ok(outcome));
             }
         }
         Err(error) => {

@@ -20,8 +20,8 @@ pub fn root(body: &Object, info: &Info, limits: &Limits) -> Result<Job, Failure>
         Task::Embed(_) if has_object => similarity(body, info, limits),
         Task::Embed(_) => tei::embed(body, info, limits),
         _ if body.has("parameters") => classify(body, limits),
-        Task::Rerank(_) => tei::rerank(body, info, limits),
-        Task::Classify(_) => tei::predict(body, info, limits),
+        Task::Rerank(_) if !body.has("inputs") => tei::rerank(body, info, limits),
+        Task::Rerank(_) | Task::Classify(_) => tei::predict(body, info, limits),
     }
 }
 

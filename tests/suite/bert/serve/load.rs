@@ -28,7 +28,8 @@ tests! {
 }
 
 /// Has 40 clients ask a server for vectors that has a `--queue` of 4, while others stall or vanish.
-pub fn check_ten_times_its_capacity(server: &Server, tolerance: f32) {
+/// Its memory may grow by `growth` kB while 260 MB are sent to it.
+pub fn check_ten_times_its_capacity(server: &Server, tolerance: f32, growth: usize) {
     let words = ["cat", "river", "bridge", "mat", "東京", "was", "café"];
     let case = |seed: usize| {
         let text = |n: usize| {
@@ -82,12 +83,12 @@ pub fn check_ten_times_its_capacity(server: &Server, tolerance: f32) {
     println!(
         "serve: refused {refused} of 4000, 90% within {slow:.1?}; {before} kB, then {after} kB"
     );
-    assert!(slow < Duration::from_secs(1) && after < before + 30_000);
+    assert!(slow < Duration::from_secs(1) && after < before + growth);
 }
 
 fn at_ten_times_its_capacity_each_request_gets_its_own_answer_or_a_quick_refusal() -> Outcome {
     let server = Server::start(&with_embedder(), "--model own --device cpu --queue 4");
-    check_ten_times_its_capacity(&server, 1e-4);
+    check_ten_times_its_capacity(&server, 1e-4, 30_000);
     Ok(())
 }
 
@@ -155,6 +156,11 @@ fn a_gpu_fault_fails_its_request_and_ends_the_server() -> Outcome {
     sandbox.write("own.plan", foreign(double.release, "fixed\nencoder"));
     sandbox.set("DOUBLE_FAIL_AT", "2000").set("DOUBLE_FAIL_WITH", "719");
     let server = Server::start(&sandbox, "--weights own.plan --tokenizer vocab.txt");
+
+    // The double's vector follows from the tokens, so an earlier output's memory would show.
+    let [cat, mat, again] =
+        ["cat", "mat", "cat"].map(|it| server.post("/embed", json!({"inputs": it})));
+    assert!(cat.0 == 200 && cat != mat && cat == again, "{cat:?} {mat:?} {again:?}");
 
     // This request has begun, so the server must wait for it.
     let body = json!({"inputs": "cat"}).to_string();

@@ -181,7 +181,9 @@ pub fn a_model_for_another_task_is_refused() -> Outcome {
         sandbox.write("own/config.json", config.replace("BertForQuestionAnswering", architecture));
         let renamed = usual_head.replace_all(&weights, head.as_bytes());
         sandbox.write("own/model.safetensors", renamed);
-        for command in ["embed --text a", "serve --port 0"] {
+        // A classifier of texts can be served.
+        let count = if architecture.contains("Sequence") { 1 } else { 2 };
+        for command in &["embed --text a", "serve --port 0"][..count] {
             let run = sandbox.run(&format!("bert {command} --model own --device cpu"));
             assert_says!(run.fails(1), phrase, "neither answers nor sentence vectors");
         }
