@@ -69,7 +69,7 @@ pub use plugin::load_plugin;
 pub use refit::Weights;
 pub use session::{Backend, ModelFile, Session, SessionOptions, SessionOutputs};
 pub use size::parse_size;
-pub use task::{Batcher, BatcherCounts, Finished, Pending, Pool, Pooled};
+pub use task::{Batch, Batcher, BatcherCounts, BatcherOptions, Finished, Pending, Pool, Pooled};
 pub use tensor::{
     DataType, DeviceTensor, Element, Input, Output, OwnedInput, RawTensor, ShapeRange, TensorInfo,
 };

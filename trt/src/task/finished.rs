@@ -1,6 +1,6 @@
 //! The results of a background run.
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use ndarray::{ArrayView, Dimension};
 
@@ -18,6 +18,19 @@ pub struct Finished {
     pub(super) infos: Arc<[TensorInfo]>,
     pub(super) values: Vec<Values>,
     pub(super) inputs: Named,
+    pub(super) batch: Option<Batch>,
+}
+
+/// The batch in which a [`Batcher`](crate::Batcher) ran a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Batch {
+    /// The rows of all its requests, without padding.
+    pub rows: usize,
+    /// How long this request waited for it to start.
+    pub waited: Duration,
+    /// How long it took, with the copies.
+    pub took: Duration,
 }
 
 /// One output, in the type that the model declares.
@@ -26,6 +39,23 @@ pub(super) enum Values {
     Copied(HostTensor),
     /// Some rows of a batch, with their shape, where the GPU wrote them.
     Lent(Vec<usize>, Arc<PinnedBuffer<u8>>, Range<usize>),
+}
+
+impl Values {
+    fn shape(&self) -> &[usize] {
+        match self {
+            Self::Copied(HostTensor { shape, .. }) | Self::Lent(shape, ..) => shape,
+        }
+    }
+}
+
+impl AsRef<[u8]> for Values {
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Copied(tensor) => tensor.bytes(),
+            Self::Lent(_, batch, range) => &batch[range.clone()],
+        }
+    }
 }
 
 impl Finished {
@@ -44,14 +74,12 @@ impl Finished {
             Ok(())
         });
         context.set_sleeping(false)?;
-        copied.map(|()| Self { infos: infos.into(), values, inputs })
+        copied.map(|()| Self { infos: infos.into(), values, inputs, batch: None })
     }
 
     fn output(&self, name: &str) -> Result<(&[usize], &[u8])> {
-        Ok(match &self.values[tensor::find(&self.infos, "output", name)?] {
-            Values::Copied(tensor) => (&tensor.shape, tensor.bytes()),
-            Values::Lent(shape, batch, range) => (shape, &batch[range.clone()]),
-        })
+        let values = &self.values[tensor::find(&self.infos, "output", name)?];
+        Ok((values.shape(), values.as_ref()))
     }
 
     /// The output with this name. Ask for an `ArrayViewD` to take any number of dimensions.
@@ -69,6 +97,18 @@ impl Finished {
     /// An output's row-major bytes.
     pub fn bytes(&self, name: &str) -> Result<&[u8]> {
         Ok(self.output(name)?.1)
+    }
+
+    /// Each output's shape and row-major bytes, in the model's order, with no copy.
+    pub fn into_outputs(
+        self,
+    ) -> impl Iterator<Item = (Vec<usize>, impl AsRef<[u8]> + Send + 'static)> {
+        self.values.into_iter().map(|values| (values.shape().into(), values))
+    }
+
+    /// The batch that it was part of, if a [`Batcher`](crate::Batcher) ran it.
+    pub fn batch(&self) -> Option<Batch> {
+        self.batch
     }
 
     /// Gives an input back, to be used again; see [`OwnedInput::downcast`].

@@ -6,8 +6,8 @@ mod pending;
 mod pool;
 mod workers;
 
-pub use batcher::{Batcher, BatcherCounts};
-pub use finished::Finished;
+pub use batcher::{Batcher, BatcherCounts, BatcherOptions};
+pub use finished::{Batch, Finished};
 pub use pending::Pending;
 pub use pool::{Pool, Pooled};
 pub(crate) use workers::Workers;

@@ -4,7 +4,7 @@ use std::{any::Any, fmt};
 
 use ndarray::{Array, ArrayD, Dimension};
 
-use super::{DeviceTensor, Element, Input};
+use super::{DataType, DeviceTensor, Element, Input};
 
 /// An input that is given away, for work that goes on in the background: an owned ndarray or a
 /// [`DeviceTensor`]. Name it only to mix types in one call.
@@ -23,6 +23,15 @@ where
     }
 }
 
+/// Bytes whose length fits their type and shape.
+struct OwnedBytes<B>(DataType, Vec<usize>, B);
+
+impl<'a, B: AsRef<[u8]>> From<&'a OwnedBytes<B>> for Input<'a> {
+    fn from(OwnedBytes(data_type, shape, bytes): &'a OwnedBytes<B>) -> Self {
+        Input::bytes(*data_type, shape, bytes.as_ref()).expect("their length has been checked")
+    }
+}
+
 impl OwnedInput {
     /// Row-major values, with no ndarray and no copy.
     ///
@@ -33,6 +42,21 @@ impl OwnedInput {
     pub fn vec<T: Element>(values: Vec<T>, shape: &[usize]) -> crate::Result<Self> {
         Input::slice(&values, shape)?;
         Ok(ArrayD::from_shape_vec(shape, values).expect("the shape was just checked").into())
+    }
+
+    /// Row-major bytes at any alignment, such as a part of a message, with no copy.
+    ///
+    /// ```
+    /// let x = trt::OwnedInput::bytes(trt::DataType::F32, &[1, 2], vec![0; 8])?;
+    /// # Ok::<(), trt::Error>(())
+    /// ```
+    pub fn bytes(
+        data_type: DataType,
+        shape: &[usize],
+        bytes: impl AsRef<[u8]> + Send + 'static,
+    ) -> crate::Result<Self> {
+        Input::bytes(data_type, shape, bytes.as_ref())?;
+        Ok(Self(Box::new(OwnedBytes(data_type, shape.into(), bytes))))
     }
 
     /// Borrows it.

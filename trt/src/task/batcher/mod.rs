@@ -3,6 +3,7 @@
 //! `rules` checks each request as it comes, `queue` decides which run together and when, and
 //! `worker` runs a batch and hands out its rows.
 
+mod options;
 mod queue;
 mod rules;
 mod worker;
@@ -14,6 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use options::BatcherOptions;
 use queue::{Queue, Request};
 use rules::Rules;
 use worker::Worker;
@@ -26,8 +28,8 @@ use crate::{Input, OwnedInput, Result, Session, lock};
 /// A request is one or more rows along the first axis of every input, and gets the same rows of
 /// every output. The model must treat its rows separately.
 ///
-/// No timer collects a batch. A request that finds the batcher idle runs at once, and those that
-/// come meanwhile make the next batch. A request that is wrong, or makes the engine fail, fails alone.
+/// By default no timer collects a batch. A request that finds the batcher idle runs at once, and those
+/// that come meanwhile make the next batch. A request that is wrong, or makes the engine fail, fails alone.
 ///
 /// ```no_run
 /// use trt::{Batcher, Session, ndarray::{Array4, Ix2}};
@@ -76,6 +78,11 @@ impl Batcher {
 
     /// The same, with at most `rows` in a batch, which bounds the time that one takes.
     pub fn new_with_max_batch(model: impl Into<Session>, rows: usize) -> Result<Self> {
+        Self::with_options(model, &BatcherOptions::new().max_batch(rows))
+    }
+
+    /// The same, with any of the [`BatcherOptions`].
+    pub fn with_options(model: impl Into<Session>, options: &BatcherOptions) -> Result<Self> {
         let given: Session = model.into();
         if given.inputs().iter().any(|input| given.state(&input.name).is_ok()) {
             let what = "batching a session that carries state, which belongs to one caller,";
@@ -84,10 +91,13 @@ impl Batcher {
         // The caller's session may hold the only context that TensorRT 8 allows on a profile.
         let session = given.share();
         drop(given);
-        let rules = Arc::new(Rules::of(&session, rows)?);
-        let workers =
-            Worker::team(&session, &rules)?.into_iter().map(|it| Arc::new(Mutex::new(it)));
-        let queue = Arc::new(Queue::new(rules.most));
+        let rules = Arc::new(match options.joins {
+            true => Rules::of(&session, options.max_batch)?,
+            false => Rules::apart(&session),
+        });
+        let workers = Worker::team(&session, &rules, options.workers)?;
+        let workers = workers.into_iter().map(|it| Arc::new(Mutex::new(it)));
+        let queue = Arc::new(Queue::new(rules.most, options));
         let mut shared = Shared { rules, queue, workers: workers.collect(), threads: Vec::new() };
         for worker in &shared.workers {
             let (worker, queue) = (worker.clone(), shared.queue.clone());
@@ -152,6 +162,16 @@ impl Batcher {
             // A worker passes each panic on to a caller, so a thread has none to report.
             shared.threads.drain(..).for_each(|thread| _ = thread.join());
         }
+    }
+
+    /// The most rows in a batch.
+    pub fn max_batch(&self) -> usize {
+        self.shared.rules.most
+    }
+
+    /// How many batches may run at once.
+    pub fn workers(&self) -> usize {
+        self.shared.workers.len()
     }
 
     /// How many batches and rows it has run, and how many requests wait.

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::BatcherCounts;
+use super::{BatcherCounts, BatcherOptions};
 use crate::{
     Error, Finished, Result, lock,
     task::{Named, pending::Promise},
@@ -46,6 +46,9 @@ pub(super) struct Queue {
     changed: Condvar,
     /// The most rows in a batch.
     most: usize,
+    /// How long the oldest request waits for others, unless `enough` rows are waiting.
+    delay: Duration,
+    enough: usize,
 }
 
 #[derive(Default)]
@@ -61,8 +64,9 @@ struct State {
 }
 
 impl Queue {
-    pub(super) fn new(most: usize) -> Self {
-        Self { state: Mutex::default(), changed: Condvar::new(), most }
+    pub(super) fn new(most: usize, options: &BatcherOptions) -> Self {
+        let BatcherOptions { delay, enough, .. } = *options;
+        Self { state: Mutex::default(), changed: Condvar::new(), most, delay, enough }
     }
 
     /// Adds a request, or fails it if `limit` are waiting.
@@ -79,7 +83,7 @@ impl Queue {
         } else {
             Some(request)
         };
-        if state.is_ready(self.most) {
+        if self.next_batch_in(&state).is_some() {
             self.changed.notify_one();
         }
         // A waker may submit again, so none is called under the lock.
@@ -92,18 +96,20 @@ impl Queue {
     pub(super) fn serve(&self, mut run: impl FnMut(Vec<Request>)) {
         let mut state = lock(&self.state);
         loop {
-            let is_done = |state: &State| state.is_closed && state.waiting.is_empty();
-            let woken =
-                self.changed.wait_while(state, |it| !it.is_ready(self.most) && !is_done(it));
-            state = woken.unwrap_or_else(PoisonError::into_inner);
-            if is_done(&state) {
+            if state.is_closed && state.waiting.is_empty() {
                 return self.changed.notify_all();
+            }
+            let pause = self.next_batch_in(&state).unwrap_or(Duration::MAX);
+            if !pause.is_zero() {
+                let woken = self.changed.wait_timeout(state, pause);
+                state = woken.unwrap_or_else(PoisonError::into_inner).0;
+                continue;
             }
             let now = Instant::now();
             let over = state.take(|request| request.is_over(now));
             let batch = state.take_batch(self.most);
             state.running += 1;
-            if state.is_ready(self.most) {
+            if self.next_batch_in(&state).is_some() {
                 self.changed.notify_one();
             }
             drop(state);
@@ -114,6 +120,16 @@ impl Queue {
             state = lock(&self.state);
             state.running -= 1;
         }
+    }
+
+    /// How soon a batch should start, if nothing changes. One starts beside another only if it can be
+    /// full, since two small batches take longer than one large one.
+    fn next_batch_in(&self, state: &State) -> Option<Duration> {
+        let oldest = state.waiting.front()?;
+        let is_full = state.waiting_rows >= self.most;
+        let may_wait = !is_full && !state.is_closed && state.waiting_rows < self.enough;
+        let delay = if may_wait { self.delay } else { Duration::ZERO };
+        (is_full || state.running == 0).then(|| delay.saturating_sub(oldest.since.elapsed()))
     }
 
     pub(super) fn close(&self) {
@@ -128,12 +144,6 @@ impl Queue {
 }
 
 impl State {
-    /// Whether a batch should start. One starts beside another only if it can be full, since two
-    /// small batches take longer than one large one.
-    fn is_ready(&self, most: usize) -> bool {
-        !self.waiting.is_empty() && (self.running == 0 || self.waiting_rows >= most)
-    }
-
     /// Removes the oldest request, and as many of those that go with it as fit.
     fn take_batch(&mut self, most: usize) -> Vec<Request> {
         let Some(first) = self.waiting.pop_front() else { return Vec::new() };

@@ -21,6 +21,8 @@ pub(super) struct Rules {
     widest: usize,
     /// Whether each new shape costs memory, kernels and a CUDA graph, so that there should be few.
     is_on_gpu: bool,
+    /// Whether requests are joined along their first axis. If not, each counts as one row.
+    pub joins: bool,
 }
 
 /// Refuses `what`, because a tensor's first axis is not the batch.
@@ -68,7 +70,14 @@ impl Rules {
         for range in &mut ranges {
             (range.min[0], range.max[0]) = (1, most);
         }
-        Ok(Self { inputs: inputs.into(), ranges, least, most, widest, is_on_gpu: engine.is_some() })
+        let is_on_gpu = engine.is_some();
+        Ok(Self { inputs: inputs.into(), ranges, least, most, widest, is_on_gpu, joins: true })
+    }
+
+    /// The rules for requests that each run by themselves, whose shapes the session checks.
+    pub(super) fn apart(session: &Session) -> Self {
+        let (inputs, is_on_gpu) = (session.inputs().into(), session.engine().is_some());
+        Self { inputs, ranges: Vec::new(), least: 1, most: 1, widest: 1, is_on_gpu, joins: false }
     }
 
     /// A request's inputs in the model's order, and its number of rows.
@@ -81,6 +90,9 @@ impl Rules {
         let given =
             given.into_iter().zip(&self.inputs).map(|(input, info)| one_of(info, input, None));
         let inputs = given.collect::<Result<Vec<_>>>()?;
+        if !self.joins {
+            return Ok((inputs, 1));
+        }
         let rows = inputs[0].shape().first().copied().unwrap_or(0);
         if rows > self.most {
             return Err(Error::unsupported(

@@ -3,6 +3,7 @@
 use std::{
     panic::{self, AssertUnwindSafe},
     sync::Arc,
+    time::Instant,
 };
 
 use ndarray::IxDyn;
@@ -15,7 +16,7 @@ use crate::{
     ContextOptions, DataType, Error, Finished, Input, Result, Session, SessionOutputs, TensorInfo,
     cuda::PinnedBuffer,
     half::{bf16, f16},
-    task::finished::Values,
+    task::finished::{Batch, Values},
     tensor::{HostTensor, Shape},
 };
 
@@ -34,9 +35,15 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    /// One worker for the CPU. A GPU gets two if TensorRT allows it, so that one batch is copied
-    /// while another is computed.
-    pub(super) fn team(session: &Session, rules: &Arc<Rules>) -> Result<Vec<Self>> {
+    /// `count` workers, or by default one for the CPU, and two for a GPU if TensorRT allows it.
+    pub(super) fn team(
+        session: &Session,
+        rules: &Arc<Rules>,
+        count: Option<usize>,
+    ) -> Result<Vec<Self>> {
+        if let Some(count) = count {
+            return (0..count).map(|_| Self::new(session.share(), rules)).collect();
+        }
         let first = Self::new(session.share(), rules)?;
         match session.engine().map(|_| Self::new(session.share(), rules)) {
             Some(Ok(second)) => Ok(vec![first, second]),
@@ -77,17 +84,20 @@ impl Worker {
 
     /// Answers every request. If the batch fails, each runs alone to find out whose fault that is.
     pub(super) fn run(&mut self, mut batch: Vec<Request>) {
+        let started = Instant::now();
+        let rows = batch.iter().map(|request| request.rows).sum();
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             let parts = batch
                 .iter()
                 .map(|it| (it.inputs.iter().map(|(_, it)| it.as_input()).collect(), it.rows));
-            let size = self.rules.size_for(batch.iter().map(|request| request.rows).sum());
-            self.compute(&Vec::from_iter(parts), size)
+            self.compute(&Vec::from_iter(parts), self.rules.size_for(rows))
         }));
         match outcome {
             Ok(Ok(all)) => {
-                for (Request { inputs, promise, .. }, values) in batch.into_iter().zip(all) {
-                    let finished = Finished { infos: self.outputs.clone(), values, inputs };
+                let took = started.elapsed();
+                for (Request { inputs, promise, since, .. }, values) in batch.into_iter().zip(all) {
+                    let batch = Some(Batch { rows, waited: started - since, took });
+                    let finished = Finished { infos: self.outputs.clone(), values, inputs, batch };
                     promise.keep(Ok(Ok(finished)));
                 }
             }
@@ -100,9 +110,11 @@ impl Worker {
     /// Runs `parts`, each some inputs and their number of rows, as a batch of `size`. Returns each
     /// part's outputs.
     fn compute(&mut self, parts: &[(Vec<Input>, usize)], size: usize) -> Result<Vec<Vec<Values>>> {
+        let joins = self.rules.joins;
         let joined = self.rules.inputs.iter().enumerate().map(|(index, info)| {
             let pieces = parts.iter().map(|(inputs, _)| inputs[index].reborrow());
-            (&info.name, Input::joined(pieces.collect(), size))
+            let mut pieces = Vec::from_iter(pieces);
+            (&info.name, if joins { Input::joined(pieces, size) } else { pieces.remove(0) })
         });
         let may_lend = self.session.engine().is_some();
         let outputs = self.session.run(joined)?;
@@ -113,7 +125,7 @@ impl Worker {
             let converted = in_declared_type(&outputs, info)?;
             let held = outputs.held(&info.name)?.1;
             let bytes = converted.as_ref().map_or(held.bytes, HostTensor::bytes);
-            if held.shape.first() != Some(&size) {
+            if joins && held.shape.first() != Some(&size) {
                 let what = format!(
                     "batching {size} rows when output {:?} is {}",
                     info.name,
@@ -124,7 +136,9 @@ impl Worker {
             let row = bytes.len() / size;
             let pieces = parts.iter().scan(0, |start, &(_, rows)| {
                 *start += rows;
-                Some(([&[rows], &held.shape[1..]].concat(), (*start - rows) * row..*start * row))
+                let shape =
+                    if joins { [&[rows], &held.shape[1..]].concat() } else { held.shape.into() };
+                Some((shape, (*start - rows) * row..*start * row))
             });
             let loans = &self.loans[index];
             let has_spare =
@@ -138,7 +152,7 @@ impl Worker {
                 values.push(Values::Copied(HostTensor::copy_of(&info.name, &piece)?));
             }
         }
-        if self.session.has_data_shapes() {
+        if joins && self.session.has_data_shapes() {
             let what = "batching a model with an output whose shape depends on the data";
             return Err(Error::unsupported(what, "export it without NMS, or use a `Pool`"));
         }
