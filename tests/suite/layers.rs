@@ -63,18 +63,22 @@ fn each_crate_uses_only_the_layers_below_it() -> Outcome {
     Ok(())
 }
 
-/// A second user of one of these would be the start of a second runner, downloader or ONNX reader.
+/// Another user of one of these would be the start of a second runner, downloader, ONNX reader or
+/// gRPC server.
 fn shared_plumbing_has_one_user() -> Outcome {
     let packages = packages()?;
-    for (library, owner) in [
-        ("rten", "trt"),
-        ("ureq", "trt-fetch"),
-        ("prost", "trt-onnx"),
-        ("indicatif", "trt-console"),
-        ("tracing-subscriber", "trt-console"),
+    for (library, owners) in [
+        ("rten", &["trt"][..]),
+        ("ureq", &["trt-fetch"]),
+        ("prost", &["trt-onnx", "trt-serve"]),
+        ("tonic", &["trt-serve"]),
+        ("indicatif", &["trt-console"]),
+        ("tracing-subscriber", &["trt-console"]),
     ] {
         let users = packages.iter().filter(|it| dependencies(it).any(|(used, _)| used == library));
-        assert_eq!(Vec::from_iter(users.map(|it| &it["name"])), [owner], "the users of {library}");
+        let mut users = Vec::from_iter(users.map(|it| it["name"].as_str().unwrap()));
+        users.sort();
+        assert_eq!(users, owners, "the users of {library}");
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The ways in which the server itself fails.
 
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, path::PathBuf};
 
 /// Why the server could not start, or did not end in good order.
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +33,18 @@ pub enum Error {
          help: make one with `openssl rand -hex 16`"
     )]
     BadKey,
+    /// A repository of models cannot be listed, or lacks a model that is wanted at the start.
+    #[error(
+        "the model repository {} {problem}\n\
+         help: name a folder that has each model as NAME/1/model.onnx or NAME/1/model.plan",
+        path.display()
+    )]
+    Repository {
+        /// Its folder.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
     /// The function that opens the models panicked.
     #[error("the thread that opens the models has stopped\nhelp: report this as a bug")]
     Panicked,

@@ -22,6 +22,7 @@
 //! | `server` | `Server` and its metrics |
 //! | `http2` | The transport of gRPC |
 //! | `text` | The routes of Text Embeddings Inference and OpenAI, for a text model |
+//! | `tensors` | The Open Inference Protocol over HTTP and gRPC, for a repository of models |
 //!
 //! Only a command uses this crate, since it catches signals.
 
@@ -37,6 +38,8 @@ mod refusal;
 #[cfg(feature = "server")]
 mod server;
 mod site;
+#[cfg(feature = "tensors")]
+pub mod tensors;
 #[cfg(feature = "text")]
 pub mod text;
 

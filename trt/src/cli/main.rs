@@ -9,6 +9,7 @@ mod inputs;
 mod inspect;
 mod load;
 mod run;
+mod serve;
 mod source;
 mod syntax;
 mod trtexec;
@@ -21,7 +22,7 @@ use common::execute;
 use trt::{Error, arrays::ArrayError};
 use trt_console::{DoctorArgs, EXIT_CODES, Failure, Kind, LogArgs, parse_arguments};
 
-/// Build, run, check and time TensorRT plans
+/// Build, run, check, time and serve TensorRT plans
 ///
 /// With trtexec's flags and no command, or through a link named trtexec, it does what trtexec does.
 #[derive(Parser)]
@@ -68,6 +69,13 @@ enum Command {
         "trt bench model.plan --iterations 1000 --json",
     ]))]
     Bench(bench::Args),
+    /// Serve a folder of plans and ONNX models to Triton's clients, over HTTP and gRPC
+    #[command(after_help = examples(&[
+        "trt serve --model-repository models",
+        "trt serve --model-repository models --device cpu --http-port 9000 --grpc-port 9001",
+        "trt serve --model-repository models --model-control-mode poll",
+    ]))]
+    Serve(serve::Args),
     /// Check the driver, the GPUs and TensorRT, and whether they fit together
     #[command(after_help = examples(&[
         "trt doctor",
@@ -118,6 +126,7 @@ fn main() -> ExitCode {
         Command::Run(args) => execute(&args.common, |report| run::run(args, report)),
         Command::Verify(args) => execute(&args.common, |report| verify::run(args, report)),
         Command::Bench(args) => execute(&args.common, |report| bench::run(args, report)),
+        Command::Serve(args) => serve::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Inspect(args) => inspect::run(args),
     }

@@ -6,8 +6,8 @@ use std::{
 };
 
 use trt::{
-    DataType, DlaPool, TacticSource, TensorFormat, WeightBudget, arrays::export::TYPE_NAMES,
-    parse_size,
+    Backend, DataType, DlaPool, TacticSource, TensorFormat, WeightBudget,
+    arrays::export::TYPE_NAMES, parse_size,
 };
 
 /// A flag's value, or what is wrong with it, for clap to print.
@@ -192,6 +192,20 @@ pub fn percent(text: &str) -> Parsed<f64> {
 pub fn seconds(text: &str) -> Parsed<Duration> {
     Duration::try_from_secs_f64(amount(text)?)
         .map_err(|_| "it is too long a time\nhelp: write a smaller number".into())
+}
+
+/// A number of seconds that is more than 0.
+pub fn period(text: &str) -> Parsed<Duration> {
+    Some(seconds(text)?)
+        .filter(|it| !it.is_zero())
+        .ok_or("it is no time\nhelp: write 0.1 or more".into())
+}
+
+/// A GPU's index, or `cpu`.
+pub fn backend(text: &str) -> Parsed<Backend> {
+    let cpu = text.eq_ignore_ascii_case("cpu").then_some(Backend::Cpu);
+    cpu.or(text.parse().ok().map(Backend::Gpu))
+        .ok_or("it is no device\nhelp: write a GPU's index, such as 0, or cpu".into())
 }
 
 /// A number of milliseconds, which may have a fraction.
