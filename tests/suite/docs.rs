@@ -73,7 +73,9 @@ fn every_flag_is_documented() -> Outcome {
         "trt inspect",
     ];
     let of_bert = ["answer", "eval", "embed", "serve", "bench", "export"];
+    let serving = pages(&["serving"]);
     let commands = of_main.map(|command| (command.to_owned(), &main)).into_iter();
+    let commands = commands.chain([("trt serve".to_owned(), &serving)]);
     for (command, pages) in commands.chain(of_bert.map(|name| (format!("bert {name}"), &bert))) {
         let help = Sandbox::new().run(&format!("{command} --help")).exits(0).stdout;
         for found in

@@ -25,6 +25,7 @@ mod network;
 mod plugins;
 mod promised;
 mod releases;
+mod serving;
 mod session;
 mod support;
 mod trtexec;
@@ -69,6 +70,7 @@ fn main() -> std::process::ExitCode {
         plugins::TESTS,
         promised::TESTS,
         releases::TESTS,
+        serving::TESTS,
         session::TESTS,
         trtexec::building::TESTS,
         trtexec::shared::TESTS,
@@ -111,6 +113,7 @@ fn main() -> std::process::ExitCode {
         gpu::network::TESTS,
         gpu::plugins::TESTS,
         gpu::releases::TESTS,
+        gpu::serving::TESTS,
         gpu::shapes::TESTS,
         gpu::sizes::TESTS,
         gpu::speed::TESTS,

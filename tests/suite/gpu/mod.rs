@@ -14,6 +14,7 @@ pub mod memory;
 pub mod network;
 pub mod plugins;
 pub mod releases;
+pub mod serving;
 pub mod shapes;
 pub mod sizes;
 pub mod speed;
