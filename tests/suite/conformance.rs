@@ -3,9 +3,12 @@
 
 use std::process::Command;
 
-use trt::{Builder, Onnx};
+use trt::{
+    Backend, Builder, Onnx, Session, SessionOptions,
+    ndarray::{Array4, ArrayView, Ix4, s},
+};
 use trt_onnx::{
-    DataType::{self, F8, F32, I64, U32},
+    DataType::{self, F8, F32, I8, I64, U32},
     Dim, GraphBuilder,
 };
 
@@ -17,6 +20,7 @@ tests! {
     a_refusal_names_its_node,
     what_tensorrt_would_get_wrong_is_refused,
     a_trilu_reaches_the_parser_with_its_triangle,
+    corrections_keep_each_value_on_the_cpu,
     the_tool_builds_node_tests,
     the_tool_tells_a_match_from_a_wrong_value,
 }
@@ -49,6 +53,11 @@ fn a_refusal_names_its_node() -> Outcome {
         ("y = Pad x given", F32, F32, "it is read by node \"y\" (Pad)"),
         ("y = Attention x key x", F32, F32, "node \"y\" (Attention) with these types and sizes"),
         ("y = Attention x x x", F32, F32, "one tensor as its query and its key"),
+        ("y = RoiAlign x x places", F32, F32, "(RoiAlign) on TensorRT-RTX"),
+        ("y = GRU x x x hidden_size=5", F32, F32, "may never compile"),
+        ("y = TensorScatter x x", F32, F32, "only in place"),
+        ("y = Relu x", I8, I8, "an int8 input"),
+        ("y = ReduceLogSumExp x given", F32, F32, "node \"y\" (ReduceLogSumExp)"),
     ] {
         let error = Builder::portable().build(&one_node(line, input, output)).unwrap_err();
         assert_says!(error, said, "node \"y\"", "\nhelp: ");
@@ -94,6 +103,86 @@ fn a_trilu_reaches_the_parser_with_its_triangle() -> Outcome {
     sandbox.run("trt build m.onnx").exits(0);
     let parsed = trt_onnx::Model::read(sandbox.path("parsed.onnx")).unwrap();
     assert_eq!(parsed.node_views().next().unwrap().integer("upper"), Some(1));
+    Ok(())
+}
+
+/// A model of the nodes that trt spells otherwise for TensorRT, and its input.
+pub fn misread_nodes(opset: u32) -> (Onnx, Array4<f32>) {
+    let mut graph = GraphBuilder::new("misread");
+    graph.opset(opset).input("x", F32, &[2_usize, 4, 4, 6].map(Dim::from));
+    let axes = if opset >= 18 { "axes" } else { "axes=1,3" };
+    let window = "kernel_shape=3,3 strides=2,2 pads=1,1,1,1";
+    let lines = [
+        "across = LogSoftmax x axis=1".into(),
+        "along = LogSoftmax x axis=-1".into(),
+        format!("sum = ReduceLogSumExp x {axes}"),
+        format!("counted = AveragePool x {window} count_include_pad=1"),
+        format!("inside = AveragePool x {window}"),
+        format!("rounded = AveragePool x {window} count_include_pad=1 ceil_mode=1"),
+    ];
+    graph.initializer("axes", &[2], &[1_i64, 3]);
+    for line in &lines {
+        let name = line.split(' ').next().unwrap();
+        let shape = ["n", "c", "h", "w"].map(|axis| Dim::Named(format!("{name}_{axis}")));
+        graph.nodes(&[line]).output(name, F32, &shape);
+    }
+    let value = |(n, c, y, x)| 150.0 * ((n * 131 + c * 31 + y * 7 + x) as f32).sin();
+    (Onnx::from_bytes(graph.to_bytes()).unwrap(), Array4::from_shape_fn((2, 4, 4, 6), value))
+}
+
+/// Checks a session of [`misread_nodes`] against ONNX's definitions, worked out here in f64.
+pub fn check_misread_nodes(mut session: Session, opset: u32, x: &Array4<f32>) {
+    let outputs = session.run([("x", x)]).unwrap();
+    let x = x.mapv(f64::from);
+    let log_sum = |part: ArrayView<f64, _>| part.mapv(f64::exp).sum().ln();
+    let average = |(n, c, row, column): (usize, usize, usize, usize), counts_padding: bool| {
+        let [rows, columns] = [(row, 4), (column, 6)].map(|(at, size)| {
+            let inside = (2 * at).max(1) - 1..(2 * at + 2).min(size);
+            let count =
+                if counts_padding { (2 * at + 3).min(size + 2) - 2 * at } else { inside.len() };
+            (inside, count as f64)
+        });
+        x.slice(s![n, c, rows.0, columns.0]).sum() / (rows.1 * columns.1)
+    };
+    let check = |name, shape, expected: &dyn Fn((usize, usize, usize, usize)) -> f64| {
+        let found = outputs.get::<f32, Ix4>(name).unwrap();
+        assert_eq!(found.dim(), shape, "{name}");
+        for (at, &value) in found.indexed_iter() {
+            let expected = expected(at);
+            assert!(
+                (f64::from(value) - expected).abs() < 1e-3,
+                "{name} in {opset}: {value} is not {expected}"
+            );
+        }
+    };
+    check("across", x.dim(), &|at @ (n, _, row, column)| match opset {
+        13.. => x[at] - log_sum(x.slice(s![n, .., row, column]).into_dyn()),
+        _ => x[at] - log_sum(x.slice(s![n, .., .., ..]).into_dyn()),
+    });
+    check("along", x.dim(), &|at @ (n, c, row, _)| {
+        x[at] - log_sum(x.slice(s![n, c, row, ..]).into_dyn())
+    });
+    check("sum", (2, 1, 4, 1), &|(n, _, row, _)| log_sum(x.slice(s![n, .., row, ..]).into_dyn()));
+    check("counted", (2, 4, 2, 3), &|at| average(at, true));
+    check("inside", (2, 4, 2, 3), &|at| average(at, false));
+    check("rounded", (2, 4, 3, 4), &|at| average(at, true));
+}
+
+fn corrections_keep_each_value_on_the_cpu() -> Outcome {
+    let mut sandbox = doubles::newest(trt::Flavor::Rtx)?.sandbox();
+    sandbox.set("DOUBLE_PARSED", "parsed.onnx").set("DOUBLE_PLAN", "fixed");
+    for opset in [11, 13, 19] {
+        let (model, x) = misread_nodes(opset);
+        sandbox.write("m.onnx", model.as_bytes());
+        sandbox.run("trt build m.onnx").exits(0);
+        let parsed = Onnx::read(sandbox.path("parsed.onnx")).unwrap();
+        assert_ne!(parsed.as_bytes(), model.as_bytes());
+        let session = SessionOptions::new().backend(Backend::Cpu).open_onnx(&parsed).unwrap();
+        check_misread_nodes(session, opset, &x);
+        if need::rtx().is_ok() {
+            Builder::portable().build(&model).unwrap();
+        }
+    }
     Ok(())
 }
 

@@ -133,11 +133,12 @@ fn rtx_builds_each_kind_of_plan_with_no_gpu() -> Outcome {
     for builder in [
         new().version_compatible(true).exclude_lean_runtime(true),
         new().weight_streaming(true),
-        new().sparse_weights(true).tf32(false).max_aux_streams(0).timing_iterations(2),
+        new().sparse_weights(true).max_aux_streams(0).timing_iterations(2),
         new().io_format("x", DataType::F16, &[TensorFormat::Linear]).direct_io(true),
     ] {
         assert!(size(builder) > 1.0);
     }
+    assert_says!(new().tf32(false).build(&model).unwrap_err(), "NVIDIA_TF32_OVERRIDE=0");
     assert!((0.5..0.6).contains(&size(new().bf16(true))));
     for builder in [new().refittable(true), new().strip_weights(true)] {
         assert_says!(builder.build(&model).unwrap_err(), "a plan to refit", "build on a GPU");

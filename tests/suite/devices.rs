@@ -1,17 +1,20 @@
-//! Several GPUs, on the doubles.
+//! Several GPUs and kinds of GPU, on the doubles.
 
 use std::thread;
 
-use trt::{Device, DeviceTensor, Error, Pool, ndarray::Ix2};
+use trt::{
+    Builder, Device, DeviceTensor, Engine, Error, LoadOptions, Plan, Pool, ShapeRange, ndarray::Ix2,
+};
 
 use crate::{
     gpu::{doubling, rows},
-    support::{Outcome, doubles, tests},
+    support::{Outcome, doubles, onnx, tests},
 };
 
 tests! {
-    any_gpu_can_be_used_from_any_thread;
-    children: use_the_second_and_third_gpu,
+    any_gpu_can_be_used_from_any_thread,
+    kernels_that_may_race_run_only_as_graphs;
+    children: use_the_second_and_third_gpu, run_once_without_a_record,
 }
 
 fn any_gpu_can_be_used_from_any_thread() -> Outcome {
@@ -42,5 +45,29 @@ fn use_the_second_and_third_gpu() -> Outcome {
             });
         }
     });
+    Ok(())
+}
+
+/// A first run is launched directly, unless it is on sm_90 and its plan might have fp32 convolutions.
+fn kernels_that_may_race_run_only_as_graphs() -> Outcome {
+    let mut sandbox = doubles::of(1, 6)?.sandbox();
+    sandbox.set("DOUBLE_GPU", "Double H,90,10").child("run_once_without_a_record").exits(0);
+    sandbox.set("DOUBLE_FAIL_AT", "cuGraphLaunch");
+    let said = sandbox.child("run_once_without_a_record").stdout;
+    assert_eq!(said.lines().take(2).collect::<Vec<_>>(), ["ran", "failing cuGraphLaunch"]);
+    sandbox.set("DOUBLE_GPU", "Double A,86,10").child("run_once_without_a_record").exits(0);
+    Ok(())
+}
+
+fn run_once_without_a_record() -> Outcome {
+    let (device, x) = (Device::new(0).unwrap(), rows(2, 1));
+    let builder = Builder::new(&device).shape("x", ShapeRange::fixed(&[2, 3]));
+    let plan = builder.build(&onnx::doubling(-1).onnx()).unwrap();
+    for plan in [&plan, &Plan::from_bytes(plan.as_bytes().to_vec()).unwrap()] {
+        let engine = Engine::from_plan(&device, plan, &LoadOptions::new()).unwrap();
+        let mut context = engine.context().unwrap();
+        assert_eq!(context.run([("x", &x)]).unwrap().view::<f32, Ix2>("y").unwrap(), &x * 2.0);
+        println!("ran");
+    }
     Ok(())
 }

@@ -140,7 +140,7 @@ fn rtx_builds_the_networks_of_both() -> Outcome {
     need::rtx()?;
     let sandbox = sandbox();
     sandbox.run("gpt2 --model gpt2 --export step.onnx").exits(0);
-    Builder::portable().tf32(false).build(&Onnx::read(sandbox.path("step.onnx")).unwrap()).unwrap();
+    Builder::portable().build(&Onnx::read(sandbox.path("step.onnx")).unwrap()).unwrap();
     for model in [
         "vit/model.onnx --shapes=pixel_values:1x3x32x48",
         "resnet/model.onnx --shapes=pixel_values:1x3x48x48",

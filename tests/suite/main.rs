@@ -103,6 +103,7 @@ fn main() -> std::process::ExitCode {
         gpu::bert::TESTS,
         gpu::building::TESTS,
         gpu::commands::TESTS,
+        gpu::conformance::TESTS,
         gpu::cuda::TESTS,
         gpu::detect::TESTS,
         gpu::engine::TESTS,

@@ -4,6 +4,7 @@ pub mod batcher;
 pub mod bert;
 pub mod building;
 pub mod commands;
+pub mod conformance;
 pub mod cuda;
 pub mod detect;
 pub mod engine;

@@ -16,6 +16,8 @@ tests! {
     weights_are_streamed_within_a_budget,
     real_refitted_layers_equal_the_cpu,
     real_precisions_and_io_types_are_close_to_the_cpu,
+    real_rtx_turns_tf32_off_by_the_environment;
+    children: compute_without_tf32,
 }
 
 fn builder(device: &Device) -> Builder {
@@ -207,11 +209,11 @@ fn real_precisions_and_io_types_are_close_to_the_cpu() -> Outcome {
     let halves =
         plain.clone().io_format("x", DataType::F16, &[]).io_format("y", DataType::F16, &[]);
     let mut cases = vec![
-        ("no TF32", plain.clone().tf32(false), 1e-5),
         ("fp16 I/O", halves, 0.005),
         ("calibrated", cached.clone().calibrate("noise", batch), 0.06),
         ("from the cache", cached, 0.06),
     ];
+    cases.extend(need::rtx().is_err().then(|| ("no TF32", plain.clone().tf32(false), 1e-5)));
     cases.extend((!is_8()).then(|| ("bf16", plain.bf16(true), 0.03)));
     for (name, builder, bound) in cases {
         let engine = load(&device, &builder.build(&model).unwrap());
@@ -220,5 +222,18 @@ fn real_precisions_and_io_types_are_close_to_the_cpu() -> Outcome {
         println!("{name}: {error}");
         assert!(error < bound, "{name}: {error}");
     }
+    Ok(())
+}
+
+fn real_rtx_turns_tf32_off_by_the_environment() -> Outcome {
+    need::engine().and_then(|_| need::rtx())?;
+    Sandbox::new().set("NVIDIA_TF32_OVERRIDE", "0").child("compute_without_tf32").exits(0);
+    Ok(())
+}
+
+fn compute_without_tf32() -> Outcome {
+    let (device, model) = (need::engine()?, onnx::perceptron(8, 64, 1).onnx());
+    let engine = load(&device, &Builder::new(&device).build(&model).unwrap());
+    assert!(error_against_cpu(engine.into(), &model, &noise(64, 99)) < 1e-5);
     Ok(())
 }

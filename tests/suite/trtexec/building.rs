@@ -160,7 +160,6 @@ fn the_flags_reach_the_plan() -> Outcome {
     let mut seen = vec![plain];
     for flags in [
         "--bf16",
-        "--noTF32",
         "--sparsity=enable",
         "--maxAuxStreams=0",
         "--allowWeightStreaming",
@@ -174,6 +173,7 @@ fn the_flags_reach_the_plan() -> Outcome {
         assert!(!seen.contains(&built), "{flags} changed nothing in {built}");
         seen.push(built);
     }
+    assert_says!(trtexec(&sandbox, "--onnx=m.onnx --noTF32").fails(1), "NVIDIA_TF32_OVERRIDE=0");
     let compatible = trtexec(&sandbox, "--onnx=m.onnx --vc");
     assert_says!(compatible.fails(1), "add --excludeLeanRuntime");
     assert_eq!(options("--vc --excludeLeanRuntime")["version_compatible"], true);
@@ -231,7 +231,7 @@ fn no_plan_is_saved_with_made_up_scales() -> Outcome {
 
 fn the_subcommands_share_the_flags_for_building() -> Outcome {
     let sandbox = with_product()?;
-    let flags = "--shapes=x:2x16 --best --calib=calib.txt --noTF32 --inputIOFormats=fp16:chw";
+    let flags = "--shapes=x:2x16 --best --calib=calib.txt --directIO --inputIOFormats=fp16:chw";
     let expected = options(&sandbox, flags);
     fs::remove_file(sandbox.path("m.plan")).unwrap();
     sandbox.run(&format!("trt build m.onnx {flags} --skipInference --explicitBatch")).exits(0);

@@ -340,6 +340,8 @@ impl Builder {
             metadata: model.metadata().clone(),
             graph: Some(model.outline()).filter(|it| !it.first_convolution.is_empty()),
             refit,
+            fp32_convolutions: (library.release().flavor == Flavor::Rtx)
+                .then(|| crate::engine::race::has_fp32_convolution(parsed)),
             plan: Checksum::of(&bytes),
         };
         Plan::new(bytes, format!("the plan of {}", model.name()), Some(record))

@@ -140,7 +140,8 @@ impl Builder {
     }
 
     /// Whether products of fp32 values may be rounded to TF32's 10 bits, on a GPU from sm_80 on.
-    /// TensorRT allows that by default.
+    /// TensorRT allows that by default. TensorRT-RTX ignores this setting, so there `false` is
+    /// refused, and only `NVIDIA_TF32_OVERRIDE=0` in the environment turns TF32 off.
     pub fn tf32(mut self, on: bool) -> Self {
         self.options.no_tf32 = !on;
         self

@@ -43,6 +43,12 @@ impl Options {
                 format!("a plan with its runtime inside on {release}, which has no lean one,");
             return Err(Error::unsupported(what, "exclude the runtime, or use the full TensorRT"));
         }
+        if self.no_tf32 && release.flavor == Flavor::Rtx {
+            let what = format!("turning TF32 off on {release}, which ignores that setting,");
+            let help =
+                "leave it on, and build and run with NVIDIA_TF32_OVERRIDE=0 in the environment";
+            return Err(Error::unsupported(what, help));
+        }
         let lacking = self.flags().find(|(flag, ..)| !library.api().has_flag(*flag));
         let lacking = lacking.map(|(_, what, since)| (what, since));
         let bf16 = (self.bf16 && release.flavor != Flavor::Rtx && release.major < 10)

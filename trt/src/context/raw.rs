@@ -9,8 +9,11 @@ use trt_sys::{Hooks, ffi};
 use super::{ContextOptions, Scratch, reports::Reports};
 use crate::{
     Engine, Error, Result, ShapeRange,
-    cuda::{Queue, Stream},
-    engine::Profile,
+    cuda::{
+        Queue, Stream,
+        capture::{self, GraphExec},
+    },
+    engine::{Profile, race::Race},
     tensorrt::{Native, call},
 };
 
@@ -30,6 +33,8 @@ pub(super) struct RawContext {
     addresses: Vec<u64>,
     /// Whether there has been no enqueue with these shapes yet.
     fresh: bool,
+    /// Whether the engine's kernels race, so that this context must keep them apart.
+    race: Race,
 }
 
 impl RawContext {
@@ -78,6 +83,7 @@ impl RawContext {
         }?;
         let addresses = vec![0; engine.tensors().len()];
         Ok(Self {
+            race: engine.race(),
             native,
             profile,
             scratch,
@@ -111,6 +117,8 @@ impl RawContext {
     }
 
     pub(super) fn time_layers(&mut self) -> Result<()> {
+        // No graph can time layers. The events between them keep the kernels apart.
+        self.race = Race::None;
         call(self.profile.engine().device(), "attaching a profiler", || {
             self.native.get_mut().time_layers()
         })
@@ -206,6 +214,57 @@ impl RawContext {
     /// - Until the work is done, that memory and `self` stay alive, and no other stream writes an
     ///   input or uses an output, `self` or its scratch memory.
     pub(super) unsafe fn enqueue(&mut self, addresses: &[u64], queue: &Queue) -> Result<()> {
+        // SAFETY: the caller guarantees what both calls require, which is the same.
+        unsafe {
+            match self.race {
+                Race::None => {}
+                _ if capture::is_under_way() => capture::make_strict(),
+                _ => return self.run_as_graph(addresses, queue),
+            }
+            self.launch_kernels(addresses, queue)
+        }
+    }
+
+    /// Runs an engine whose kernels [race](crate::engine::race) as a graph that is used once, and
+    /// waits for it.
+    ///
+    /// # Safety
+    /// The conditions of [`Self::enqueue`] hold.
+    unsafe fn run_as_graph(&mut self, addresses: &[u64], queue: &Queue) -> Result<()> {
+        if self.fresh {
+            // TensorRT needs an ordinary run before a capture. The graph overwrites its results.
+            // SAFETY: the caller guarantees the conditions.
+            unsafe { self.launch_kernels(addresses, queue) }?;
+            queue.wait()?;
+        }
+        // The default stream cannot be captured, and `queue` may be that.
+        let mut stream = Stream::new(queue.device())?;
+        // Another thread's `cuCtxSynchronize` spoils a capture that could succeed next time.
+        for _ in 0..if self.engine().can_capture() { 3 } else { 0 } {
+            // SAFETY: the caller guarantees the conditions, and a capture runs nothing.
+            let record =
+                |own: &Queue| GraphExec::capture(own, || unsafe { self.enqueue(addresses, own) });
+            if let Some(graph) = stream.scope(record)? {
+                // SAFETY: the caller guarantees all that the graph recorded, and the graph itself
+                // lives until after the wait.
+                return unsafe { graph.launch(queue) }.and(queue.wait());
+            }
+        }
+        if self.race == Race::Likely {
+            return Err(Error::unsupported(
+                "an engine with fp32 convolutions that cannot be a CUDA graph, which TensorRT-RTX \
+                 would compute wrongly on this GPU,",
+                "build it with fp16 or without weight streaming, or use the full TensorRT",
+            ));
+        }
+        self.race = Race::None;
+        // SAFETY: the caller guarantees the conditions.
+        unsafe { self.launch_kernels(addresses, queue) }
+    }
+
+    /// # Safety
+    /// The conditions of [`Self::enqueue`] hold.
+    unsafe fn launch_kernels(&mut self, addresses: &[u64], queue: &Queue) -> Result<()> {
         let engine = self.profile.engine();
         for (index, &address) in addresses.iter().enumerate() {
             self.addresses[engine.native_index(index)] = address;

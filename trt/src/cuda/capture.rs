@@ -11,14 +11,24 @@ use cudarc::driver::sys::{CUgraphExec_st, CUstreamCaptureMode};
 use super::{
     Device, Queue,
     driver::{Handle, cu},
+    edges,
 };
 use crate::{Error, Result};
 
-thread_local!(static UNDER_WAY: Cell<bool> = const { Cell::new(false) });
+thread_local! {
+    static UNDER_WAY: Cell<bool> = const { Cell::new(false) };
+    static IS_STRICT: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Whether this thread is inside a capture of ours.
-pub(super) fn is_under_way() -> bool {
+pub(crate) fn is_under_way() -> bool {
     UNDER_WAY.get()
+}
+
+/// Lets no kernel start before the one that it follows has ended, in the graph that this thread is
+/// capturing.
+pub(crate) fn make_strict() {
+    IS_STRICT.set(true);
 }
 
 /// An executable graph. It owns nothing that it touches.
@@ -55,12 +65,17 @@ impl GraphExec {
         // A panic, as in a subscriber of `tracing`, must not leave the stream capturing.
         let enqueued = panic::catch_unwind(AssertUnwindSafe(enqueue));
         UNDER_WAY.set(false);
+        let is_strict = IS_STRICT.take();
         let mut graph = ptr::null_mut();
         // SAFETY: this thread began the capture above, and the driver writes the graph to a live
         // local.
         let ended = unsafe { cu!(device, cuStreamEndCapture(stream, &mut graph)) };
         let enqueued = enqueued.unwrap_or_else(|payload| panic::resume_unwind(payload));
         let result = enqueued.and(ended).and_then(|()| {
+            if is_strict {
+                // SAFETY: the capture gave this graph, which is a local, and the device is entered.
+                unsafe { edges::make_ordinary(device, graph) }?;
+            }
             let mut handle = ptr::null_mut();
             // SAFETY: the capture gave this graph. The error node and the log are optional.
             unsafe {

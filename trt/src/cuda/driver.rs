@@ -20,7 +20,7 @@ macro_rules! driver {
         #[allow(non_snake_case)]
         pub(super) struct Driver {
             $(pub $name: unsafe extern "C" fn($($parameter),*) -> c_uint,)*
-            _library: libloading::Library,
+            library: libloading::Library,
         }
 
         impl Driver {
@@ -30,7 +30,7 @@ macro_rules! driver {
                 unsafe {
                     Ok(Self {
                         $($name: *library.get(stringify!($name)).map_err(|_| stringify!($name))?,)*
-                        _library: library,
+                        library,
                     })
                 }
             }
@@ -133,6 +133,15 @@ impl Driver {
         unsafe { cu!(self, cuDriverGetVersion(&mut number)) }?;
         let number = number.unsigned_abs();
         Ok(CudaVersion::new(number / 1000, number % 1000 / 10))
+    }
+
+    /// A function that CUDA 10.2 lacks, if this driver has it.
+    ///
+    /// # Safety
+    /// `F` is a pointer to a function with that one's signature.
+    pub(super) unsafe fn newer<F: Copy>(&self, name: &str) -> Option<F> {
+        // SAFETY: the caller guarantees the signature, and the driver is never unloaded.
+        unsafe { self.library.get::<F>(name) }.ok().map(|function| *function)
     }
 
     pub(super) fn driver(&self) -> &Self {

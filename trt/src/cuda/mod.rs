@@ -22,6 +22,7 @@ pub(crate) mod capture;
 pub(crate) mod copy;
 mod device;
 mod driver;
+mod edges;
 pub(crate) mod event;
 pub(crate) mod foreign;
 mod graph;

@@ -3,6 +3,7 @@
 mod kernels;
 mod layout;
 mod profile;
+pub(crate) mod race;
 mod signature;
 mod weights;
 
@@ -18,6 +19,7 @@ use kernels::Kernels;
 pub(crate) use layout::Layout;
 pub(crate) use profile::Profile;
 use profile::Users;
+use race::Race;
 use signature::{Placement, Signature};
 use trt_sys::{
     Hooks, Library,
@@ -64,6 +66,7 @@ struct Inner {
     plan: Plan,
     /// Whether its runs may be CUDA graphs. Those on a DLA, or that stream weights, may not.
     can_capture: bool,
+    race: Race,
     /// Whether a refit failed after it had begun to change the weights.
     is_torn: bool,
     /// `None` where any number of contexts may share a profile.
@@ -158,6 +161,7 @@ impl Engine {
             kernels,
             plan: plan.without_bytes(),
             can_capture: !is_streaming && gate.dla_core().is_none(),
+            race: Race::of(library.release(), device, plan),
             is_torn: false,
         }));
         options.refit.iter().try_for_each(|weights| engine.refit_with(weights, is_stripped))?;
@@ -264,6 +268,10 @@ impl Engine {
 
     pub(crate) fn can_capture(&self) -> bool {
         self.0.can_capture
+    }
+
+    pub(crate) fn race(&self) -> Race {
+        self.0.race
     }
 
     /// The bytes of device memory in which a context keeps the tensors between layers.

@@ -41,6 +41,9 @@ pub(crate) struct Record {
     /// What a model must be like to refit the plan, if that is refittable or stripped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refit: Option<Origin>,
+    /// Whether it has any, if TensorRT-RTX built it. That decides how its kernels are launched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fp32_convolutions: Option<bool>,
     pub plan: Checksum,
 }
 

@@ -1,8 +1,8 @@
 //! A node of a graph that is being built, and its attributes.
 
 use crate::{
-    DataType,
-    schema::{attribute, attribute_kind, node},
+    DataType, edit,
+    schema::{attribute, attribute_kind, node, tensor},
     wire::Writer,
 };
 
@@ -43,6 +43,15 @@ impl Node {
             outputs: outputs.iter().map(|&name| name.into()).collect(),
             attributes: Vec::new(),
         }
+    }
+
+    /// A Constant node that gives a vector of 64-bit integers, in any opset.
+    pub fn integers(output: &str, values: &[i64]) -> Self {
+        let bytes = Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
+        let value =
+            super::tensor_header("", DataType::I64, &[values.len()]).bytes(tensor::RAW, bytes);
+        let attributes = vec![("value".into(), edit::value(value).0)];
+        Self { attributes, ..Self::new("Constant", &[], &[output]) }
     }
 
     /// Sets the name by which error messages and profilers refer to the node.

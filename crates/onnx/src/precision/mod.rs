@@ -2,7 +2,7 @@
 //!
 //! Three passes mark the nodes that stay in fp32: [`pattern`] those that the user names,
 //! [`indices`] those that need exact integers, and [`range`] those whose values could overflow.
-//! For bf16, [`digits`] adds those that need more digits. [`convert`] then rewrites the rest.
+//! [`digits`] adds those that need more digits. [`convert`] then rewrites the rest.
 
 mod convert;
 mod digits;
@@ -59,8 +59,8 @@ impl Model {
 
     /// A copy that computes in fp16 wherever that is safe. Its inputs and outputs keep their types.
     ///
-    /// Normalisations, attention masks, sums and arithmetic on indices stay in fp32, as do
-    /// subgraphs, quantised layers and unknown operators. So does each node whose whole name or
+    /// Normalisations, attention masks, sums, patch embeddings and arithmetic on indices stay in
+    /// fp32, as do subgraphs, quantised layers and unknown operators. So does each node whose whole name or
     /// operator matches a pattern in `pinned`, where `*` stands for any text. A pattern that
     /// matches no node is an error.
     ///
@@ -110,6 +110,7 @@ impl Model {
         let mut kept = pattern::select(&graph, pinned, &self.name())?;
         let origins = indices::keep(&graph, &types, &mut kept);
         range::keep(&graph, &types, &origins, self.path(), &mut kept)?;
+        digits::keep_patches(&graph, &mut kept);
         indices::keep_constants(&graph, &origins, &mut kept);
         Ok((graph, types, kept))
     }

@@ -18,7 +18,7 @@ use std::{
 use clap::Parser;
 use graph::Config;
 use tokenizers::Tokenizer;
-use trt::{Input, Onnx, Session, SessionOptions, ndarray::Ix2};
+use trt::{Flavor, Input, Onnx, Session, SessionOptions, ndarray::Ix2};
 use trt_fetch::HubModel;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
@@ -88,8 +88,10 @@ fn run(args: Args) -> Result<()> {
 /// A session at the start of a text. The first one builds a plan, and later ones find it cached.
 fn open(model: &Onnx, config: &Config) -> Result<Session> {
     // TF32 would round the logits enough to swap two tokens that are almost equally likely.
+    // TensorRT-RTX cannot turn it off, but does not use it for a single row.
+    let is_rtx = trt::release().is_ok_and(|release| release.flavor == Flavor::Rtx);
     let mut session = SessionOptions::new()
-        .open_onnx_with(model, |builder| Ok::<_, trt::Error>((builder.tf32(false), None)))?;
+        .open_onnx_with(model, |builder| Ok::<_, trt::Error>((builder.tf32(is_rtx), None)))?;
     if let Some(reason) = session.fallback_reason() {
         eprintln!("running on the CPU, because {reason}");
     }

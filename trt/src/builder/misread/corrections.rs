@@ -2,8 +2,10 @@
 
 use trt_onnx::{DataType, Node, NodeView};
 
-use super::Surroundings;
+use super::{Surroundings, counts_padding};
 
+/// From this opset on, a Pad's widths are an input and not an attribute.
+const PADS_AS_INPUT: i64 = 11;
 /// From this opset on, a softmax works along one axis. Before, it flattens all from that axis on.
 const ONE_AXIS: i64 = 13;
 /// From this opset on, a reduction's axes are an input and not an attribute.
@@ -11,7 +13,7 @@ const AXES_AS_INPUT: i64 = 18;
 
 /// The nodes to put in the place of `node`, if it needs any.
 ///
-/// The one that does the work keeps the name, by which a user may keep it in fp32.
+/// One of them keeps its name, for errors and for a user who keeps it in fp32.
 pub(super) fn correction(node: &NodeView, around: &Surroundings) -> Option<Vec<Node>> {
     let inputs = || Vec::from_iter(node.inputs());
     let (x, y) = (node.inputs().next()?, node.outputs().next()?);
@@ -19,6 +21,9 @@ pub(super) fn correction(node: &NodeView, around: &Surroundings) -> Option<Vec<N
         // The parser would keep the lower triangle, and ONNX means the upper.
         "Trilu" if node.integer("upper").is_none() => {
             vec![node.like("Trilu", &inputs(), &[y]).name(node.name()).attribute("upper", 1)]
+        }
+        "AveragePool" if around.has_twin(node) || counts_padding(node) && rounds_up(node) => {
+            padded_average(node, around, x, y)
         }
         "LogSoftmax" => log_softmax(node, around, x, y),
         "ReduceLogSumExp" => log_sum_exp(node, around, &inputs(), y),
@@ -29,6 +34,31 @@ pub(super) fn correction(node: &NodeView, around: &Surroundings) -> Option<Vec<N
 /// Names for the tensors on the way to `y`.
 fn steps<const N: usize>(y: &str, steps: [&str; N]) -> [String; N] {
     steps.map(|step| format!("{y}/trt-{step}"))
+}
+
+fn rounds_up(pool: &NodeView) -> bool {
+    pool.integer("ceil_mode").is_some_and(|mode| mode != 0)
+}
+
+/// An average that counts the padding, as zeros that are added first and an average that counts none.
+/// With `ceil_mode` TensorRT would also count the part of a window that is beyond the padding.
+fn padded_average(node: &NodeView, around: &Surroundings, x: &str, y: &str) -> Vec<Node> {
+    let average = |x| {
+        node.like("AveragePool", &[x], &[y]).name(node.name()).attribute("count_include_pad", 0)
+    };
+    let Some(pads) = node.integers("pads").filter(|pads| pads.iter().any(|&pad| pad != 0)) else {
+        return vec![average(x)];
+    };
+    let [widths, padded] = &steps(y, ["widths", "padded"]);
+    let (starts, ends) = pads.split_at(pads.len() / 2);
+    // A Pad has widths for the batch and the channels too.
+    let all = [&[0, 0], starts, &[0, 0], ends].concat();
+    let average = average(padded).attribute("pads", vec![0; pads.len()]);
+    if around.opset >= Some(PADS_AS_INPUT) {
+        vec![Node::integers(widths, &all), Node::new("Pad", &[x, widths], &[padded]), average]
+    } else {
+        vec![Node::new("Pad", &[x], &[padded]).attribute("pads", all), average]
+    }
 }
 
 /// The parser takes the logarithm of a softmax, which is minus infinity wherever that underflows.
@@ -50,12 +80,12 @@ fn log_softmax(node: &NodeView, around: &Surroundings, x: &str, y: &str) -> Vec<
     if flattens {
         nodes.push(Node::new("Flatten", &[x], &[flat]).attribute("axis", axis));
     } else if has_input {
-        nodes.push(Node::new("Constant", &[], &[axes]).attribute("value_ints", [along]));
+        nodes.push(Node::integers(axes, &[along]));
     }
     nodes.push(reduce("ReduceMax", from, most));
     nodes.push(Node::new("Sub", &[from, most], &[shifted]));
     nodes.extend(in_fp32(node, around, shifted, sum, |from, to| {
-        reduce("ReduceLogSumExp", from, to)
+        reduce("ReduceLogSumExp", from, to).name(node.name())
     }));
     nodes.push(Node::new("Sub", &[shifted, sum], &[to]));
     if flattens {
@@ -76,6 +106,8 @@ fn log_sum_exp(node: &NodeView, around: &Surroundings, inputs: &[&str], y: &str)
     };
     let x = inputs[0];
     let mut nodes = vec![
+        // It comes first, so that an error about the axes names this node.
+        reduce("ReduceLogSumExp", x, plain).name(node.name()),
         reduce("ReduceMax", x, kept).attribute("keepdims", 1),
         reduce("ReduceMax", x, most),
         Node::new("Sub", &[x, kept], &[shifted]),
@@ -85,7 +117,6 @@ fn log_sum_exp(node: &NodeView, around: &Surroundings, inputs: &[&str], y: &str)
     }));
     nodes.extend([
         Node::new("Add", &[most, sum], &[stable]),
-        reduce("ReduceLogSumExp", x, plain),
         // TensorRT 8.0 has no IsNaN.
         Node::new("Less", &[most, stable], &[is_less]),
         Node::new("Equal", &[most, stable], &[is_equal]),
@@ -95,8 +126,8 @@ fn log_sum_exp(node: &NodeView, around: &Surroundings, inputs: &[&str], y: &str)
     nodes
 }
 
-/// A sum from the tensor `from` to the tensor `to`, with the name of the `node` that it stands for.
-/// If that node is in fp16, whose largest number is 65,504, the sum is taken in fp32.
+/// A sum from the tensor `from` to the tensor `to`. If `node` is in fp16, whose largest number is
+/// 65,504, the sum is taken in fp32.
 fn in_fp32(
     node: &NodeView,
     around: &Surroundings,
@@ -105,12 +136,12 @@ fn in_fp32(
     sum: impl Fn(&str, &str) -> Node,
 ) -> Vec<Node> {
     if around.data_type(node) != Some(DataType::F16) {
-        return vec![sum(from, to).name(node.name())];
+        return vec![sum(from, to)];
     }
     let [wide, summed] = &steps(to, ["wide", "summed"]);
     vec![
         Node::new("Cast", &[from], &[wide]).attribute("to", DataType::F32),
-        sum(wide, summed).name(node.name()),
+        sum(wide, summed),
         Node::new("Cast", &[summed], &[to]).attribute("to", DataType::F16),
     ]
 }

@@ -6,7 +6,7 @@
 
 mod corrections;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use corrections::correction;
 use trt_onnx::{DataType, NodeView};
@@ -22,11 +22,25 @@ const SPELL_OUT: &str = "export the model with an older opset, in which this is 
 struct Surroundings<'a> {
     opset: Option<i64>,
     types: HashMap<&'a str, DataType>,
+    /// The tensors of which an AveragePool takes averages that leave out the padding.
+    averaged: HashSet<&'a str>,
 }
 
 impl<'a> Surroundings<'a> {
     fn of(model: &'a Onnx) -> Self {
-        Self { opset: model.opset(), types: model.graph().tensor_types() }
+        let pools = model.graph().node_views().filter(|node| node.operator() == "AveragePool");
+        let averaged = pools.filter(|it| !counts_padding(it)).filter_map(|it| it.inputs().next());
+        Self {
+            opset: model.opset(),
+            types: model.graph().tensor_types(),
+            averaged: averaged.collect(),
+        }
+    }
+
+    /// Whether an average that counts the padding has the input of one that does not. TensorRT-RTX
+    /// takes the two for the same.
+    fn has_twin(&self, pool: &NodeView) -> bool {
+        counts_padding(pool) && pool.inputs().next().is_some_and(|x| self.averaged.contains(x))
     }
 
     /// The type of a node's first input.
@@ -43,11 +57,9 @@ pub(super) fn check(release: Release, model: &Onnx) -> Result<()> {
             let what = format!("{node} with {setting}, which TensorRT would compute wrongly,");
             return Err(Error::unsupported(what, help));
         }
-        // TensorRT-RTX 1.6 ends the process if it has no fused kernel for such a node.
-        let input = |index| node.inputs().nth(index);
-        if release.flavor == Flavor::Rtx && node.operator() == "Attention" && input(0) == input(1) {
-            let what = format!("{node} with one tensor as its query and its key on {release}");
-            return Err(Error::unsupported(what, SPELL_OUT));
+        if let Some((setting, help)) = fatal_to_rtx(&node).filter(|_| release.flavor == Flavor::Rtx)
+        {
+            return Err(Error::unsupported(format!("{node}{setting} on {release}"), help));
         }
         // An engine whose output shares an input's memory cannot be loaded.
         if node.operator() == "TensorScatter" {
@@ -82,6 +94,12 @@ fn misreading(node: &NodeView, around: &Surroundings) -> Option<(&'static str, &
             "ceil_mode=1 and a last window that may start beyond the input",
             "use ceil_mode=0, with as much padding at the end as the output's size needs",
         ),
+        "AveragePool"
+            if around.has_twin(node)
+                && node.text("auto_pad").is_some_and(|it| it.starts_with("SAME")) =>
+        {
+            ("auto_pad and count_include_pad=1, beside one without", "give its padding as `pads`")
+        }
         "GlobalLpPool" if node.integer("p").is_some_and(|p| p % 2 != 0) => {
             ("an odd p", "replace it by Abs, Pow, ReduceSum and Pow")
         }
@@ -106,6 +124,30 @@ fn misreading(node: &NodeView, around: &Surroundings) -> Option<(&'static str, &
         }
         _ => return None,
     })
+}
+
+/// What makes TensorRT-RTX 1.6 end the process or never finish compiling, and the remedy.
+fn fatal_to_rtx(node: &NodeView) -> Option<(&'static str, &'static str)> {
+    let input = |index| node.inputs().nth(index);
+    let resets_first = node.integer("linear_before_reset").unwrap_or(0) == 0;
+    Some(match node.operator() {
+        "Attention" if input(0) == input(1) => {
+            (" with one tensor as its query and its key", SPELL_OUT)
+        }
+        // Its parser looks for a plugin that it does not have.
+        "RoiAlign" => ("", "use the full TensorRT"),
+        // A width of 5 hangs from three steps on, and one of 64 does not.
+        "GRU" if resets_first && node.integer("hidden_size").is_none_or(|width| width < 64) => (
+            " with linear_before_reset=0 and a hidden_size under 64, which may never compile,",
+            "use the full TensorRT, or a GRU that resets afterwards, as PyTorch's does",
+        ),
+        _ => return None,
+    })
+}
+
+/// Whether an average counts the padding.
+fn counts_padding(pool: &NodeView) -> bool {
+    pool.integer("count_include_pad").is_some_and(|it| it != 0)
 }
 
 /// Whether, for some size of input, rounding up gives a pooling window with none of the input in

@@ -125,3 +125,15 @@ fn quantisation_is_found_at_any_depth() {
     let body = named("body").bytes(attribute::GRAPH, body.0);
     assert!(sketch().node_with("y = Loop", body).model().is_quantized());
 }
+
+#[test]
+fn only_a_convolution_of_large_patches_stays_in_fp32() {
+    let mut graph = crate::GraphBuilder::new("patches");
+    graph.input("x", crate::DataType::F32, crate::shape![1, 3, 64, 64]).nodes(&[
+        "large = Conv x w kernel_shape=16,16 strides=16,16",
+        "small = Conv x w kernel_shape=4,4 strides=4,4",
+        "sliding = Conv x w kernel_shape=11,11 strides=4,4",
+    ]);
+    graph.output("large", crate::DataType::F32, crate::shape![1, 8, 4, 4]);
+    assert_eq!(kept(&Model::from_bytes(graph.to_bytes()).unwrap()), "large");
+}
