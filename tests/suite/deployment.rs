@@ -1,10 +1,10 @@
 //! The options for deploying an engine, and the batcher, with no GPU.
 
-use std::env;
+use std::{env, sync::mpsc};
 
 use trt::{
-    Backend, Batcher, Builder, Cache, DataType, Device, DlaPool, Engine, Error, Flavor,
-    LoadOptions, Session, SessionOptions, TensorFormat, Weights,
+    Backend, Batcher, BatcherOptions, Builder, Cache, DataType, Device, DlaPool, Engine, Error,
+    Flavor, LoadOptions, Session, SessionOptions, TensorFormat, Weights,
     ndarray::{Array2, Ix2, array},
 };
 
@@ -27,8 +27,9 @@ tests! {
     a_dla_core_is_chosen_and_remembered,
     a_failed_refit_never_runs,
     rows_that_depend_on_the_data_are_not_handed_out,
+    a_fault_is_told_though_no_caller_looks,
     a_dynamic_batch_needs_no_shapes;
-    children: batch_counted_rows, use_a_dla, fail_to_refit, open_a_dynamic_model,
+    children: batch_counted_rows, batch_until_a_fault, use_a_dla, fail_to_refit, open_a_dynamic_model,
 }
 
 fn on_cpu(model: Model) -> Session {
@@ -248,5 +249,22 @@ fn rows_that_depend_on_the_data_are_not_handed_out() -> Outcome {
 fn batch_counted_rows() -> Outcome {
     let batcher = Batcher::new(gpu::doubling(&need::gpu()?)).unwrap();
     assert_says!(batcher.submit([("x", rows(1, 0))]).wait().unwrap_err(), "depends on the data");
+    Ok(())
+}
+
+fn a_fault_is_told_though_no_caller_looks() -> Outcome {
+    let mut sandbox = doubles::newest(Flavor::Rtx)?.sandbox();
+    sandbox.set("DOUBLE_FAIL_AT", "cuGraphLaunch").set("DOUBLE_FAIL_WITH", "719");
+    assert_says!(sandbox.child("batch_until_a_fault").exits(0).stdout, "told: the GPU faulted");
+    Ok(())
+}
+
+fn batch_until_a_fault() -> Outcome {
+    let (tell, told) = mpsc::channel();
+    let options = BatcherOptions::new().max_batch(1).on_fault(move |it| _ = tell.send(it));
+    let batcher = Batcher::with_options(gpu::doubling(&need::gpu()?), &options).unwrap();
+    let _unread = Vec::from_iter((0..8).map(|seed| batcher.submit([("x", rows(1, seed))])));
+    batcher.close();
+    println!("told: {}", told.try_recv().unwrap());
     Ok(())
 }

@@ -70,8 +70,7 @@ impl Sessions {
             instances,
             metadata: metadata(&file).clone(),
         };
-        let alarm = self.alarm.clone();
-        Ok((signature, Box::new(Batchers { batchers, inputs, joins: joins(config), alarm })))
+        Ok((signature, Box::new(Batchers { batchers, inputs, joins: joins(config) })))
     }
 
     /// Each device that is to run the model, with its number of instances if that is given.
@@ -114,9 +113,15 @@ impl Sessions {
     fn batcher(&self, session: Session, config: &Config, count: Option<usize>) -> Result<Batcher> {
         let (most, batching) = (config.max_batch_size, &config.batching);
         let enough = batching.preferred_sizes.iter().copied().min().unwrap_or(most);
-        let options = BatcherOptions::new().join_requests(joins(config)).max_batch(most);
-        let options =
-            count.into_iter().fold(options.gather(batching.delay, enough), BatcherOptions::workers);
+        let alarm = self.alarm.clone();
+        let mut options = BatcherOptions::new()
+            .join_requests(joins(config))
+            .max_batch(most)
+            .gather(batching.delay, enough)
+            .on_fault(move |fault| alarm.raise(fault.into()));
+        if let Some(count) = count {
+            options = options.workers(count);
+        }
         let samples = shapes::for_warming_up(&session, config)?;
         // A batcher pads a batch to the model's size, but one that joins no requests does not.
         let is_wider =

@@ -1,9 +1,8 @@
 //! Passes a model's requests to its batchers.
 
 use trt::{Batcher, Error, OwnedInput, TensorInfo};
-use trt_console::Failure;
 use trt_serve::{
-    Alarm, Refusal,
+    Refusal,
     tensors::{Finished, Runner, Running, Tensor},
 };
 
@@ -13,12 +12,11 @@ pub struct Batchers {
     pub batchers: Vec<Batcher>,
     pub inputs: Vec<TensorInfo>,
     pub joins: bool,
-    pub alarm: Alarm<Failure>,
 }
 
 impl Runner for Batchers {
     fn run(&self, inputs: Vec<Tensor>) -> Running<'_> {
-        Box::pin(async move { self.submit(inputs).await.map_err(|error| self.refusal(error)) })
+        Box::pin(async move { self.submit(inputs).await.map_err(refusal) })
     }
 
     fn waiting(&self) -> usize {
@@ -47,25 +45,21 @@ impl Batchers {
             took: batch.took,
         })
     }
+}
 
-    /// Says whose fault an error is. One of the GPU also ends the server.
-    fn refusal(&self, error: Error) -> Refusal {
-        match error {
-            Error::WrongShape { .. } | Error::Conversion { .. } | Error::Cpu { .. } => {
-                Refusal::invalid(error)
-            }
-            // Only TensorRT knows which inputs' axes must be equal.
-            Error::TensorRt { doing, .. } if doing.contains("shape") => Refusal::invalid(error),
-            Error::QueueFull { .. } | Error::Deadline { .. } | Error::OutOfMemory { .. } => {
-                Refusal::unavailable(error)
-            }
-            Error::Fault(_) => {
-                let refusal = Refusal::unavailable(&error);
-                self.alarm.raise(error.into());
-                refusal
-            }
-            _ => Refusal::internal(error),
+/// Says whose fault an error is.
+fn refusal(error: Error) -> Refusal {
+    match error {
+        Error::WrongShape { .. } | Error::Conversion { .. } | Error::Cpu { .. } => {
+            Refusal::invalid(error)
         }
+        // Only TensorRT knows which inputs' axes must be equal.
+        Error::TensorRt { doing, .. } if doing.contains("shape") => Refusal::invalid(error),
+        Error::QueueFull { .. }
+        | Error::Deadline { .. }
+        | Error::OutOfMemory { .. }
+        | Error::Fault(_) => Refusal::unavailable(error),
+        _ => Refusal::internal(error),
     }
 }
 

@@ -101,9 +101,9 @@ impl Batcher {
         let mut shared = Shared { rules, queue, workers: workers.collect(), threads: Vec::new() };
         for worker in &shared.workers {
             let (worker, queue) = (worker.clone(), shared.queue.clone());
-            shared
-                .threads
-                .push(workers::spawn(move || queue.serve(|batch| lock(&worker).run(batch)))?);
+            let on_fault = options.on_fault.clone();
+            let serve = move || queue.serve(|batch| lock(&worker).run(batch, &on_fault));
+            shared.threads.push(workers::spawn(serve)?);
         }
         Ok(Self { shared: Arc::new(shared), timeout: None, queue_limit: 1024 })
     }

@@ -1,6 +1,8 @@
 //! How a batcher forms and runs its batches.
 
-use std::time::Duration;
+use std::{fmt, sync::Arc, time::Duration};
+
+use crate::Error;
 
 /// The options of [`Batcher::with_options`](super::Batcher::with_options).
 ///
@@ -19,12 +21,29 @@ pub struct BatcherOptions {
     pub(super) workers: Option<usize>,
     pub(super) delay: Duration,
     pub(super) enough: usize,
+    pub(super) on_fault: OnFault,
+}
+
+/// What a worker calls when the GPU has faulted.
+#[derive(Clone)]
+pub(super) struct OnFault(pub Arc<dyn Fn(Error) + Send + Sync>);
+
+impl fmt::Debug for OnFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("OnFault")
+    }
 }
 
 impl Default for BatcherOptions {
     fn default() -> Self {
-        let any = usize::MAX;
-        Self { max_batch: any, joins: true, workers: None, delay: Duration::ZERO, enough: any }
+        Self {
+            max_batch: usize::MAX,
+            joins: true,
+            workers: None,
+            delay: Duration::ZERO,
+            enough: usize::MAX,
+            on_fault: OnFault(Arc::new(|_| {})),
+        }
     }
 }
 
@@ -55,5 +74,11 @@ impl BatcherOptions {
     /// By default none waits.
     pub fn gather(self, delay: Duration, enough: usize) -> Self {
         Self { delay, enough, ..self }
+    }
+
+    /// Calls `notice` on a worker's thread whenever a batch meets an [`Error::Fault`]. That is before
+    /// its callers get the error, and even if they have all gone.
+    pub fn on_fault(self, notice: impl Fn(Error) + Send + Sync + 'static) -> Self {
+        Self { on_fault: OnFault(Arc::new(notice)), ..self }
     }
 }

@@ -9,6 +9,7 @@ use std::{
 use ndarray::IxDyn;
 
 use super::{
+    options::OnFault,
     queue::Request,
     rules::{Rules, no_batch_axis},
 };
@@ -83,14 +84,18 @@ impl Worker {
     }
 
     /// Answers every request. If the batch fails, each runs alone to find out whose fault that is.
-    pub(super) fn run(&mut self, mut batch: Vec<Request>) {
+    pub(super) fn run(&mut self, mut batch: Vec<Request>, on_fault: &OnFault) {
         let started = Instant::now();
         let rows = batch.iter().map(|request| request.rows).sum();
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             let parts = batch
                 .iter()
                 .map(|it| (it.inputs.iter().map(|(_, it)| it.as_input()).collect(), it.rows));
-            self.compute(&Vec::from_iter(parts), self.rules.size_for(rows))
+            let computed = self.compute(&Vec::from_iter(parts), self.rules.size_for(rows));
+            if let Err(Error::Fault(cause)) = &computed {
+                on_fault.0(Error::Fault(cause.clone()));
+            }
+            computed
         }));
         match outcome {
             Ok(Ok(all)) => {
@@ -101,7 +106,9 @@ impl Worker {
                     promise.keep(Ok(Ok(finished)));
                 }
             }
-            _ if batch.len() > 1 => batch.into_iter().for_each(|request| self.run(vec![request])),
+            _ if batch.len() > 1 => {
+                batch.into_iter().for_each(|request| self.run(vec![request], on_fault))
+            }
             Ok(Err(error)) => batch.remove(0).promise.keep(Ok(Err(error))),
             Err(payload) => batch.remove(0).promise.keep(Err(payload)),
         }
