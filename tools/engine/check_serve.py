@@ -127,6 +127,9 @@ def types(bench: Bench) -> None:
                 answers.append(grpc.library.InferResult(stub.ModelInfer(request)))
             for answer in answers:
                 agree(answer, {"y": x.T})
+        many = floats(40_000, 2)
+        inputs = http.inputs({"x": many}, binary_data=False)
+        agree(http.raw.infer("float", inputs, outputs=as_json), {"y": many.T})
         infinite = {"x": np.array([[np.inf, np.nan]], np.float32)}
         for client in (http, grpc):
             agree(client.infer("float", infinite), {"y": infinite["x"].T})
@@ -219,6 +222,9 @@ def refusals(bench: Bench) -> None:
             lying = client.inputs(good)
             lying[0].set_shape([2, 6])
             with refused(400, "has 80 bytes, but its type and shape need 96"):
+                client.raw.infer("text", lying)
+            lying[0].set_shape([1] * 10_000)
+            with refused(400, "has 10000 axes"):
                 client.raw.infer("text", lying)
             with refused(400, 'no output "hidden"', '"vectors"'):
                 client.infer("text", good, outputs=[output("hidden")])

@@ -1,12 +1,15 @@
 //! Why a request gets no result.
 
-use std::fmt::{self, Display};
+use std::fmt::{self, Display, Write};
 
 use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
 use serde_json::{Value, json};
+
+/// The most bytes of a message. One that quotes a request could otherwise be many times its size.
+const LONGEST: usize = 16 << 10;
 
 /// Why a request gets no result, in terms that every protocol can render.
 ///
@@ -20,9 +23,13 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// A refusal with any status.
+    /// A refusal with any status. A message of over 16 KiB is cut short.
     pub fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: message.to_string() }
+        let mut text = Bounded(String::new());
+        if write!(text, "{message}").is_err() {
+            text.0.push_str("...");
+        }
+        Self { status, message: text.0 }
     }
 
     /// The request is wrong: 400, or `INVALID_ARGUMENT`.
@@ -77,6 +84,17 @@ impl Refusal {
     }
 }
 
+/// Text that fails the formatting once it has [`LONGEST`] bytes.
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let end = text.floor_char_boundary(LONGEST - self.0.len());
+        self.0.push_str(&text[..end]);
+        if end == text.len() { Ok(()) } else { Err(fmt::Error) }
+    }
+}
+
 impl Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
@@ -90,4 +108,13 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         (self.status, axum::Extension(self)).into_response()
     }
+}
+
+#[test]
+fn a_message_that_quotes_a_large_request_is_cut() {
+    let name = "é\u{7f}".repeat(LONGEST);
+    let message = Refusal::invalid(format_args!("there is no input {name:?}")).message;
+    assert!(message.len() <= LONGEST + 3 && message.starts_with("there is no input \"é"));
+    assert!(message.ends_with("..."));
+    assert_eq!(Refusal::invalid("é").message, "é");
 }

@@ -8,6 +8,9 @@ use super::{
 };
 use crate::Refusal;
 
+/// The most axes in a request's shape. TensorRT allows 8.
+const MOST_AXES: usize = 64;
+
 /// An input as a request states it. Nothing in it has been checked.
 pub(super) struct Given {
     pub name: String,
@@ -149,6 +152,10 @@ impl Port {
                 "has the type {:?}, but the model takes {data_type}",
                 given.datatype
             ));
+        }
+        if given.shape.len() > MOST_AXES {
+            let axes = given.shape.len();
+            return Err(format!("has {axes} axes, but the model takes {:?}", signed(expected)));
         }
         let shape: Option<Vec<usize>> = given.shape.iter().map(|&it| it.try_into().ok()).collect();
         let shape = shape.filter(|shape| fits(shape, expected)).ok_or_else(|| {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use tokio::task;
 
 use super::{
     Backend, Config, DataType, Runner, Signature, Tensor,
@@ -15,6 +16,9 @@ use super::{
     statistics::Statistics,
 };
 use crate::{Charge, Handle, Refusal};
+
+/// Converting more numbers than this would hold up a thread's other requests.
+const QUICK_NUMBERS: usize = 64 << 10;
 
 pub(super) struct Model {
     pub name: String,
@@ -91,7 +95,10 @@ impl Model {
         let started = Instant::now();
         let run = async {
             let ports = self.interface.check_outputs(&request.outputs)?;
-            let (inputs, rows) = self.interface.check_inputs(request.inputs)?;
+            let numbers: usize = request.inputs.iter().map(|it| it.values.numbers()).sum();
+            let check = || self.interface.check_inputs(request.inputs);
+            let (inputs, rows) =
+                if numbers <= QUICK_NUMBERS { check() } else { task::block_in_place(check) }?;
             let inputs = inputs.into_iter().map(|Tensor { shape, bytes }| {
                 Tensor::new(shape, Charged { bytes, _charge: request.charge.clone() })
             });

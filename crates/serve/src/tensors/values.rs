@@ -19,6 +19,15 @@ pub(super) enum Values {
 }
 
 impl Values {
+    /// How many numbers [`Self::into_bytes`] has to convert.
+    pub fn numbers(&self) -> usize {
+        match self {
+            Self::Raw(_) => 0,
+            Self::Integers(values) => values.len(),
+            Self::Floats(values) => values.len(),
+        }
+    }
+
     /// The bytes of `count` elements. The error goes on from the input's name.
     pub fn into_bytes(self, data_type: DataType, count: usize) -> Result<Bytes, String> {
         let (given, needed, unit) = match &self {
