@@ -19,7 +19,8 @@ use tokio::time::{self, Instant, Sleep};
 
 use crate::{
     Charge, Refusal,
-    budget::Budget,
+    budget::{Budget, SPENT},
+    buffers::Buffer,
     connections::{Exchange, Phase},
 };
 
@@ -42,9 +43,9 @@ impl<S: Sync> FromRequest<S> for Payload {
         let charge = request.extensions().get::<Charge>().cloned();
         let mut body = request.into_body();
         // The listener has already refused a stated length that is over the limit.
-        let mut bytes = Vec::with_capacity(body.size_hint().lower() as usize);
+        let mut bytes = Buffer::with_room(body.size_hint().lower() as usize);
         while let Some(frame) = body.frame().await {
-            bytes.extend_from_slice(
+            bytes.0.extend_from_slice(
                 &frame.map_err(Refusal::invalid)?.into_data().unwrap_or_default(),
             );
         }
@@ -121,7 +122,7 @@ impl Inbound {
         self.received += bytes as u64;
         self.meter.check_size(self.received)?;
         if !self.meter.charge.grow(bytes) {
-            return Err(Refusal::unavailable("the server holds as many bytes as it may"));
+            return Err(Refusal::unavailable(SPENT));
         }
         let since = self.pace.advance(bytes);
         let is_whole = self.is_end_stream() || frame.is_trailers();

@@ -9,6 +9,9 @@ use std::sync::{
 /// shut out health checks.
 const ALLOWANCE: usize = 4 << 10;
 
+/// Why a request is refused that the budget has no room for.
+pub(crate) const SPENT: &str = "the server holds as many bytes as it may";
+
 /// How many bytes are in flight, and how many may be.
 pub(crate) struct Budget {
     used: AtomicUsize,
@@ -35,6 +38,12 @@ impl Budget {
     #[cfg(any(test, feature = "server"))]
     pub fn used(&self) -> usize {
         self.used.load(Relaxed)
+    }
+
+    /// Whether there is no room left, as when replies have piled up unread.
+    #[cfg(feature = "server")]
+    pub fn is_spent(&self) -> bool {
+        self.used() >= self.limit
     }
 
     /// Charges bytes that already exist, even if they exceed the budget.

@@ -30,6 +30,7 @@
 
 mod bodies;
 mod budget;
+mod buffers;
 mod connections;
 mod error;
 mod guard;

@@ -15,7 +15,11 @@ use axum::{
 use tokio::{sync::mpsc::UnboundedSender, time};
 
 use super::Metrics;
-use crate::{Refusal, budget::Budget, connections::Connections};
+use crate::{
+    Refusal,
+    budget::{Budget, SPENT},
+    connections::Connections,
+};
 
 /// A server's state, for its handlers. It is cheap to clone.
 #[derive(Clone)]
@@ -42,6 +46,13 @@ impl Handle {
         } else {
             Err(Refusal::unavailable("the model is warming up"))
         }
+    }
+
+    /// The same, and also refuses while the budget of bytes is spent. Check it before any work
+    /// whose reply may be large, since a small request is let in whatever the budget.
+    pub fn check_room(&self) -> Result<(), Refusal> {
+        self.check_ready()?;
+        if self.0.budget.is_spent() { Err(Refusal::unavailable(SPENT)) } else { Ok(()) }
     }
 
     /// Waits for a request's work, or drops it and refuses with 503 after

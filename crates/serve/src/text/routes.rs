@@ -166,6 +166,7 @@ impl Routes {
         parser: Parser,
         form: &mut Form,
     ) -> Result<String, Failure> {
+        self.handle.check_room()?;
         let Opened { info, .. } = self.opened()?;
         if request.uri().query().is_some_and(|query| !query.is_empty()) {
             return Err(Failure::Malformed(

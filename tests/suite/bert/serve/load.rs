@@ -22,6 +22,7 @@ use crate::{
 tests! {
     at_ten_times_its_capacity_each_request_gets_its_own_answer_or_a_quick_refusal,
     stalled_bodies_hold_only_the_budget_of_bytes,
+    unread_replies_stop_even_small_requests,
     work_that_nobody_waits_for_is_dropped,
     a_signal_lets_running_requests_finish,
     a_gpu_fault_fails_its_request_and_ends_the_server,
@@ -104,6 +105,20 @@ fn stalled_bodies_hold_only_the_budget_of_bytes() -> Outcome {
     drop(stalled);
     server.until("trt_bytes_in_flight", 0.0);
     assert_eq!(ask(9000), 200);
+    Ok(())
+}
+
+fn unread_replies_stop_even_small_requests() -> Outcome {
+    let flags = "--model own --device cpu --max-bytes 1000000 --max-bytes-in-flight 2000000";
+    let server = Server::start(&with_embedder(), flags);
+    // The reply has 20 MB, which is far more than a socket holds.
+    let mut lazy = server.connect(&request("/tokenize", &json!({"inputs": "a ".repeat(300_000)})));
+    lazy.read_exact(&mut [0; 12]).unwrap();
+    let ask = || server.post("/embed", json!({"inputs": "a"})).0;
+    assert_eq!([ask(), server.ready()], [503, 200]);
+    drop(lazy);
+    server.until("trt_bytes_in_flight", 0.0);
+    assert_eq!(ask(), 200);
     Ok(())
 }
 

@@ -114,7 +114,10 @@ fn a_full_queue_refuses_and_a_signal_lets_it_finish() -> Outcome {
 }
 
 fn overload_costs_no_memory() -> Outcome {
-    Server::start(&sandbox(), "--model gelu --device cpu --queue 8").check_overload(3);
+    // It has the threads and the allocator of a machine with 16 cores.
+    let mut sandbox = sandbox();
+    sandbox.set("TOKIO_WORKER_THREADS", "16").set("MALLOC_ARENA_MAX", "128");
+    Server::start(&sandbox, "--model gelu --device cpu --queue 8").check_overload(3);
     Ok(())
 }
 

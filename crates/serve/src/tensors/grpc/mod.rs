@@ -81,7 +81,7 @@ async fn infer(
     Extension(charge): Extension<Charge>,
     request: extract::Request,
 ) -> Result<Proto<InferReply>, Refusal> {
-    service.handle.check_ready()?;
+    service.handle.check_room()?;
     let Proto(InferRequest { model_name, model_version, id, inputs, outputs, raw_input_contents }) =
         Proto::from_request(request, &service).await?;
     let of_inputs = inputs.iter().flat_map(|input| input.parameters.keys());

@@ -105,7 +105,7 @@ async fn infer(
     Extension(charge): Extension<Charge>,
     request: extract::Request,
 ) -> Result<Response, Refusal> {
-    service.handle.check_ready()?;
+    service.handle.check_room()?;
     check_encoding(request.headers().get(header::CONTENT_ENCODING))?;
     let stated = request.headers().get(JSON_LENGTH).cloned();
     let Payload(body) = Payload::from_request(request, &()).await?;
