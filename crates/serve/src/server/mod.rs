@@ -37,7 +37,7 @@ use crate::{
     listener::{Entrance, bind},
 };
 
-/// How long a shutdown waits for the requests that have begun.
+/// How much longer than a request's timeout a shutdown waits, for bodies and replies to pass.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Serves routers on one or more ports, with a thread for each core. `E` is the command's error.
@@ -159,6 +159,7 @@ impl<E: From<Error> + Send + 'static> Server<E> {
         };
         thread::Builder::new().spawn(start).map_err(Error::Start)?;
 
+        let routers = Vec::from_iter(listeners.iter().map(|(_, it)| it.router.clone()));
         let outcome = runtime.block_on(async {
             let graceful = Arc::new(GracefulShutdown::new());
             let mut accepting = JoinSet::new();
@@ -182,16 +183,22 @@ impl<E: From<Error> + Send + 'static> Server<E> {
             shared.connections.drain();
             accepting.shutdown().await;
             let graceful = Arc::into_inner(graceful).expect("the tasks that shared it have ended");
+            let patience = shared.timeout.saturating_add(SHUTDOWN_PATIENCE);
             let is_drained = tokio::select! {
-                drained = time::timeout(SHUTDOWN_PATIENCE, graceful.shutdown()) => drained.is_ok(),
+                drained = time::timeout(patience, graceful.shutdown()) => drained.is_ok(),
                 () = signals.next() => false,
             };
             // A request may also have met a fault during the shutdown.
             served.and(events.try_recv().unwrap_or(Ok(())))?;
             if is_drained { Ok(()) } else { Err(Error::Unanswered.into()) }
         });
+        // After a clean end, the models get as long as they need to save their compiled kernels.
+        // After any other, they may be stuck.
+        let kept = outcome.is_ok().then(|| routers.clone());
+        runtime.spawn_blocking(|| drop(routers));
         // Blocking work that no client waits for, such as a build, must not hold up the exit.
         runtime.shutdown_timeout(Duration::from_secs(1));
+        drop(kept);
         outcome
     }
 }
