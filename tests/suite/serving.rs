@@ -60,7 +60,7 @@ fn both_transports_need_the_key() -> Outcome {
 }
 
 fn a_swap_under_load_fails_no_request() -> Outcome {
-    check("stress_serve.py", "swap")
+    check("stress_serve.py", "swap poll")
 }
 
 fn sigterm_answers_what_is_queued() -> Outcome {

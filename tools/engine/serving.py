@@ -156,7 +156,8 @@ class Bench:
         with running(command, self.folder / "log", **variables) as server:
             ports = server.wait_for(r"http://\S+:(\d+) and grpc://\S+:(\d+)\n").groups()
             server.ports = dict(zip(TRANSPORTS, map(int, ports)))
-            server.wait_for(r"serving \d+ model")
+            # TensorRT-RTX compiles for up to 20 s for each model, and then for each size of batch.
+            server.wait_for(r"serving \d+ model", 60 if self.device == "cpu" else 150)
             yield server
 
 

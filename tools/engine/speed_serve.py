@@ -101,7 +101,9 @@ def triton(folder: Path, file: Path) -> Iterator[Server]:
     backends = shutil.copytree(home / "backends", folder / "backends")
     Path(shutil.copy(stub, backends / "python")).chmod(0o755)
     own = f'backend: "python" parameters {{ key: "file" value {{ string_value: "{file}" }} }}'
-    (model / "config.pbtxt").write_text(CONFIG + own)
+    # The model takes the GPU by itself, and its tensors are on the host, so Triton need not know of it.
+    config = CONFIG.replace("count: 2", "count: 2 kind: KIND_CPU")
+    (model / "config.pbtxt").write_text(config + own)
 
     with (
         socket.create_server(("127.0.0.1", 0)) as one,
@@ -140,10 +142,10 @@ def library_rate(bench: Bench, plan: Path, seconds: float) -> dict[str, float]:
     return {"per_second": 1e3 * BATCH / total, "batch_ms": total, "compute_ms": compute}
 
 
-def check_peer(ours: Server, theirs: Server, deadline: float) -> bool:
+def check_peer(ours: Server, theirs: Server, seconds: float) -> bool:
     """Waits for Triton, and holds its result against ours."""
     try:
-        theirs.wait_for("Started HTTPService", max(deadline - time.monotonic(), 1))
+        theirs.wait_for("Started HTTPService", seconds)
         a, b = (
             it.client("grpc").infer(MODEL, request(TOKENS)).as_numpy("logits")
             for it in (ours, theirs)
@@ -212,7 +214,7 @@ def main() -> None:
     parser.add_argument("--device", default="0")
     parser.add_argument("--seconds", type=float, default=1.5, help="the length of each timing")
     parser.add_argument(
-        "--patience", type=float, default=45, help="when Triton must be up, in seconds"
+        "--patience", type=float, default=40, help="how much later than ours Triton may be up"
     )
     args = parser.parse_args()
     figures: dict[str, Any] = {}
@@ -232,9 +234,7 @@ def main() -> None:
         peer = attempt("launching Triton", lambda: stack.enter_context(triton(folder, file)))
         servers = {"trt": stack.enter_context(bench.serve())}
         note("trt serve is ready")
-        if peer and attempt(
-            "Triton", partial(check_peer, servers["trt"], peer, STARTED + args.patience)
-        ):
+        if peer and attempt("Triton", partial(check_peer, servers["trt"], peer, args.patience)):
             servers["triton"] = peer
         wait(clients)
         if args.device != "cpu":

@@ -63,9 +63,10 @@ def metric(server: Server, name: str) -> float:
         return sum(map(float, re.findall(rf"(?m)^{name}\b\S* (\S+)$", reply.read().decode())))
 
 
-def swap(bench: Bench) -> None:
-    """Version N multiplies by N. Every request succeeds, with the result of the version that it names."""
-    bench.add("scale", scaling(1), "max_batch_size: 4")
+@contextlib.contextmanager
+def scaled(server: Server) -> Iterator[Callable[[int], None]]:
+    """Keeps calling a model whose version N multiplies by N. Every request must succeed, with the
+    result of the version that it names. It gives a way to wait for new replies from a version."""
     seen: set[tuple[str, int]] = set()
 
     def call(client: Client) -> None:
@@ -77,10 +78,17 @@ def swap(bench: Bench) -> None:
         seen.add((client.transport, version))
 
     def wait_for(version: int) -> None:
+        seen.clear()
         wait_until(lambda: all((transport, version) in seen for transport in TRANSPORTS))
 
-    callers = [(transport, call) for transport in [*TRANSPORTS] * 4]
-    with bench.serve() as server, crowd(server, callers):
+    with crowd(server, [(transport, call) for transport in [*TRANSPORTS] * 4]):
+        yield wait_for
+
+
+def swap(bench: Bench) -> None:
+    """Clients load new versions, and then one that is broken."""
+    bench.add("scale", scaling(1), "max_batch_size: 4")
+    with bench.serve() as server, scaled(server) as wait_for:
         wait_for(1)
         for version, client in enumerate(server.clients(), 2):
             bench.add("scale", scaling(version), version=version)
@@ -92,13 +100,15 @@ def swap(bench: Bench) -> None:
         broken.write_bytes(scaling(4).SerializeToString()[:40])
         with refused(400, "version 4"):
             client.raw.load_model("scale")
-        seen.clear()
         wait_for(3)
 
-    broken.unlink()
-    broken.parent.rmdir()
+
+def poll(bench: Bench) -> None:
+    """The server finds a new version by itself."""
+    bench.add("scale", scaling(3), "max_batch_size: 4", version=3)
     polling = "--model-control-mode poll --repository-poll-secs 0.05"
-    with bench.serve(polling) as server, crowd(server, callers):
+    with bench.serve(polling) as server, scaled(server) as wait_for:
+        wait_for(3)
         bench.add("scale", scaling(5), version=5)
         wait_for(5)
         with refused(403, "--model-control-mode"):
@@ -230,4 +240,4 @@ def overload(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    run_checks(__doc__, [swap, sigterm, overload])
+    run_checks(__doc__, [swap, poll, sigterm, overload])
