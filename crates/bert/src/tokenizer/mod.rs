@@ -1,6 +1,7 @@
 //! Turning text into tokens, with a `tokenizer.json` or with BERT's `vocab.txt`.
 
 mod options;
+mod plain;
 
 use std::{fmt::Display, ops::Range, path::Path};
 
@@ -145,8 +146,7 @@ impl Tokenizer {
 
     /// The same as [`Self::encode`], but quicker, since it gives only the ids.
     pub fn encode_ids(&self, texts: Vec<&str>) -> Result<Vec<Vec<u32>>> {
-        let found = self.inner.encode_batch_fast(texts, false).map_err(failure)?;
-        Ok(found.iter().map(|tokens| tokens.get_ids().to_vec()).collect())
+        plain::encode_ids(&self.inner, texts).map_err(failure)
     }
 
     /// One text's tokens, with the special ones around them if `has_specials`.
