@@ -241,6 +241,8 @@ def refusals(bench: Bench) -> None:
             shared.set_shared_memory("region", 640)
             with refused(400, "shared memory"):
                 client.infer("text", good, outputs=[shared])
+            client.raw.unregister_system_shared_memory()
+            client.raw.unregister_cuda_shared_memory()
             with refused(501, "shared memory"):
                 client.raw.register_system_shared_memory("region", "/region", 640)
             option = ("request_" if client.transport == "http" else "") + "compression_algorithm"

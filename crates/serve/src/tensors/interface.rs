@@ -157,6 +157,9 @@ impl Port {
             let axes = given.shape.len();
             return Err(format!("has {axes} axes, but the model takes {:?}", signed(expected)));
         }
+        if given.shape.iter().any(|&extent| extent < 0) {
+            return Err(format!("has the shape {:?}; give each axis its real length", given.shape));
+        }
         let shape: Option<Vec<usize>> = given.shape.iter().map(|&it| it.try_into().ok()).collect();
         let shape = shape.filter(|shape| fits(shape, expected)).ok_or_else(|| {
             format!("has the shape {:?}, but the model takes {:?}", given.shape, signed(expected))

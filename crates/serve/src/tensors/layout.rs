@@ -37,7 +37,8 @@ pub(super) fn versions(model: &Path, policy: &Versions) -> Result<Vec<(u64, Path
     versions.sort();
     if versions.is_empty() {
         return Err(format!(
-            "it has no version\nhelp: save the model in its folder as 1/{ONNX_FILE} or 1/{PLAN_FILE}"
+            "it has no version\nhelp: save the model in its folder as 1/{ONNX_FILE} or 1/{PLAN_FILE}. \
+             The repository is the folder above the models' own."
         ));
     }
     match policy {

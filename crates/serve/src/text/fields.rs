@@ -41,7 +41,7 @@ pub fn only(object: &Object, fields: &[&str]) -> Result<(), Failure> {
         None => Ok(()),
         Some(unknown) => Err(invalid(
             format_args!("the request has a field {unknown:?}, which means nothing here"),
-            format_args!("leave it out; the fields are [{}]", fields.join(", ")),
+            format_args!("correct it or leave it out; the fields are [{}]", fields.join(", ")),
         )),
     }
 }

@@ -44,7 +44,7 @@ enum Vector {
 
 pub fn embeddings(body: &Object, info: &Info, limits: &Limits) -> Result<Job, Failure> {
     check_route(info, &["/embed"])?;
-    fields::only(body, &["input", "model", "encoding_format", "dimensions", "user"])?;
+    fields::only(body, &["input", "model", "encoding_format", "dimensions", "user", "truncate"])?;
     // Clients must name a model, and often cannot be told which. The reply names the one that ran.
     body.parse::<String>("model", STRING)?;
     let inputs = fields::inputs(body, "input")?;

@@ -37,7 +37,11 @@ pub fn question(object: &Object, id: Option<Id>) -> Result<Job, Failure> {
 
 pub fn embed(body: &Object, info: &Info) -> Result<Job, Failure> {
     check_route(info, &["/embed"])?;
-    fields::only(body, &["text", "texts", "id", "prompt_name", "normalize", "dimensions"])?;
+    // A request with "inputs" has TEI's form. That is listed for whoever has misspelt it.
+    fields::only(
+        body,
+        &["inputs", "text", "texts", "id", "prompt_name", "normalize", "dimensions"],
+    )?;
     let one = body.parse::<String>("text", STRING)?;
     let (texts, is_list) = match (one, body.parse::<Vec<String>>("texts", STRINGS)?) {
         (Some(text), None) => (vec![text], false),

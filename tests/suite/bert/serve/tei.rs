@@ -164,6 +164,9 @@ fn each_option_of_embed_is_obeyed() -> Outcome {
         assert_near(&vectors(&plain.ok("/embed", body)), &expected, 1e-4);
     }
     let long = json!(["cat", "cat ".repeat(63)]);
+    let openai =
+        |truncate| plain.post("/v1/embeddings", json!({"input": long, "truncate": truncate})).0;
+    assert_eq!([false, true].map(openai), [400, 200]);
     assert_eq!(cutting.post("/embed", json!({"inputs": long, "truncate": false})).0, 422);
     assert_eq!(plain.post("/embed", json!({"inputs": long})).0, 422);
     assert_eq!(

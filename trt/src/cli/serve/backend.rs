@@ -12,7 +12,10 @@ use trt_serve::{
     tensors::{self, Config, Instances, Place, Runner, Signature},
 };
 
-use super::{runner::Batchers, shapes};
+use super::{
+    runner::{Batchers, unbatchable},
+    shapes,
+};
 
 /// The protocol's name for each of our types that it has.
 const TYPES: [(DataType, tensors::DataType); 8] = [
@@ -40,7 +43,13 @@ impl tensors::Backend for Sessions {
             if failure.downcast_ref::<Error>().is_some_and(|it| it.kind() == ErrorKind::Fault) {
                 self.alarm.raise(failure.clone());
             }
-            failure.to_string()
+            match failure.downcast_ref() {
+                Some(Error::Unsupported { what, .. }) if what.starts_with("batching") => {
+                    unbatchable(what)
+                }
+                _ => failure,
+            }
+            .to_string()
         })
     }
 }

@@ -51,6 +51,11 @@ pub struct Args {
     #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     strict_readiness: bool,
 
+    /// Triton's flags that change nothing here, so that its usual command lines work
+    #[arg(long = "strict-model-config", hide = true, num_args = 0..=1, require_equals = true)]
+    #[arg(aliases = ["disable-auto-complete-config", "log-verbose", "log-info", "exit-on-error"])]
+    _unused: Vec<String>,
+
     #[command(flatten)]
     plan: PlanArgs,
 

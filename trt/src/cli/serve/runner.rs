@@ -1,6 +1,7 @@
 //! Passes a model's requests to its batchers.
 
 use trt::{Batcher, Error, OwnedInput, TensorInfo};
+use trt_console::Failure;
 use trt_serve::{
     Refusal,
     tensors::{Finished, Runner, Running, Tensor},
@@ -47,6 +48,11 @@ impl Batchers {
     }
 }
 
+/// A batcher's refusal of `what`, with the remedy that a server has.
+pub fn unbatchable(what: &str) -> Failure {
+    Failure::new(format_args!("{what} is not supported"), "set max_batch_size to 0 in config.pbtxt")
+}
+
 /// Says whose fault an error is.
 fn refusal(error: Error) -> Refusal {
     match error {
@@ -55,6 +61,10 @@ fn refusal(error: Error) -> Refusal {
         }
         // Only TensorRT knows which inputs' axes must be equal.
         Error::TensorRt { doing, .. } if doing.contains("shape") => Refusal::invalid(error),
+        // A batcher has found that the model's outputs do not have a row for each of its inputs'.
+        Error::Unsupported { what, .. } if what.starts_with("batching") => {
+            Refusal::internal(unbatchable(&what))
+        }
         Error::QueueFull { .. }
         | Error::Deadline { .. }
         | Error::OutOfMemory { .. }

@@ -21,7 +21,9 @@ const IGNORED: &str = "model_warmup response_cache metric_tags model_metrics lab
     max_workspace_size_bytes trt_max_workspace_size trt_engine_cache_enable trt_engine_cache_path \
     trt_engine_cache_prefix trt_timing_cache_enable trt_timing_cache_path trt_force_timing_cache \
     trt_builder_optimization_level trt_cuda_graph_enable trt_max_partition_iterations \
-    trt_min_subgraph_size trt_context_memory_sharing_enable trt_detailed_build_log";
+    trt_min_subgraph_size trt_context_memory_sharing_enable trt_detailed_build_log \
+    cudnn_conv_algo_search cudnn_conv_use_max_workspace cudnn_conv1d_pad_to_nc1d gpu_mem_limit \
+    arena_extend_strategy do_copy_in_default_stream";
 
 /// The most instances in a group. Each has a thread and a context.
 const MOST_INSTANCES: usize = 64;

@@ -52,6 +52,8 @@ pub(super) fn listener(address: SocketAddr, service: &Arc<Service>) -> Listener 
     let unload = async |State(it): Served, Proto(ControlRequest { model_name, .. })| {
         it.unload(model_name).await.map(Proto)
     };
+    // Clients often begin with this, and there is never a region to unregister.
+    let unregister = async |_: Proto<()>| Proto(());
     // gRPC has one status for every method that a server lacks.
     let other =
         async |uri: Uri| Refusal { status: StatusCode::NOT_IMPLEMENTED, ..unsupported(uri.path()) };
@@ -66,7 +68,9 @@ pub(super) fn listener(address: SocketAddr, service: &Arc<Service>) -> Listener 
         .route("/ModelInfer", post(infer))
         .route("/RepositoryIndex", post(index))
         .route("/RepositoryModelLoad", post(load))
-        .route("/RepositoryModelUnload", post(unload));
+        .route("/RepositoryModelUnload", post(unload))
+        .route("/SystemSharedMemoryUnregister", post(unregister))
+        .route("/CudaSharedMemoryUnregister", post(unregister));
     Listener {
         address,
         transport: Transport::Http2,

@@ -63,6 +63,9 @@ pub(super) fn listener(address: SocketAddr, service: &Arc<Service>) -> Listener 
         .route("/v2/repository/index", post(index))
         .route("/v2/repository/models/{name}/load", post(load))
         .route("/v2/repository/models/{name}/unload", post(unload))
+        // Clients often begin with these, and there is never a region to unregister.
+        .route("/v2/systemsharedmemory/unregister", post(async || ()))
+        .route("/v2/cudasharedmemory/unregister", post(async || ()))
         .route("/metrics", metrics(service))
         .fallback(async |uri: Uri| unsupported(uri.path()))
         .method_not_allowed_fallback(wrong_method);

@@ -184,7 +184,7 @@ pub struct CheckpointArgs {
     /// for embed sentence-transformers/all-MiniLM-L6-v2; for rerank
     /// cross-encoder/ms-marco-MiniLM-L6-v2; for classify
     /// distilbert/distilbert-base-uncased-finetuned-sst-2-english; for tag dslim/bert-base-NER]
-    #[arg(long, value_name = "NAME|FOLDER")]
+    #[arg(long, alias = "model-id", value_name = "NAME|FOLDER")]
     pub model: Option<PathBuf>,
 
     /// That name's branch, tag or commit
