@@ -23,6 +23,8 @@ tests! {
     corrections_keep_each_value_on_the_cpu,
     the_tool_builds_node_tests,
     the_tool_tells_a_match_from_a_wrong_value,
+    the_cpu_matches_or_refuses_every_node_test,
+    the_cpu_matches_onnx_runtime_at_the_edges,
 }
 
 /// One node, which may read the input `x` of 1 x 2 x 4 x 4 and a few other tensors.
@@ -231,5 +233,22 @@ for name, y in [('right', 2 * x), ('value', 2.01 * x), ('shape', 2 * x.T)]:
     let said = judge(&sandbox, &[])?.exits(1).stdout;
     assert_says!(said, "| matched | 1 |", "| wrong value | 2 |", "5 of 6 values differ");
     assert_says!(said, "its shape is (2, 3), and not (3, 2)");
+    Ok(())
+}
+
+/// The counts for the cases that a module writes, on the CPU. Any wrong value fails the test.
+fn on_the_cpu(module: &str) -> Result<String, Skip> {
+    let sandbox = Sandbox::new();
+    Run::of(python(&sandbox)?.args(["-m", module, "cases"])).exits(0);
+    Ok(judge(&sandbox, &["--cpu"])?.exits(0).stdout)
+}
+
+fn the_cpu_matches_or_refuses_every_node_test() -> Outcome {
+    assert_says!(on_the_cpu("node_cases")?, "| matched | 1137 | 27 |");
+    Ok(())
+}
+
+fn the_cpu_matches_onnx_runtime_at_the_edges() -> Outcome {
+    assert_says!(on_the_cpu("cpu_cases")?, "| matched | 233 |");
     Ok(())
 }

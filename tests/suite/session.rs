@@ -18,6 +18,7 @@ tests! {
     so_does_the_double_of_a_gpu,
     the_cpu_converts_only_types_that_may_stand_for_each_other,
     the_cpu_follows_onnx_where_its_runtime_alone_would_not,
+    the_cpu_names_the_node_that_it_cannot_compute,
     the_cpus_non_max_suppression_is_greedy_for_each_image_and_class,
     only_auto_falls_back_and_it_says_why,
     a_failure_to_prepare_the_build_is_no_reason_to_fall_back;
@@ -147,6 +148,36 @@ fn the_cpu_follows_onnx_where_its_runtime_alone_would_not() -> Outcome {
     assert_eq!(with_big(&["y = Slice x zero big zero"]).unwrap(), [1.0; 4]);
     let sum = with_big(&["i = Cast x to=7", "sum = Add i big", "y = Cast sum to=1"]);
     assert_says!(sum.unwrap_err(), "\"big\", which needs 64 bits");
+    Ok(())
+}
+
+fn the_cpu_names_the_node_that_it_cannot_compute() -> Outcome {
+    let run = |nodes: &[&str], x| on_the_cpu(GraphBuilder::new("test").nodes(nodes), [x; 4]);
+    let square = ["i = Cast x to=i64", "square = Mul i i", "y = Cast square to=f32"];
+    assert_eq!(run(&square, 40_000.0).unwrap(), [1.6e9; 4]);
+    assert_says!(run(&square, 1e5).unwrap_err(), "node \"square\" (Mul)", "64 bits", "on a GPU");
+    assert_says!(run(&square, 1e10).unwrap_err(), "node \"i\" (Cast)", "64 bits");
+
+    let bytes = ["u = Cast x to=u8", "sum = Add u u", "y = Cast sum to=f32"];
+    assert_says!(run(&bytes, 1.0).unwrap_err(), "node \"sum\" (Add)", "help: use a GPU");
+
+    let least =
+        ["m = Constant value_int=-1", "i = Cast x to=i32", "q = Div i m", "y = Cast q to=f32"];
+    assert_says!(run(&least, i32::MIN as f32).unwrap_err(), "overflow");
+
+    // These are refused before any run.
+    for (nodes, said) in [
+        (["c = Identity x", "y = Conv c c kernel_shape=1,1,1"], "node \"y\" (Conv) over 3 axes"),
+        (["d = Cast x to=f64", "y = Add d d"], "node \"y\" (Add) on float64"),
+    ] {
+        let mut graph = GraphBuilder::new("test");
+        graph.input("x", F32, shape![1]).nodes(&nodes).output("y", F32, shape![1]);
+        let onnx = Onnx::from_bytes(graph.to_bytes()).unwrap();
+        assert_says!(
+            SessionOptions::new().backend(Backend::Cpu).open_onnx(&onnx).unwrap_err(),
+            said
+        );
+    }
     Ok(())
 }
 

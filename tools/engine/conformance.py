@@ -3,7 +3,7 @@
 Each case must match its reference, or be refused with an error that names one of its operators.
 Anything else is a failure: a refusal that names none, a wrong value, a crash or a hang.
 
-Needs numpy, and a GPU unless --build-only is given.
+Needs numpy, and a GPU unless --build-only or --cpu is given.
 """
 
 import argparse
@@ -117,7 +117,7 @@ def judge_all(args: argparse.Namespace, cases: list[Case]) -> list[Result]:
     """Judges the cases that stand alone, and then those that follow one that was refused."""
     workers: SimpleQueue[Worker] = SimpleQueue()
     for _ in range(args.jobs):
-        workers.put(Worker(args.program.resolve(), args.seconds))
+        workers.put(Worker(args.program.resolve(), args.seconds, args.cpu))
 
     def judge_one(case: Case) -> Result:
         return judge(workers, case, args.folder, args.build_only)
@@ -146,7 +146,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path, help="the `cases` program of the tests crate")
     parser.add_argument("folder", type=Path, help="the folder of cases")
-    parser.add_argument("--build-only", action="store_true", help="needs TensorRT-RTX, and no GPU")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--build-only", action="store_true", help="needs TensorRT-RTX, and no GPU")
+    mode.add_argument("--cpu", action="store_true", help="run them on the CPU backend")
     parser.add_argument("--only", default="", metavar="REGEX", help="run the cases that it finds")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="cases to run at once")
     parser.add_argument("--seconds", type=float, default=120, help="when a case has hung")

@@ -17,8 +17,8 @@ class Crash(Exception):
 class Worker:
     """The process starts with the first request, and again after `stop` or a crash."""
 
-    def __init__(self, program: Path, seconds: float) -> None:
-        self.program, self.seconds = program, seconds
+    def __init__(self, program: Path, seconds: float, cpu: bool) -> None:
+        self.program, self.seconds, self.cpu = program, seconds, cpu
         self.process: subprocess.Popen[str] | None = None
 
     def ask(self, request: dict[str, Any]) -> dict[str, Any]:
@@ -34,7 +34,9 @@ class Worker:
         deadline = threading.Timer(self.seconds, process.kill)
         deadline.start()
         try:
-            print(json.dumps(request, default=str), file=process.stdin, flush=True)
+            print(
+                json.dumps(request | {"cpu": self.cpu}, default=str), file=process.stdin, flush=True
+            )
             for line in process.stdout:
                 if line.startswith(REPLY):
                     return json.loads(line.removeprefix(REPLY))

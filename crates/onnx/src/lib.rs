@@ -46,7 +46,6 @@ mod schema;
 #[cfg(test)]
 mod sketch;
 mod structure;
-mod suppression;
 mod tensor;
 mod types;
 mod view;
@@ -62,7 +61,7 @@ pub use data_type::{DataType, Element};
 pub use error::{Error, Result};
 pub use fold::RawHead;
 pub use lookup::table_rows;
-pub use lower::lower;
+pub use lower::{Origins, lower};
 pub use model::{Model, ValueInfo};
 pub use outline::Outline;
 pub use view::NodeView;

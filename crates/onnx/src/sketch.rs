@@ -88,7 +88,7 @@ pub(crate) fn lines(model: &Model) -> Vec<String> {
 
 /// The outputs of a model on the CPU, for its one fp32 input.
 pub(crate) fn outputs(model: &Model, shape: &[usize], input: &[f32]) -> Vec<rten_tensor::Tensor> {
-    let bytes = crate::lower(model.whole_bytes().unwrap().into(), model.opset()).unwrap();
+    let (bytes, _) = crate::lower(&model.whole_bytes().unwrap(), model.opset()).unwrap();
     let model = rten::Model::load(bytes).unwrap();
     let input = rten_tensor::Tensor::from_data(shape, input.to_vec());
     let all = model.run(vec![(model.input_ids()[0], input.into())], model.output_ids(), None);

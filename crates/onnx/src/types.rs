@@ -26,27 +26,38 @@ pub(crate) const U64: u64 = DataType::U64 as u64;
 pub(crate) const BF16: u64 = DataType::Bf16 as u64;
 
 /// The element type of each tensor. It is [`UNKNOWN`] after an operator that is not understood.
+#[derive(Clone, Default)]
 pub(crate) struct Types<'a>(HashMap<Name<'a>, u64>);
 
 impl<'a> Types<'a> {
     /// Starts from the declared and the stored types, and carries them through the nodes in order.
     pub(crate) fn infer(graph: &Graph<'a>) -> Self {
+        Self::default().with(graph.raw, &graph.constants, &graph.nodes)
+    }
+
+    /// Adds the tensors of an encoded graph, which may be a subgraph that reads those known so far.
+    pub(crate) fn with(
+        mut self,
+        graph: &'a [u8],
+        constants: &HashMap<Name<'a>, Tensor>,
+        nodes: &[Node<'a>],
+    ) -> Self {
         let declared = [graph::VALUE_INFO, graph::OUTPUT, graph::INPUT].into_iter();
-        let declared = declared.flat_map(|tag| wire::all(graph.raw, tag)).map(|value| {
+        let declared = declared.flat_map(|tag| wire::all(graph, tag)).map(|value| {
             let tensor = wire::last(wire::last(value, value::TYPE), value_type::TENSOR);
             (wire::last(value, value::NAME), wire::number(tensor, tensor_type::ELEMENT))
         });
-        let stored = graph.constants.iter().map(|(&name, tensor)| (name, tensor.data_type()));
-        let mut types = Self(declared.chain(stored).filter(|(name, _)| !name.is_empty()).collect());
-        for node in &graph.nodes {
+        let stored = constants.iter().map(|(&name, tensor)| (name, tensor.data_type()));
+        self.0.extend(declared.chain(stored).filter(|(name, _)| !name.is_empty()));
+        for node in nodes {
             for (index, &name) in node.outputs.iter().enumerate() {
-                let inferred = types.output(node, index);
+                let inferred = self.output(node, index);
                 if inferred != UNKNOWN && !name.is_empty() {
-                    types.0.insert(name, inferred);
+                    self.0.insert(name, inferred);
                 }
             }
         }
-        types
+        self
     }
 
     pub(crate) fn of(&self, name: Name) -> u64 {

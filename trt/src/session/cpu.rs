@@ -1,11 +1,16 @@
 //! Running an ONNX model on the CPU, with rten.
 //!
-//! rten computes every float as `f32`, and `i64` and `bool` as `i32`.
+//! rten computes every float as `f32`, and `i64` and `bool` as `i32`. docs/cpu.md says what follows.
 
-use std::{fmt::Display, sync::Arc};
+use std::{
+    fmt::Display,
+    panic::{self, AssertUnwindSafe},
+    sync::Arc,
+};
 
-use rten::{NodeId, RunOptions, ThreadPool, Value, ValueOrView};
+use rten::{ModelOptions, NodeId, RunOptions, ShapeInferenceMode, ThreadPool, Value, ValueOrView};
 use rten_tensor::{Tensor, TensorView, prelude::*};
+use trt_onnx::Origins;
 
 use super::outputs::{Held, SessionOutputs};
 use crate::{
@@ -32,6 +37,7 @@ pub(super) struct Cpu {
 /// What the sessions of one model share.
 pub(super) struct Network {
     model: rten::Model,
+    origins: Origins,
     pub inputs: Vec<TensorInfo>,
     pub outputs: Vec<TensorInfo>,
     pub has_nms: bool,
@@ -42,8 +48,16 @@ pub(super) struct Network {
 impl Cpu {
     pub(super) fn new(onnx: &Onnx) -> Result<Self> {
         let bytes = onnx.graph().whole_bytes().map_err(crate::onnx::error)?;
-        let lowered = trt_onnx::lower(bytes.into_owned(), onnx.opset());
-        let model = rten::Model::load(lowered.map_err(crate::onnx::error)?).map_err(failure)?;
+        let (lowered, origins) = trt_onnx::lower(&bytes, onnx.opset()).map_err(refusal)?;
+        drop(bytes);
+        let mut options = ModelOptions::with_all_ops();
+        // rten's shape inference takes whole floats for integers, and so folds 3.0 / 2.0 to 1.0.
+        options.shape_inference(ShapeInferenceMode::Off);
+        let model =
+            caught(|| options.load(lowered)).map_err(|it| explain(&origins, &it, EXPORT))?;
+        if let Some(input) = onnx.inputs().iter().find(|it| it.data_type == DataType::Unknown) {
+            tracing::warn!("the CPU takes input {:?} as f32, and computes f64 as f32", input.name);
+        }
         let ids = |tensors: &[TensorInfo]| -> Result<Vec<_>> {
             tensors.iter().map(|tensor| model.node_id(&tensor.name).map_err(failure)).collect()
         };
@@ -54,6 +68,7 @@ impl Cpu {
             input_ids: ids(onnx.inputs())?,
             output_ids: ids(onnx.outputs())?,
             model,
+            origins,
         };
         Ok(Self::of(Arc::new(network)))
     }
@@ -98,8 +113,13 @@ impl Cpu {
             let carried = self.carried(index).map(|value| ValueOrView::View(value.as_view()));
             values.push((network.input_ids[index], one_of(info, given, carried)?));
         }
-        let results = network.model.run(values, &network.output_ids, Some(options));
-        self.results = results.map_err(bad_inputs)?;
+        let results = caught(|| network.model.run(values, &network.output_ids, Some(options)));
+        self.results = results.map_err(|message| {
+            // rten finds out only now that it lacks a type or a setting, which no input can mend.
+            let is_lacking =
+                ["failed: unsupported", "failed: conversion"].iter().any(|it| message.contains(it));
+            explain(&network.origins, &message, if is_lacking { EXPORT } else { CHECK_INPUTS })
+        })?;
         for value in &mut self.results {
             match value {
                 Value::FloatTensor(tensor) => tensor.make_contiguous(),
@@ -181,13 +201,42 @@ fn hold(value: &Value) -> Result<Held<'_>> {
     }
 }
 
+const EXPORT: &str = "use a GPU, or export it with other operators or another opset, from 12 to 17";
+const CHECK_INPUTS: &str =
+    "check that the inputs' shapes agree, and that lengths and indices are within its limits";
+
+/// Calls rten, which panics on a few values, such as the least `i32` divided by -1.
+fn caught<T, E: Display>(call: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
+    // A run changes nothing in the model, so a panic leaves it whole.
+    match panic::catch_unwind(AssertUnwindSafe(call)) {
+        Ok(result) => result.map_err(|error| error.to_string()),
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref::<&str>().copied());
+            Err(format!("its runtime panicked: {}", text.unwrap_or("it gave no reason")))
+        }
+    }
+}
+
+/// An error of rten's, with the model's own name for the node.
+fn explain(origins: &Origins, message: &str, otherwise: &'static str) -> Error {
+    let (reason, help) = origins.explain(message);
+    Error::Cpu { reason, help: help.unwrap_or(otherwise) }
+}
+
+fn refusal(error: trt_onnx::Error) -> Error {
+    match error {
+        trt_onnx::Error::Unsupported { what, help } => {
+            Error::Cpu { reason: format!("{what} is not supported"), help }
+        }
+        other => crate::onnx::error(other),
+    }
+}
+
 fn failure(reason: impl Display) -> Error {
-    let help = "use a GPU, or export it with other operators or another opset, from 12 to 17";
-    Error::Cpu { reason: reason.to_string(), help }
+    Error::Cpu { reason: reason.to_string(), help: EXPORT }
 }
 
 fn bad_inputs(reason: impl Display) -> Error {
-    let help =
-        "check that the inputs' shapes agree, and that lengths and indices are within its limits";
-    Error::Cpu { reason: reason.to_string(), help }
+    Error::Cpu { reason: reason.to_string(), help: CHECK_INPUTS }
 }

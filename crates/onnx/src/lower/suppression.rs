@@ -1,18 +1,18 @@
-//! NonMaxSuppression in plain operators, for [`lower`](crate::lower).
+//! NonMaxSuppression in plain operators. The runtime's own mixes images and classes, takes the boxes
+//! out of order, and measures their overlap wrongly.
 //!
 //! The candidates are listed by image, then by class, then by box. A loop picks the best of the first
 //! image and class that is left, and strikes out those of the same that it suppresses.
 
+use super::Rewrite;
 use crate::{
     Node,
     build::declaration,
-    graph,
     schema::{self, attribute, attribute_kind},
     types::{BOOL, I64},
     wire::Writer,
 };
 
-/// In these lines, `$` starts a name of our own.
 const CONSTANTS: &[&str] = &[
     "$0 = Constant value_int=0",
     "$1 = Constant value_int=1",
@@ -118,35 +118,25 @@ const BODY: &[&str] = &[
 ];
 
 const AFTER_LOOP: &[&str] =
-    &["$columns = Gather $places $chosen axis=1", "$result = Transpose $columns perm=1,0"];
+    &["$columns = Gather $places $chosen axis=1", "#y = Transpose $columns perm=1,0"];
 
-/// The nodes that take the place of a NonMaxSuppression.
-pub(crate) fn spelled_out(original: &graph::Node) -> Option<Vec<Writer>> {
-    let output = str::from_utf8(original.results().next()?).ok()?;
-    // The output's name is the model's only one like it, and in hexadecimal it has no spaces.
-    let prefix =
-        format!("trt-lowered-{}-", String::from_iter(output.bytes().map(|it| format!("{it:02x}"))));
-    let own = |text: &str| text.replace('$', &prefix);
-    let parse = |line: &&str| Node::parse(&own(line)).expect("the line is well formed").encode();
-
-    let mut nodes = Vec::from_iter(CONSTANTS.iter().map(parse));
-    let inputs = [
-        ("$boxes", ""),
-        ("$scores", ""),
-        ("$most", "$0"),
-        ("$iou", "$zero"),
-        ("$threshold", "$lowest"),
-    ];
-    for (index, (name, default)) in inputs.into_iter().enumerate() {
-        let given = str::from_utf8(original.input(index)).ok()?;
-        let input = if given.is_empty() { own(default) } else { given.into() };
-        nodes.push(Node::new("Identity", &[&input], &[&own(name)]).encode());
+/// Writes the nodes that take the place of a NonMaxSuppression.
+pub(super) fn write(rewrite: &mut Rewrite) {
+    let original = rewrite.node;
+    rewrite.lines(CONSTANTS);
+    rewrite.lines(&["$boxes = Identity #0", "$scores = Identity #1"]);
+    for (index, name, default) in
+        [(2, "$most", "$0"), (3, "$iou", "$zero"), (4, "$threshold", "$lowest")]
+    {
+        let input = if original.input(index).is_empty() { default } else { &format!("#{index}") };
+        rewrite.line(&format!("{name} = Identity {input}"));
     }
     let edges =
         if original.integer("center_point_box") == Some(1) { FROM_CENTRES } else { FROM_CORNERS };
-    nodes.extend([CANDIDATES, edges, BEFORE_LOOP].concat().iter().map(parse));
+    rewrite.lines(&[CANDIDATES, edges, BEFORE_LOOP].concat());
 
-    let declare = |(name, data_type)| declaration(&own(name), data_type, None);
+    let parse = |line: &&str| Node::parse(line).expect("the line is well formed").encode();
+    let declare = |(name, data_type)| declaration(name, data_type, None);
     let body = Writer::default()
         .each(schema::graph::NODE, BODY.iter().map(parse))
         .each(
@@ -159,10 +149,8 @@ pub(crate) fn spelled_out(original: &graph::Node) -> Option<Vec<Writer>> {
         );
     let body = Writer::default().bytes(attribute::NAME, "body").bytes(attribute::GRAPH, body);
     let repeat = parse(&"$unpicked $chosen = Loop $total $has_work $all $none");
-    nodes.push(
+    rewrite.add(
         repeat.bytes(schema::node::ATTRIBUTE, body.number(attribute::KIND, attribute_kind::GRAPH)),
     );
-    nodes.extend(AFTER_LOOP.iter().map(parse));
-    nodes.push(Node::new("Identity", &[&own("$result")], &[output]).encode());
-    Some(nodes)
+    rewrite.lines(AFTER_LOOP);
 }
