@@ -110,13 +110,25 @@ pub(crate) fn usual_places() -> impl Iterator<Item = Place> {
     let mut known = vec![Place::Loader];
     known.extend(system.map(|folder| Place::Folder(folder.into())));
     let user = variable("HOME").map(|home| home.join(".local"));
-    for prefix in [variable("VIRTUAL_ENV"), variable("CONDA_PREFIX"), user].into_iter().flatten() {
-        known.extend(environment(&prefix));
+    let started_from = env::args_os().next().and_then(|program| environment_of(program.as_ref()));
+    let prefixes = [started_from, variable("VIRTUAL_ENV"), variable("CONDA_PREFIX"), user];
+    for place in prefixes.into_iter().flatten().flat_map(|prefix| environment(&prefix)) {
+        if !known.contains(&place) {
+            known.push(place);
+        }
     }
 
     let seen = known.clone();
     let python = std::iter::once_with(python_path).flatten().map(Place::SitePackages);
     known.into_iter().chain(python.filter(move |place| !seen.contains(place)))
+}
+
+/// The virtual or conda environment that holds a program, such as `.venv/bin/python`. It need not be
+/// activated, and a notebook's kernel or a cluster's worker seldom has it so.
+fn environment_of(program: &Path) -> Option<PathBuf> {
+    let prefix = std::path::absolute(program.parent()?.parent()?.join(".")).ok()?;
+    let is_one = ["pyvenv.cfg", "conda-meta"].iter().any(|mark| prefix.join(mark).exists());
+    is_one.then(|| prefix.components().collect())
 }
 
 /// The places in a virtual, conda or user environment.

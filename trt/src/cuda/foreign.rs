@@ -40,6 +40,16 @@ impl Device {
         Self::new(index as usize)
     }
 
+    /// Waits for the work that another library's `cudaStream_t` has so far.
+    ///
+    /// # Safety
+    /// `stream` is null for the default stream, or a live stream in this GPU's primary context.
+    pub unsafe fn wait_for_stream(&self, stream: *mut std::ffi::c_void) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: the caller guarantees the stream.
+        unsafe { cu!(self, cuStreamSynchronize(stream.cast())) }
+    }
+
     /// Waits for the work on a cudarc stream, and returns its device.
     pub(crate) fn after(stream: &CudaStream) -> Result<Self> {
         let device = Self::of(stream)?;

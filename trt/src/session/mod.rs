@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cpu")]
 mod cpu;
+mod foreign;
 mod options;
 mod outputs;
 
@@ -44,6 +45,7 @@ enum Runner {
         engine: Engine,
         /// It is made at the first run, since a caller may want only the engine.
         context: Option<Box<Context>>,
+        known: foreign::KnownShapes,
     },
     #[cfg(feature = "cpu")]
     Cpu(cpu::Cpu),
@@ -105,7 +107,7 @@ impl Session {
     /// ```
     pub fn share(&self) -> Self {
         let runner = match &self.runner {
-            Runner::Gpu { engine, .. } => Runner::Gpu { engine: engine.clone(), context: None },
+            Runner::Gpu { engine, .. } => Self::from(engine.clone()).runner,
             #[cfg(feature = "cpu")]
             Runner::Cpu(cpu) => Runner::Cpu(cpu.share()),
         };
@@ -136,7 +138,7 @@ impl Session {
         let inputs =
             in_order(expected, inputs, |index, input| check_type(&expected[index], input))?;
         match &mut self.runner {
-            Runner::Gpu { engine, context } => {
+            Runner::Gpu { engine, context, .. } => {
                 let given = engine.inputs().iter().zip(&inputs);
                 let given = given.filter_map(|(info, input)| Some((info, input.as_ref()?)));
                 let converted = given.clone().map(|(info, input)| for_engine(info, input));
@@ -164,7 +166,7 @@ impl Session {
         let info = &self.inputs()[tensor::find(self.inputs(), "input", input)?].clone();
         check_type(info, &initial)?;
         match &mut self.runner {
-            Runner::Gpu { engine, context } => {
+            Runner::Gpu { engine, context, .. } => {
                 let converted = for_engine(info, &initial)?;
                 let initial = converted.as_ref().map_or(initial.reborrow(), OwnedInput::as_input);
                 started(engine, context)?.carry(output, input, initial)
@@ -207,7 +209,8 @@ impl Session {
 
 impl From<Engine> for Session {
     fn from(engine: Engine) -> Self {
-        Self { runner: Runner::Gpu { engine, context: None }, fallback_reason: None }
+        let runner = Runner::Gpu { engine, context: None, known: Default::default() };
+        Self { runner, fallback_reason: None }
     }
 }
 

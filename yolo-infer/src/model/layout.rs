@@ -32,6 +32,20 @@ pub enum Layout {
     Yolov7,
 }
 
+impl Layout {
+    /// Each of them, with its name for `--layout`.
+    pub const ALL: [(&str, Self); 8] = [
+        ("yolov5", Self::Yolov5),
+        ("yolov8", Self::Yolov8),
+        ("nms", Self::Nms),
+        ("tensorrtx", Self::Tensorrtx),
+        ("tensorrtx-v6", Self::TensorrtxV6),
+        ("yolox", Self::Yolox),
+        ("rt-detr", Self::RtDetr),
+        ("yolov7", Self::Yolov7),
+    ];
+}
+
 /// The name that the command's `--layout` takes.
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -22,6 +22,16 @@ pub enum InputPixels {
     Bgr255,
 }
 
+impl InputPixels {
+    /// Each of them, with its name for `--pixels`.
+    pub const ALL: [(&str, Self); 4] = [
+        ("rgb", Self::Rgb),
+        ("bgr", Self::Bgr),
+        ("rgb255", Self::Rgb255),
+        ("bgr255", Self::Bgr255),
+    ];
+}
+
 /// The pixels that models with some layout are usually trained on.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum PixelConvention {

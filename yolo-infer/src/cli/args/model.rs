@@ -55,11 +55,11 @@ pub struct LayoutArgs {
     #[arg(long, value_name = "TASK", value_parser = values::named(&Task::ALL))]
     model_task: Option<Task>,
     /// How to read outputs that fit more than one layout
-    #[arg(long, value_parser = values::named(&LAYOUTS))]
+    #[arg(long, value_parser = values::named(&Layout::ALL))]
     layout: Option<Layout>,
 
     /// What the model's input holds, where the model does not show it: from 0 to 1, or to 255
-    #[arg(long, value_parser = values::named(&PIXELS))]
+    #[arg(long, value_parser = values::named(&InputPixels::ALL))]
     pixels: Option<InputPixels>,
 
     /// For a model cut before its head: each anchor's width and height, from the finest head on
@@ -90,24 +90,6 @@ pub struct SizeArgs {
 
 const DECODERS: [(&str, JpegDecoder); 3] =
     [("auto", JpegDecoder::Auto), ("cpu", JpegDecoder::Cpu), ("gpu", JpegDecoder::Gpu)];
-
-const LAYOUTS: [(&str, Layout); 8] = [
-    ("yolov5", Layout::Yolov5),
-    ("yolov8", Layout::Yolov8),
-    ("nms", Layout::Nms),
-    ("tensorrtx", Layout::Tensorrtx),
-    ("tensorrtx-v6", Layout::TensorrtxV6),
-    ("yolox", Layout::Yolox),
-    ("rt-detr", Layout::RtDetr),
-    ("yolov7", Layout::Yolov7),
-];
-
-const PIXELS: [(&str, InputPixels); 4] = [
-    ("rgb", InputPixels::Rgb),
-    ("bgr", InputPixels::Bgr),
-    ("rgb255", InputPixels::Rgb255),
-    ("bgr255", InputPixels::Bgr255),
-];
 
 impl ModelArgs {
     pub fn settings(&self) -> Result<ModelSettings> {

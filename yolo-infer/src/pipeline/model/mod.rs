@@ -90,6 +90,11 @@ impl Model {
         &self.workers[0].detector
     }
 
+    /// The same, to run on frames of your own between two runs of a pipeline.
+    pub fn detector_mut(&mut self) -> &mut Detector {
+        &mut self.workers[0].detector
+    }
+
     /// Memory for decoded images. For a GPU it is pinned, unless that is a Jetson's and the CPU will
     /// read the images too, which it would have to do uncached.
     pub(super) fn frame_memory(&self, cpu_reads_it: bool) -> FrameMemory {
