@@ -24,6 +24,7 @@ mod loading;
 mod network;
 mod plugins;
 mod promised;
+mod python;
 mod releases;
 mod serving;
 mod session;
@@ -69,6 +70,7 @@ fn main() -> std::process::ExitCode {
         network::TESTS,
         plugins::TESTS,
         promised::TESTS,
+        python::TESTS,
         releases::TESTS,
         serving::TESTS,
         session::TESTS,

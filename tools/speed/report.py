@@ -13,7 +13,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-PARTS = ["frames", "files", "video", "tasks", "bert", "embed", "engine", "serve", "cpu"]
+PARTS = ["frames", "files", "video", "tasks", "bert", "embed", "engine", "serve", "python", "cpu"]
 BARE, OURS, PYTHON = "#8c959f", "#1a7f37", "#bc4c00"
 
 

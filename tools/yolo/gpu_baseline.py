@@ -102,7 +102,8 @@ def time_steps(args: argparse.Namespace) -> dict[str, float]:
         boxes = detect()
         times.append((time.perf_counter() - started) * 1e3)
     cuts = statistics.quantiles(times[50:], n=100)
-    return {"p50": cuts[49], "p99": cuts[98], "boxes": len(boxes)}
+    bare = time_replays(engine, engine.graph())
+    return {"p50": cuts[49], "p99": cuts[98], "boxes": len(boxes), **bare}
 
 
 def ahead(work: Callable[[Any], Any], items: Iterable[Any], threads: int) -> Iterator[Any]:
