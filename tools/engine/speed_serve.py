@@ -100,7 +100,9 @@ def triton(folder: Path, file: Path) -> Iterator[Server]:
     )
     backends = shutil.copytree(home / "backends", folder / "backends")
     Path(shutil.copy(stub, backends / "python")).chmod(0o755)
-    own = f'backend: "python" parameters {{ key: "file" value {{ string_value: "{file}" }} }}'
+    own = 'backend: "python"'
+    for key, text in {"file": file, "path": ":".join(sys.path)}.items():
+        own += f' parameters {{ key: "{key}" value {{ string_value: "{text}" }} }}'
     # The model takes the GPU by itself, and its tensors are on the host, so Triton need not know of it.
     config = CONFIG.replace("count: 2", "count: 2 kind: KIND_CPU")
     (model / "config.pbtxt").write_text(config + own)

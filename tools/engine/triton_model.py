@@ -8,6 +8,7 @@ avoids the backend's own conversion, as that needs NumPy 1.
 import importlib
 import importlib.util
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,8 @@ class OnGpu:
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         config = json.loads(args["model_config"])
+        # Triton's Python does not read PYTHONPATH.
+        sys.path += config["parameters"]["path"]["string_value"].split(":")
         file = Path(config["parameters"]["file"]["string_value"])
         self.run: Run = (
             on_cpu(file) if file.suffix == ".onnx" else OnGpu(file, config["max_batch_size"])

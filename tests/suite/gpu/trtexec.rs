@@ -49,8 +49,8 @@ fn a_timed_plan_gives_the_right_outputs_and_files() -> Outcome {
     sandbox.write("x.bin", bare(&rows().0));
     let files = "--exportTimes=t.json --exportProfile=p.json --exportLayerInfo=l.json --dumpLayerInfo \
                  --dumpProfile --dumpRawBindingsToFile --includeDataTransfers";
-    let exact = if need::rtx().is_ok() { "" } else { "--noTF32" };
-    let build = format!("--onnx=m.onnx --saveEngine=m.plan {exact} --profilingVerbosity=detailed");
+    let exact = if need::rtx().is_ok() { "" } else { " --noTF32" };
+    let build = format!("--onnx=m.onnx --saveEngine=m.plan{exact} --profilingVerbosity=detailed");
     run_product(&sandbox, &format!("{build} {files}"));
     // This replaces the files, so it shows that the real TensorRT's are recognised.
     let log =
