@@ -1,9 +1,9 @@
 //! Types, profiles, shape tensors and outputs that depend on the data.
 
 use trt::{
-    Builder, ContextOptions, DataType, Engine, Error, Input, ShapeRange,
+    Builder, ContextOptions, DataType, Engine, Error, Input, ShapeRange, TensorFormat,
     half::{bf16, f16},
-    ndarray::{Array1, Array2, ArrayD, Dimension, Ix0, Ix1, Ix2, IxDyn, arr0, array},
+    ndarray::{Array1, Array2, Array4, ArrayD, Dimension, Ix0, Ix1, Ix2, IxDyn, arr0, array},
 };
 
 use super::{build, is_8, load, rows};
@@ -18,6 +18,7 @@ tests! {
     narrow_types_go_as_bytes,
     four_bit_types_go_two_to_a_byte,
     vectorised_tensors_have_the_shape_of_their_memory,
+    a_build_gives_an_input_another_format,
     scalars_and_empty_tensors,
     each_profile_has_its_own_range,
     shape_tensors_go_in_and_out,
@@ -114,6 +115,21 @@ fn four_bit_types_go_two_to_a_byte() -> Outcome {
 }
 
 /// The plan of tests/gpu/formats.cpp, where TensorRT itself converts to and from each format.
+fn a_build_gives_an_input_another_format() -> Outcome {
+    let device = need::engine()?;
+    let model = Model::default().input("x", F32, &[1, 5, 3, 7]).node("Add", &["x", "x"], "y");
+    let model = model.output("y", F32, &[1, 5, 3, 7]).onnx();
+    let builder = Builder::new(&device).io_format("x", DataType::F16, &[TensorFormat::Hwc8]);
+    // TensorRT 8.5 has no version-compatible plans.
+    let builder = builder.fp16(true).version_compatible(!is_8()).exclude_lean_runtime(!is_8());
+    let mut context = load(&device, &builder.build(&model).unwrap()).context().unwrap();
+    let value = |c, h, w| if c < 5 { (c * 21 + h * 7 + w) as f32 } else { 0.0 };
+    let x = Array4::from_shape_fn((1, 3, 7, 8), |(_, h, w, c)| f16::from_f32(value(c, h, w)));
+    let y = Array4::from_shape_fn((1, 5, 3, 7), |(_, c, h, w)| 2.0 * value(c, h, w));
+    assert_eq!(context.run([("x", &x)]).unwrap().view::<f32, IxDyn>("y").unwrap(), y.into_dyn());
+    Ok(())
+}
+
 fn vectorised_tensors_have_the_shape_of_their_memory() -> Outcome {
     let device = need::engine()?;
     let plan = need::path("TRT_TEST_FORMATS", "formats", "the plan of tests/gpu/formats.cpp")?;
