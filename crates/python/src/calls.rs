@@ -138,18 +138,22 @@ impl<T: Send> Shared<T> {
 }
 
 impl<T: Send + 'static> Turn<T> {
-    /// Does `work` without the GIL. Work that `is_brief` saves the cost of a thread, and is not
-    /// interrupted.
-    pub fn run<R: Send + 'static>(
+    /// Does `work` as [`long`] does. It may outlast the call, so it must not read a caller's array.
+    pub fn long<R: Send + 'static>(
         mut self,
         py: Python,
-        is_brief: bool,
         work: impl FnOnce(&mut T, &CancellationToken) -> Result<R> + Send + 'static,
     ) -> Result<R> {
-        if !is_brief {
-            return long(py, move |cancel| work(&mut self, cancel));
-        }
-        let outcome = py.detach(move || work(&mut self, &CancellationToken::new()));
+        long(py, move |cancel| work(&mut self, cancel))
+    }
+
+    /// Does `work` on this thread without the GIL. It is not interrupted.
+    pub fn brief<R: Send>(
+        mut self,
+        py: Python,
+        work: impl FnOnce(&mut T) -> Result<R> + Send,
+    ) -> Result<R> {
+        let outcome = py.detach(move || work(&mut self));
         log::flush(py)?;
         outcome
     }

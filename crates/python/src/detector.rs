@@ -12,7 +12,7 @@ use std::{
 use pyo3::{prelude::*, pybacked::PyBackedBytes, types::PyCapsule};
 use trt::{DataType, Device};
 use yolo_infer::{
-    Frame, InputPixels, Layout, PixelFormat, Task,
+    Detection, Frame, InputPixels, Layout, PixelFormat, Task,
     job::Steps,
     media::source::{self, Kind, Origin},
     pipeline::{Model, ModelSettings, Pipeline, Step, Workload},
@@ -116,6 +116,8 @@ pub struct Detector {
     task: String,
     #[pyo3(get)]
     device: String,
+    gpu: OfThisProcess<Option<Device>>,
+    batch: usize,
     labels: Arc<Labels>,
     model: Shared<Model>,
 }
@@ -133,6 +135,8 @@ impl Detector {
             names: detector.names().into(),
             task: detector.task().to_string(),
             device: device_name(detector.engine()),
+            gpu: OfThisProcess::new(detector.engine().map(|engine| engine.device().clone())),
+            batch: detector.batch(),
             labels: Arc::new(Labels { painter, keypoints: detector.keypoint_shape() }),
             model: Shared::new(model),
         })
@@ -145,47 +149,46 @@ impl Detector {
         py: Python,
         images: Vec<(Bound<PyCapsule>, bool, usize)>,
     ) -> Result<Vec<Found>> {
-        let mut model = self.model.turn(py)?;
-        let detector = model.detector_mut();
+        let own_gpu = self.gpu.get()?.as_ref();
         let mut arrays = Vec::with_capacity(images.len());
         for (capsule, is_bgr, stream) in images {
             let tensor = Tensor::new(&capsule)?;
-            let gpu = tensor.gpu.map(|_| gpu_of(detector.engine())).transpose()?;
+            let gpu = tensor.gpu.map(|_| gpu_of(own_gpu)).transpose()?;
             if let Some(gpu) = gpu.as_ref().filter(|gpu| tensor.gpu == Some(gpu.index())) {
                 // SAFETY: the Python side holds the stream, and took it for the array's GPU.
                 py.detach(|| unsafe {
                     gpu.wait_for_stream(ptr::with_exposed_provenance_mut(stream))
                 })?;
             }
-            arrays.push(Image { tensor, gpu, is_bgr });
+            let image = Image { tensor, gpu, is_bgr };
+            // A wrong image is refused before any work is done.
+            image.frame()?;
+            arrays.push(image);
         }
-        let is_brief = detector.engine().is_some() && arrays.len() <= detector.batch();
-        // A GPU overlaps the batches of one call, so it gets several between two looks at the token.
-        let at_once = detector.batch() * if detector.engine().is_some() { 32 } else { 1 };
-        let labels = self.labels.clone();
-        model.run(py, is_brief, move |model, cancel| {
-            let frames = arrays.iter().map(Image::frame).collect::<Result<Vec<_>>>()?;
-            let mut all = Vec::with_capacity(frames.len());
-            for frames in frames.chunks(at_once).take_while(|_| !cancel.is_cancelled()) {
-                match frames {
-                    [frame] => all.push(model.detector_mut().detect(*frame)?),
-                    _ => all.extend(model.detector_mut().detect_batch(frames)?),
-                }
-            }
-            let sizes =
-                arrays.iter().map(|it| (it.tensor.shape[1] as u32, it.tensor.shape[0] as u32));
-            Ok(all
-                .into_iter()
-                .zip(sizes)
-                .map(|(found, size)| Found::new(found, size, &labels))
-                .collect())
-        })
+        let is_on_gpu = own_gpu.is_some();
+        let mut all = Vec::with_capacity(arrays.len());
+        // A GPU overlaps the batches of one turn, so it gets several between two looks for Ctrl-C.
+        for images in arrays.chunks(self.batch * if is_on_gpu { 32 } else { 1 }) {
+            py.check_signals()?;
+            let turn = self.model.turn(py)?;
+            all.extend(if is_on_gpu {
+                turn.brief(py, |model| detect_in(model, images))?
+            } else {
+                let copies = images.iter().map(Image::copied);
+                let copies = py.detach(|| copies.collect::<Result<Vec<_>>>())?;
+                turn.long(py, move |model, _| detect_in(model, &copies))?
+            });
+        }
+        let found = all.into_iter().zip(&arrays);
+        found
+            .map(|(it, image)| Ok(Found::new(it, size_of_image(&image.tensor)?, &self.labels)))
+            .collect()
     }
 
     /// Detects in files, which several threads read and decode.
     fn detect_files(&self, py: Python, files: Vec<File>) -> Result<Vec<(String, Outcome)>> {
         let labels = self.labels.clone();
-        self.model.turn(py)?.run(py, false, move |model, cancel| {
+        self.model.turn(py)?.long(py, move |model, cancel| {
             let sources =
                 source::named(files.into_iter().map(|it| (it.origin(), Kind::Picture)).collect());
             let mut all = Vec::new();
@@ -216,8 +219,7 @@ impl Detector {
         };
         let memory = memory.map(|it| seconds("memory", it)).transpose()?;
         // A detector of its own leaves this one free for the body of the caller's loop.
-        let detector =
-            self.model.turn(py)?.run(py, false, |it, _| Ok(it.detector().try_clone()?))?;
+        let detector = self.model.turn(py)?.long(py, |it, _| Ok(it.detector().try_clone()?))?;
         let track = memory.map(|memory| {
             let mut settings = track::Settings::default();
             settings.confidence = detector.thresholds().confidence;
@@ -241,6 +243,10 @@ struct Image {
 }
 
 impl Image {
+    fn copied(&self) -> Result<Self> {
+        Ok(Self { tensor: self.tensor.copied()?, gpu: None, is_bgr: self.is_bgr })
+    }
+
     fn frame(&self) -> Result<Frame<'_>> {
         let (width, height) = size_of_image(&self.tensor)?;
         let format = if self.is_bgr { PixelFormat::Bgr } else { PixelFormat::Rgb };
@@ -251,6 +257,14 @@ impl Image {
         let pixels = unsafe { self.tensor.as_slice(gpu) }?;
         Ok(Frame::from_device_planes(&[(pixels, 3 * width as usize)], width, height, format)?)
     }
+}
+
+fn detect_in(model: &mut Model, images: &[Image]) -> Result<Vec<Vec<Detection>>> {
+    let frames = images.iter().map(Image::frame).collect::<Result<Vec<_>>>()?;
+    Ok(match frames[..] {
+        [frame] => vec![model.detector_mut().detect(frame)?],
+        _ => model.detector_mut().detect_batch(&frames)?,
+    })
 }
 
 /// The width and height of an array of pixels.

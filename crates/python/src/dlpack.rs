@@ -2,7 +2,7 @@
 
 use std::{ffi::c_void, ptr, slice};
 
-use pyo3::{prelude::*, types::PyCapsule};
+use pyo3::{exceptions::PyMemoryError, prelude::*, types::PyCapsule};
 use trt::{DataType, Device, Input, RawTensor, cuda::DeviceSlice};
 
 use crate::errors::{Failure, Result};
@@ -59,8 +59,9 @@ pub struct Tensor {
     pub gpu: Option<usize>,
     address: usize,
     len: usize,
-    /// It is left unconsumed, so its own destructor releases the array, always with the GIL.
-    _capsule: Py<PyCapsule>,
+    /// A copy, or the capsule. That is left unconsumed, so its own destructor releases the array,
+    /// always with the GIL.
+    _owner: Box<dyn Send + Sync>,
 }
 
 impl Tensor {
@@ -109,8 +110,19 @@ impl Tensor {
             gpu,
             address: description.data.expose_provenance() + description.byte_offset as usize,
             len: len.ok_or_else(|| refuse("is not contiguous", "copy it in row-major order"))?,
-            _capsule: capsule.clone().unbind(),
+            _owner: Box::new(capsule.clone().unbind()),
         })
+    }
+
+    /// A copy of an array on the host, for work that goes on after Ctrl-C. Once the call has
+    /// returned, its caller may close the mapping or resize the tensor that a capsule points into.
+    pub fn copied(&self) -> Result<Self> {
+        let (bytes, mut copy) = (self.bytes()?, Vec::new());
+        let too_large = |_| PyMemoryError::new_err("a copy of the array does not fit in memory");
+        copy.try_reserve_exact(bytes.len()).map_err(too_large)?;
+        copy.extend_from_slice(bytes);
+        let address = copy.as_ptr().expose_provenance();
+        Ok(Self { shape: self.shape.clone(), address, _owner: Box::new(copy), ..*self })
     }
 
     /// Its bytes, if it is on the host.
@@ -118,7 +130,7 @@ impl Tensor {
         match (self.gpu, self.len) {
             (Some(_), _) => Err(Failure::invalid("the array is on a GPU", "copy it to the host")),
             (None, 0) => Ok(&[]),
-            // SAFETY: the array is `len` bytes of the host's memory with no gaps, which the capsule
+            // SAFETY: the array is `len` bytes of the host's memory with no gaps, which its owner
             // keeps alive. As with NumPy's own calls, other threads must not write to it meanwhile.
             // If one does, only values change, since any byte is valid and none is used as a size.
             (None, len) => Ok(unsafe {

@@ -60,17 +60,12 @@ impl Session {
     fn run(&self, py: Python, inputs: Vec<(String, Bound<PyCapsule>)>) -> Result<Vec<Array>> {
         let inputs = tensors(inputs)?;
         let turn = self.session.turn(py)?;
-        let is_on_gpu = turn.engine().is_some();
-        turn.run(py, is_on_gpu, move |session, _| {
-            let declared = session.outputs().to_vec();
-            let inputs = inputs.iter().map(|(name, tensor)| Ok((name, tensor.as_host_input()?)));
-            let outputs = match session.run(inputs.collect::<Result<Vec<_>>>()?) {
-                // A model that has opened fails on the CPU because of its inputs' shapes or values.
-                Err(error @ trt::Error::Cpu { .. }) => Err(Failure::new("InvalidInput", error)),
-                ran => Ok(ran?),
-            }?;
-            declared.iter().map(|info| copy_of(&outputs, info)).collect()
-        })
+        if turn.engine().is_some() {
+            return turn.brief(py, |session| run_on_host(session, &inputs));
+        }
+        let copies = inputs.iter().map(|(name, tensor)| Ok((name.clone(), tensor.copied()?)));
+        let copies = py.detach(|| copies.collect::<Result<Vec<_>>>())?;
+        turn.long(py, move |session, _| run_on_host(session, &copies))
     }
 
     /// Runs on `stream`, which is the current stream of the library that owns the inputs.
@@ -84,7 +79,7 @@ impl Session {
     ) -> Result<()> {
         let tensors = tensors(inputs)?;
         let mut session = self.session.turn(py)?;
-        let device = gpu_of(session.engine())?;
+        let device = gpu_of(session.engine().map(trt::Engine::device))?;
         // SAFETY: the run is on the current stream of the library that owns each array. That library
         // orders its own uses of an array on that stream, and reuses its memory only in that order.
         let as_raw = |tensor: &Tensor| unsafe { tensor.as_raw(&device) };
@@ -111,9 +106,20 @@ impl Session {
     }
 }
 
+fn run_on_host(session: &mut trt::Session, inputs: &[(String, Tensor)]) -> Result<Vec<Array>> {
+    let declared = session.outputs().to_vec();
+    let inputs = inputs.iter().map(|(name, tensor)| Ok((name, tensor.as_host_input()?)));
+    let outputs = match session.run(inputs.collect::<Result<Vec<_>>>()?) {
+        // A model that has opened fails on the CPU because of its inputs' shapes or values.
+        Err(error @ trt::Error::Cpu { .. }) => Err(Failure::new("InvalidInput", error)),
+        ran => Ok(ran?),
+    }?;
+    declared.iter().map(|info| copy_of(&outputs, info)).collect()
+}
+
 /// The GPU of a model that is given an array on a GPU.
-pub fn gpu_of(engine: Option<&trt::Engine>) -> Result<trt::Device> {
-    engine.map(|engine| engine.device().clone()).ok_or_else(|| {
+pub fn gpu_of(device: Option<&trt::Device>) -> Result<trt::Device> {
+    device.cloned().ok_or_else(|| {
         let help = "copy the array to the host, or open the model with device=0";
         Failure::invalid("the array is on a GPU, and the model on the CPU", help)
     })

@@ -63,6 +63,24 @@ except KeyboardInterrupt:
     assert python(PRELUDE + code) == "7 True\n"
 
 
+def test_an_array_may_be_unmapped_once_ctrl_c_has_ended_its_call() -> None:
+    code = """
+import mmap
+detector = trt_rs.Detector(device="cpu", batch=8)
+memory = mmap.mmap(-1, 3000 * 4000 * 3)
+# As with shared memory, such an array does not keep its mapping open.
+frame = np.ndarray((3000, 4000, 3), np.uint8, memory)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 0.02)
+try:
+    detector([frame] * 800)
+except KeyboardInterrupt:
+    memory.close()
+print(len(detector(image)))
+"""
+    assert python(PRELUDE + code) == "7\n"
+
+
 def test_leaving_a_loop_ends_the_decoder(clip: Path) -> None:
     code = """
 def threads():
