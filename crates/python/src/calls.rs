@@ -52,7 +52,7 @@ pub fn wait<T: Send>(py: Python, mut attempt: impl FnMut() -> Option<T> + Send) 
     loop {
         check_process()?;
         let outcome = py.detach(&mut attempt);
-        log::flush(py)?;
+        log::flush()?;
         match outcome {
             Some(outcome) => return Ok(outcome),
             None => py.check_signals()?,
@@ -154,7 +154,7 @@ impl<T: Send + 'static> Turn<T> {
         work: impl FnOnce(&mut T) -> Result<R> + Send,
     ) -> Result<R> {
         let outcome = py.detach(move || work(&mut self));
-        log::flush(py)?;
+        log::flush()?;
         outcome
     }
 }

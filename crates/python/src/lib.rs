@@ -12,6 +12,7 @@ mod calls;
 mod detector;
 mod dlpack;
 mod errors;
+mod exit;
 mod found;
 mod log;
 mod session;
@@ -23,6 +24,7 @@ use pyo3::prelude::*;
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     log::install();
+    exit::install(module)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<array::Array>()?;
     module.add_class::<detector::Detector>()?;

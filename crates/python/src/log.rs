@@ -12,6 +12,8 @@ use std::{
 use pyo3::prelude::*;
 use tracing::{Event, Level, Metadata, Subscriber, field::Field, span};
 
+use crate::exit;
+
 /// Messages beyond this many are dropped until the queue is emptied.
 const MOST_WAITING: usize = 1000;
 
@@ -24,13 +26,15 @@ pub fn install() {
 }
 
 /// Logs the messages that are waiting.
-pub fn flush(py: Python) -> PyResult<()> {
+pub fn flush() -> PyResult<()> {
     let waiting = mem::take(&mut *WAITING.lock().unwrap_or_else(PoisonError::into_inner));
-    for (name, level, text) in waiting {
-        let logger = py.import("logging")?.call_method1("getLogger", (name,))?;
-        logger.call_method1("log", (level, "%s", text))?;
-    }
-    Ok(())
+    waiting.into_iter().try_for_each(|(name, level, text)| {
+        let logged = exit::call_python(|py| {
+            let logger = py.import("logging")?.call_method1("getLogger", (name,))?;
+            logger.call_method1("log", (level, "%s", text)).map(drop)
+        });
+        logged.unwrap_or(Ok(()))
+    })
 }
 
 struct Queue;

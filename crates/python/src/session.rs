@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, ptr};
 
-use pyo3::{prelude::*, types::PyCapsule};
+use pyo3::{exceptions::PySystemExit, prelude::*, types::PyCapsule};
 use trt::{
     DataType, Element, Input, SessionOptions, SessionOutputs, ShapeRange, TensorInfo, half::f16,
     ndarray::IxDyn,
@@ -13,6 +13,7 @@ use crate::{
     calls::{self, Shared},
     dlpack::{TYPES, Tensor},
     errors::{Failure, Result},
+    exit,
     settings::{Place, device_name},
 };
 
@@ -86,10 +87,12 @@ impl Session {
         let raw = tensors.iter().map(|(_, it)| it.gpu.map(|_| as_raw(it)).transpose());
         let raw = raw.collect::<Result<Vec<_>>>()?;
         let allocate = |info: &TensorInfo, shape: &[usize]| {
-            Python::attach(|py| {
+            let made = exit::call_python(|py| {
                 let capsule = allocate.bind(py).call1((type_name(info.data_type), shape))?;
                 as_raw(&Tensor::new(capsule.cast().map_err(PyErr::from)?)?)
-            })
+            });
+            // A thread that ends in this way prints nothing.
+            made.unwrap_or_else(|| Err(PySystemExit::new_err("the interpreter is exiting").into()))
         };
         py.detach(|| {
             let inputs = tensors.iter().zip(&raw).map(|((name, tensor), raw)| {

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import trt_rs
-from support import BERT, PICTURE, SCENES, python
+from support import BERT, MODEL, PICTURE, SCENES, python
 
 PRELUDE = """
 import os, signal, sys, threading, time
@@ -139,6 +139,24 @@ time.sleep(0.5)
 print("ending")
 """
     assert python(PRELUDE + code, clip) == "ending\n"
+
+
+def test_the_interpreter_can_exit_while_a_call_is_logging() -> None:
+    code = """
+        import logging, sys, threading, time, trt_rs
+        is_logging = threading.Event()
+        def slowly(record):
+            is_logging.set()
+            for _ in range(100):
+                time.sleep(0.002)
+        class SlowToEnd:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+        sys.modules["slow"] = SlowToEnd()
+        logging.getLogger("trt_rs").addFilter(slowly)
+        threading.Thread(target=trt_rs.Session, args=sys.argv[1:], daemon=True).start()
+        print(is_logging.wait(60))"""
+    assert python(code, MODEL, CUDA_VISIBLE_DEVICES="") == "True\n"
 
 
 def test_a_pipeline_with_a_password_is_refused_and_never_runs_python_again(
