@@ -104,6 +104,10 @@ impl Tensor {
         }
         let len = count.checked_mul(i64::from(bits / 8)).and_then(|len| usize::try_from(len).ok());
         let len = len.filter(|&len| (is_dense || len == 0) && extents.iter().all(|&it| it >= 0));
+        if description.data.is_null() && count != 0 {
+            let help = "give a plain array, and not a fake, sharded or freed tensor";
+            return Err(refuse("has a shape but no memory", help));
+        }
         Ok(Self {
             data_type,
             shape: extents.iter().map(|&extent| extent as usize).collect(),

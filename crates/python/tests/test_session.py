@@ -1,5 +1,6 @@
 """Session on the CPU, and the calls that go through the commands."""
 
+import ctypes
 import gc
 import os
 import pickle
@@ -83,6 +84,17 @@ def test_a_wrong_input_is_refused_and_harms_nothing(
         twice.run(inputs)
     assert "\nhelp: " in str(caught.value)
     assert twice.run({"x": np.ones((1, 3), np.float32)})["y"].tolist() == [[2, 2, 2]]
+
+
+def test_an_array_with_no_memory_is_refused(twice: trt_rs.Session) -> None:
+    """torch exports its fake tensors and wrapper subclasses in this way."""
+    capsule = np.ones((1, 3), np.float32).__dlpack__()
+    contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    ctypes.c_void_p.from_address(contents(capsule, b"dltensor")).value = None
+    with pytest.raises(trt_rs.InvalidInput, match="a shape but no memory"):
+        twice._native().run([("x", capsule)])
 
 
 def test_failures_to_open_have_their_types(tmp_path: Path) -> None:
