@@ -164,9 +164,13 @@ def test_a_detector_takes_pixels_on_the_gpu(library: Any) -> None:
     pixels = library.put(expected.image())
     with library.new_stream():
         image = library.put(np.zeros_like(expected.image()))
+        # A first use loads kernels, which would outlast the stall and hide a missing wait.
+        image += image
+        assert len(detector(image)) < 7
         stall(library)
         image += pixels
-        found = detector(image, channels="bgr")
+        # A torch tensor is RGB unless the caller says otherwise.
+        found = detector(image, channels="bgr" if isinstance(library, Torch) else None)
     assert len(found) == 7
     np.testing.assert_array_equal(found.boxes, expected.boxes)
     np.testing.assert_array_equal(found.plot(), expected.plot())
