@@ -66,12 +66,12 @@ except KeyboardInterrupt:
 def test_an_array_may_be_unmapped_once_ctrl_c_has_ended_its_call() -> None:
     code = """
 import mmap
-detector = trt_rs.Detector(device="cpu", batch=8)
-memory = mmap.mmap(-1, 3000 * 4000 * 3)
+detector = trt_rs.Detector(device="cpu", batch=32)
+memory = mmap.mmap(-1, 600 * 800 * 3)
 # As with shared memory, such an array does not keep its mapping open.
-frame = np.ndarray((3000, 4000, 3), np.uint8, memory)
+frame = np.ndarray((600, 800, 3), np.uint8, memory)
 signal.signal(signal.SIGALRM, signal.default_int_handler)
-signal.setitimer(signal.ITIMER_REAL, 0.02)
+signal.setitimer(signal.ITIMER_REAL, 0.1)
 try:
     detector([frame] * 800)
 except KeyboardInterrupt:
