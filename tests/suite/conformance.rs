@@ -117,6 +117,8 @@ pub fn misread_nodes(opset: u32) -> (Onnx, Array4<f32>) {
     let lines = [
         "across = LogSoftmax x axis=1".into(),
         "along = LogSoftmax x axis=-1".into(),
+        "first = LogSoftmax x axis=0".into(),
+        "inner = LogSoftmax x axis=-2".into(),
         format!("sum = ReduceLogSumExp x {axes}"),
         format!("counted = AveragePool x {window} count_include_pad=1"),
         format!("inside = AveragePool x {window}"),
@@ -163,6 +165,14 @@ pub fn check_misread_nodes(mut session: Session, opset: u32, x: &Array4<f32>) {
     });
     check("along", x.dim(), &|at @ (n, c, row, _)| {
         x[at] - log_sum(x.slice(s![n, c, row, ..]).into_dyn())
+    });
+    check("first", x.dim(), &|at @ (_, c, row, column)| match opset {
+        13.. => x[at] - log_sum(x.slice(s![.., c, row, column]).into_dyn()),
+        _ => x[at] - log_sum(x.view().into_dyn()),
+    });
+    check("inner", x.dim(), &|at @ (n, c, _, column)| match opset {
+        13.. => x[at] - log_sum(x.slice(s![n, c, .., column]).into_dyn()),
+        _ => x[at] - log_sum(x.slice(s![n, c, .., ..]).into_dyn()),
     });
     check("sum", (2, 1, 4, 1), &|(n, _, row, _)| log_sum(x.slice(s![n, .., row, ..]).into_dyn()));
     check("counted", (2, 4, 2, 3), &|at| average(at, true));

@@ -82,6 +82,7 @@ messages! {
         INTS = 8;
         GRAPHS = 11;
         KIND = 20;
+        REFERENCE = 21;
     }
     /// `TensorProto`. Its values are in `RAW`, in the field for their type, or in another file.
     tensor, Tensor {

@@ -163,6 +163,12 @@ impl<'a> NodeView<'a> {
         self.node.text(name).map(text)
     }
 
+    /// Whether it is in a function, and takes an attribute's value from that function's caller.
+    pub fn has_references(&self) -> bool {
+        wire::all(self.node.raw, node::ATTRIBUTE)
+            .any(|it| !wire::last(it, attribute::REFERENCE).is_empty())
+    }
+
     /// A new node with this one's attributes. [`Node::attribute`](crate::Node::attribute) can
     /// change them.
     pub fn like(&self, operator: &str, inputs: &[&str], outputs: &[&str]) -> crate::Node {

@@ -35,6 +35,8 @@ pub(super) struct RawContext {
     fresh: bool,
     /// Whether the engine's kernels race, so that this context must keep them apart.
     race: Race,
+    /// Whether captures have failed, so that a run outside one launches the kernels directly.
+    is_direct: bool,
 }
 
 impl RawContext {
@@ -84,6 +86,7 @@ impl RawContext {
         let addresses = vec![0; engine.tensors().len()];
         Ok(Self {
             race: engine.race(),
+            is_direct: false,
             native,
             profile,
             scratch,
@@ -219,6 +222,7 @@ impl RawContext {
             match self.race {
                 Race::None => {}
                 _ if capture::is_under_way() => capture::make_strict(),
+                _ if self.is_direct => {}
                 _ => return self.run_as_graph(addresses, queue),
             }
             self.launch_kernels(addresses, queue)
@@ -254,10 +258,10 @@ impl RawContext {
             return Err(Error::unsupported(
                 "an engine with fp32 convolutions that cannot be a CUDA graph, which TensorRT-RTX \
                  would compute wrongly on this GPU,",
-                "build it with fp16 or without weight streaming, or use the full TensorRT",
+                "load it without a weight budget, or use the full TensorRT",
             ));
         }
-        self.race = Race::None;
+        self.is_direct = true;
         // SAFETY: the caller guarantees the conditions.
         unsafe { self.launch_kernels(addresses, queue) }
     }

@@ -2,7 +2,7 @@
 
 use trt_onnx::{DataType, Node, NodeView};
 
-use super::{Surroundings, counts_padding};
+use super::{Surroundings, counts_padding, pads_itself};
 
 /// From this opset on, a Pad's widths are an input and not an attribute.
 const PADS_AS_INPUT: i64 = 11;
@@ -10,6 +10,8 @@ const PADS_AS_INPUT: i64 = 11;
 const ONE_AXIS: i64 = 13;
 /// From this opset on, a reduction's axes are an input and not an attribute.
 const AXES_AS_INPUT: i64 = 18;
+/// More axes than TensorRT takes.
+const MOST_AXES: i64 = 9;
 
 /// The nodes to put in the place of `node`, if it needs any.
 ///
@@ -18,6 +20,8 @@ pub(super) fn correction(node: &NodeView, around: &Surroundings) -> Option<Vec<N
     let inputs = || Vec::from_iter(node.inputs());
     let (x, y) = (node.inputs().next()?, node.outputs().next()?);
     Some(match node.operator() {
+        // Its attributes differ from one call of its function to the next.
+        _ if node.has_references() => return None,
         // The parser would keep the lower triangle, and ONNX means the upper.
         "Trilu" if node.integer("upper").is_none() => {
             vec![node.like("Trilu", &inputs(), &[y]).name(node.name()).attribute("upper", 1)]
@@ -36,8 +40,9 @@ fn steps<const N: usize>(y: &str, steps: [&str; N]) -> [String; N] {
     steps.map(|step| format!("{y}/trt-{step}"))
 }
 
+/// Whether a last window may reach beyond the padding.
 fn rounds_up(pool: &NodeView) -> bool {
-    pool.integer("ceil_mode").is_some_and(|mode| mode != 0)
+    pool.integer("ceil_mode").is_some_and(|mode| mode != 0) && !pads_itself(pool)
 }
 
 /// An average that counts the padding, as zeros that are added first and an average that counts none.
@@ -68,19 +73,27 @@ fn log_softmax(node: &NodeView, around: &Surroundings, x: &str, y: &str) -> Vec<
         &steps(y, ["flat", "axes", "most", "shifted", "sum", "result", "shape"]);
     let is_old = around.opset < Some(ONE_AXIS);
     let axis = node.integer("axis").unwrap_or(if is_old { 1 } else { -1 });
-    let flattens = is_old && axis != -1;
-    let (from, along, to) = if flattens { (&**flat, 1, &**result) } else { (x, axis, y) };
+    // The parsers before 8.4 leave out a Flatten of two axes or fewer, which is right only from axis 1.
+    let flattens = is_old && axis > 0;
+    let (from, to) = if flattens { (&**flat, &**result) } else { (x, y) };
+    let along = match is_old {
+        _ if flattens => vec![1],
+        // For axis 0 that is no axes, which means all of them.
+        true => Vec::from_iter(axis.max(-MOST_AXES)..0),
+        false => vec![axis],
+    };
     let has_input = around.opset >= Some(AXES_AS_INPUT);
     let reduce = |operator, from: &str, to: &str| match has_input {
         true => Node::new(operator, &[from, axes], &[to]),
-        false => Node::new(operator, &[from], &[to]).attribute("axes", [along]),
+        false if along.is_empty() => Node::new(operator, &[from], &[to]),
+        false => Node::new(operator, &[from], &[to]).attribute("axes", along.clone()),
     };
 
     let mut nodes = Vec::new();
     if flattens {
         nodes.push(Node::new("Flatten", &[x], &[flat]).attribute("axis", axis));
     } else if has_input {
-        nodes.push(Node::integers(axes, &[along]));
+        nodes.push(Node::integers(axes, &along));
     }
     nodes.push(reduce("ReduceMax", from, most));
     nodes.push(Node::new("Sub", &[from, most], &[shifted]));

@@ -94,10 +94,7 @@ fn misreading(node: &NodeView, around: &Surroundings) -> Option<(&'static str, &
             "ceil_mode=1 and a last window that may start beyond the input",
             "use ceil_mode=0, with as much padding at the end as the output's size needs",
         ),
-        "AveragePool"
-            if around.has_twin(node)
-                && node.text("auto_pad").is_some_and(|it| it.starts_with("SAME")) =>
-        {
+        "AveragePool" if around.has_twin(node) && pads_itself(node) => {
             ("auto_pad and count_include_pad=1, beside one without", "give its padding as `pads`")
         }
         "GlobalLpPool" if node.integer("p").is_some_and(|p| p % 2 != 0) => {
@@ -145,6 +142,11 @@ fn fatal_to_rtx(node: &NodeView) -> Option<(&'static str, &'static str)> {
     })
 }
 
+/// Whether a pooling's padding follows from the size of its input.
+fn pads_itself(pool: &NodeView) -> bool {
+    pool.text("auto_pad").is_some_and(|it| it.starts_with("SAME"))
+}
+
 /// Whether an average counts the padding.
 fn counts_padding(pool: &NodeView) -> bool {
     pool.integer("count_include_pad").is_some_and(|it| it != 0)
@@ -165,4 +167,25 @@ fn may_start_in_padding(node: &NodeView) -> bool {
 
 fn crops(pad: &NodeView) -> bool {
     pad.stored_integers(1).is_some_and(|pads| pads.iter().any(|&pad| pad < 0))
+}
+
+#[cfg(test)]
+mod tests {
+    use trt_onnx::{GraphBuilder, shape};
+
+    use super::*;
+
+    #[test]
+    fn an_average_that_pads_itself_keeps_counting_its_padding() {
+        let is_corrected = |padding: &str| {
+            let line = format!(
+                "y = AveragePool x kernel_shape=3,3 ceil_mode=1 count_include_pad=1 {padding}"
+            );
+            let mut graph = GraphBuilder::new("one");
+            graph.input("x", DataType::F32, shape![1, 1, 4, 4]).nodes(&[&line]);
+            let bytes = graph.output("y", DataType::F32, shape![1, 1, 4, 4]).to_bytes();
+            corrected(&Onnx::from_bytes(bytes).unwrap()).is_some()
+        };
+        assert!(is_corrected("pads=1,1,1,1") && !is_corrected("auto_pad=SAME_UPPER"));
+    }
 }
