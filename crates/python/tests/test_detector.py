@@ -124,6 +124,8 @@ def test_what_is_not_an_image_is_refused(detector: Detector, image: Any) -> None
     "setting",
     [
         {"conf": 25},
+        {"classes": []},
+        {"names": {1: "a"}},
         {"iou": float("nan")},
         {"imgsz": 10**9},
         {"batch": 10**12},
@@ -192,3 +194,28 @@ def test_a_pickle_holds_the_settings_and_works_from_another_folder(
     elsewhere = pickle.loads(pickle.dumps(Detector(device=999, lazy=True)))
     with pytest.raises(trt_rs.Unavailable):
         elsewhere(PICTURE)
+
+
+def test_a_setting_cannot_be_changed_in_silence(detector: Detector) -> None:
+    with pytest.raises(AttributeError, match="make another Detector"):
+        detector.conf = 0.99
+    assert set(Detector(device="cpu", classes=np.int64(0))(PICTURE).classes) == {0}  # type: ignore[arg-type]
+
+
+def test_a_result_draws_only_on_the_file_that_it_is_of(
+    detector: Detector, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    shutil.copy(PICTURE, tmp_path / "a.jpg")
+    monkeypatch.chdir(tmp_path)
+    found = detector("a.jpg")
+    monkeypatch.chdir("/")
+    assert found.image().any()
+    PIL.Image.new("RGB", found.size).save(tmp_path / "a.jpg")
+    with pytest.raises(trt_rs.UnreadableSource, match="has changed"):
+        found.plot()
+
+
+def test_a_damaged_pil_image_costs_only_its_own_result(detector: Detector) -> None:
+    cut = PIL.Image.open(io.BytesIO(PICTURE.read_bytes()[:2000]))
+    failure, found = detector.try_each([cut, PICTURE])
+    assert isinstance(failure, trt_rs.UnreadableSource) and isinstance(found, trt_rs.Detections)

@@ -154,3 +154,8 @@ def test_tensorrt_is_found_in_an_environment_that_is_not_activated(tmp_path: Pat
         from trt_rs._commands import program
         subprocess.run([sys.argv[1], "doctor", "--json"], executable=program("trt"))"""
     assert str(site.resolve()) in python(code, tmp_path / "bin/trt", TRT_LIBRARY="")
+
+
+def test_a_shape_for_no_input_is_refused(tmp_path: Path) -> None:
+    with pytest.raises(trt_rs.InvalidInput, match="no input 'nope'"):
+        trt_rs.Session(doubling(tmp_path), device="cpu", shapes={"nope": (1, 2)})

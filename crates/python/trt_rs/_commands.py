@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ._model import Name
+from ._model import Name, device_index
 from ._session import Shapes, ranges
 from .errors import Error, GpuFault, InvalidInput, PlanRefused, Unavailable
 
@@ -38,6 +38,8 @@ def run(
     name, subcommand = command.split()
     line: list[Name] = [program(name), subcommand]
     for flag, value in options.items():
+        if flag == "--device" and (value := device_index(value)) == -1:
+            value = "cpu"
         if value is True:
             line.append(flag)
         elif value is not None and value is not False:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -10,10 +11,31 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import gpu_library, on_host
-from .errors import Error, InvalidInput
+from ._model import anchored
+from .errors import Error, InvalidInput, UnreadableSource
 
 Channels: TypeAlias = Literal["bgr", "rgb"]
 Floats: TypeAlias = NDArray[np.float32]
+
+
+class Original:
+    """The file or URL that was detected in, which may be read again to draw on."""
+
+    def __init__(self, name: str) -> None:
+        self.name = anchored(name) or name
+        self.stamp = self._stamp()
+
+    def _stamp(self) -> tuple[int, int] | None:
+        status = os.stat(self.name) if os.path.isfile(self.name) else None
+        return (status.st_size, status.st_mtime_ns) if status else None
+
+    def unchanged(self) -> str:
+        if self._stamp() != self.stamp:
+            raise UnreadableSource(
+                f"{self.name!r} has changed since its objects were found\n"
+                "help: draw first, or give the detector the file's bytes"
+            )
+        return self.name
 
 
 @dataclass(eq=False, repr=False)
@@ -105,7 +127,10 @@ class Detections:
 
     @property
     def frame(self) -> int | None:
-        """A frame's number. As in detect.py, a video counts from 1 and a stream from 0."""
+        """A frame's number. As in detect.py, a video counts from 1 and a stream from 0.
+
+        Frames that `stride` skips are not counted, so use `seconds` for a frame's place.
+        """
         return self._found.moment[0] if self._found.moment else None
 
     @property
@@ -114,7 +139,9 @@ class Detections:
         return self._found.moment[1] if self._found.moment else None
 
     def _rgb(self) -> NDArray[np.uint8]:
-        if isinstance(self._image, (str, bytes)):
+        if isinstance(self._image, Original):
+            return np.asarray(_native.Found.read_image(self._image.unchanged()))
+        if isinstance(self._image, bytes):
             return np.asarray(_native.Found.read_image(self._image))
         if self._image is not None:
             library = gpu_library(self._image)

@@ -12,7 +12,7 @@ import numpy as np
 
 from . import _native
 from ._arrays import gpu_library, is_torch, on_host
-from ._detections import Channels, Detections, is_bgr
+from ._detections import Channels, Detections, Original, is_bgr
 from ._model import Model, Name, Options, anchored
 from .errors import InvalidInput, UnreadableSource
 
@@ -80,9 +80,14 @@ class Detector(Model[_native.Detector]):
         anchors: Sequence[tuple[float, float]] = (),
         **options: Unpack[Options],
     ) -> None:
-        if isinstance(classes, (str, int)):
+        if isinstance(classes, (str, int, np.integer)):
             classes = [classes]
+        kept = [] if classes is None else [str(each) for each in classes]
+        if classes is not None and not kept:
+            raise InvalidInput("classes is empty\nhelp: name a class, or give None for all")
         if isinstance(names, Mapping):
+            if names.keys() != set(range(len(names))):
+                raise InvalidInput("names has gaps\nhelp: number the classes from 0")
             names = [names[number] for number in range(len(names))]
         settings = {
             "weights": anchored(weights),
@@ -90,8 +95,8 @@ class Detector(Model[_native.Detector]):
             "iou": iou,
             "max_det": max_det,
             "agnostic_nms": agnostic_nms,
-            "classes": [] if classes is None else [str(each) for each in classes],
-            "imgsz": (imgsz, imgsz) if isinstance(imgsz, int) else imgsz,
+            "classes": kept,
+            "imgsz": (imgsz, imgsz) if isinstance(imgsz, (int, np.integer)) else imgsz,
             "batch": batch,
             "half": half,
             "names": names,
@@ -135,7 +140,7 @@ class Detector(Model[_native.Detector]):
         otherwise for all three. A file that cannot be read raises UnreadableSource.
         """
         if not isinstance(images, (list, tuple)):
-            if isinstance(images, FILES):
+            if isinstance(images, FILES) or is_pil(images):
                 return self([images], channels=channels)[0]
             return self._detect_pixels([images], channels)[0]
         results = []
@@ -155,28 +160,43 @@ class Detector(Model[_native.Detector]):
         """
         if isinstance(images, FILES):
             raise InvalidInput("try_each was given one file\nhelp: give a list")
-        given = list(images)
+        given = list(map(loaded, images))
         files = [each for each in given if isinstance(each, FILES)]
-        pixels = [each for each in given if not isinstance(each, FILES)]
+        pixels = [each for each in given if not isinstance(each, (*FILES, UnreadableSource))]
         of_files = iter(self._detect_files(files) if files else ())
         of_pixels = iter(self._detect_pixels(pixels, channels) if pixels else ())
-        return [next(of_files if isinstance(each, FILES) else of_pixels) for each in given]
+        return [
+            each
+            if isinstance(each, UnreadableSource)
+            else next(of_files if isinstance(each, FILES) else of_pixels)
+            for each in given
+        ]
 
     def _detect_files(self, given: list[Any]) -> list[Detections | UnreadableSource]:
         files = [each if isinstance(each, bytes) else os.fsdecode(each) for each in given]
+        originals = [each if isinstance(each, bytes) else Original(each) for each in files]
         return [
             unreadable(title, found)
             if isinstance(found, str)
             else Detections(found, self.names, self.task, title, file)
-            for file, (title, found) in zip(files, self._native().detect_files(files))
+            for file, (title, found) in zip(originals, self._native().detect_files(files))
         ]
 
     def _detect_pixels(self, images: list[Any], channels: Channels | None) -> list[Detections]:
         arrays, arguments = [], []
         for image in images:
             bgr = is_bgr(channels) if channels else not is_torch(image)
-            if isinstance(image, getattr(sys.modules.get("PIL.Image"), "Image", ())):
+            if is_pil(image):
                 image, bgr = np.asarray(upright_rgb(image)), False
+            elif isinstance(image, np.ndarray) and image.dtype != np.uint8:
+                raise InvalidInput(
+                    f"the image holds {image.dtype}\nhelp: give uint8 pixels, from 0 to 255"
+                )
+            elif not hasattr(image, "shape"):
+                raise InvalidInput(
+                    f"a {type(image).__name__} is not an image\n"
+                    "help: give a path, a file's bytes, a PIL image or an array, or a list of those"
+                )
             if library := gpu_library(image):
                 capsule = library.capsule(library.prepared(image, None, 1))
                 arguments.append((capsule, bgr, library.stream()))
@@ -247,6 +267,20 @@ class Detector(Model[_native.Detector]):
             frames.close()
         if failures:
             raise unreadable(*failures[0], others=len(failures) - 1)
+
+
+def is_pil(image: object) -> bool:
+    return isinstance(image, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def loaded(image: Any) -> Any:
+    """An image, or the exception for a PIL image whose file turns out to be damaged."""
+    try:
+        if is_pil(image):
+            image.load()
+    except OSError as error:
+        return unreadable(getattr(image, "filename", "") or "a PIL image", str(error))
+    return image
 
 
 def upright_rgb(image: Any) -> Any:

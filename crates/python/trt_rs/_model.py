@@ -68,6 +68,12 @@ class Model(Generic[Native]):
         self._opened: Native | None = None
         self._opening: dict[int, threading.Lock] = {}
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self.__dict__.get("_settings", ()):
+            kind = type(self).__name__
+            raise AttributeError(f"{name} cannot be changed\nhelp: make another {kind} with it")
+        super().__setattr__(name, value)
+
     def _open(self) -> Native:
         raise NotImplementedError
 

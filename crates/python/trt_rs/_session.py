@@ -72,7 +72,12 @@ class Session(Model[_native.Session]):
         super().__init__({"path": anchored(path), "fp16": fp16, "shapes": ranges(shapes)}, options)
 
     def _open(self) -> _native.Session:
-        return _native.Session(place=self._place, **self._settings)
+        session = _native.Session(place=self._place, **self._settings)
+        # The CPU builds nothing, and so would not notice a wrong name.
+        known = [name for name, _, _ in session.inputs]
+        for name in (name for name, _ in self._settings["shapes"] if name not in known):
+            raise InvalidInput(f"the model has no input {name!r}\nhelp: its inputs are {known}")
+        return session
 
     @property
     def inputs(self) -> list[TensorInfo]:
