@@ -77,6 +77,8 @@ fn the_cache_follows_the_gpu_and_tensorrt() -> Outcome {
             assert!(builds(&sandbox) && !builds(&sandbox), "{} on {gpu}", double.release);
         }
     }
+    assert!(!builds(sandbox.set("NVIDIA_TF32_OVERRIDE", "1")));
+    assert!(builds(sandbox.set("NVIDIA_TF32_OVERRIDE", "0")) && !builds(&sandbox));
     Ok(())
 }
 

@@ -197,6 +197,9 @@ impl Builder {
         );
         let policy = policy(library, &self.options, model);
         let platform = host::platform();
+        // TensorRT reads this variable as it builds, and then leaves TF32 out.
+        let is_exact = std::env::var_os("NVIDIA_TF32_OVERRIDE").is_some_and(|it| it == "0");
+        let platform = if is_exact { platform + " without TF32" } else { platform };
         let key = |target: &Target| {
             let label = target.label();
             let key =
