@@ -192,7 +192,7 @@ class Detector(Model[_native.Detector]):
                 raise InvalidInput(
                     f"the image holds {image.dtype}\nhelp: give uint8 pixels, from 0 to 255"
                 )
-            elif not hasattr(image, "shape"):
+            elif not (hasattr(image, "__dlpack__") or hasattr(image, "__array__")):
                 raise InvalidInput(
                     f"a {type(image).__name__} is not an image\n"
                     "help: give a path, a file's bytes, a PIL image or an array, or a list of those"
