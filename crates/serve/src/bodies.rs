@@ -54,9 +54,9 @@ impl<S: Sync> FromRequest<S> for Payload {
 }
 
 /// Bytes that keep something else alive.
-struct Holding<B, T> {
-    bytes: B,
-    _held: T,
+pub(crate) struct Holding<B, T> {
+    pub bytes: B,
+    pub _held: T,
 }
 
 impl<B: AsRef<[u8]>, T> AsRef<[u8]> for Holding<B, T> {

@@ -6,7 +6,6 @@ use std::{
     time::Instant,
 };
 
-use bytes::Bytes;
 use tokio::task;
 
 use super::{
@@ -15,7 +14,7 @@ use super::{
     layout::{self, Stamp},
     statistics::Statistics,
 };
-use crate::{Charge, Handle, Refusal};
+use crate::{Charge, Handle, Refusal, bodies::Holding};
 
 /// Converting more numbers than this would hold up a thread's other requests.
 const QUICK_NUMBERS: usize = 64 << 10;
@@ -47,18 +46,6 @@ pub(super) struct Request {
 pub(super) struct Reply {
     pub version: u64,
     pub outputs: Vec<(String, DataType, Tensor)>,
-}
-
-/// An input that counts against the server's budget while it is queued, even if its client has gone.
-struct Charged {
-    bytes: Bytes,
-    _charge: Charge,
-}
-
-impl AsRef<[u8]> for Charged {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
 }
 
 impl Model {
@@ -99,8 +86,9 @@ impl Model {
             let check = || self.interface.check_inputs(request.inputs);
             let (inputs, rows) =
                 if numbers <= QUICK_NUMBERS { check() } else { task::block_in_place(check) }?;
+            // A queued input counts against the server's budget, even if its client has gone.
             let inputs = inputs.into_iter().map(|Tensor { shape, bytes }| {
-                Tensor::new(shape, Charged { bytes, _charge: request.charge.clone() })
+                Tensor::new(shape, Holding { bytes, _held: request.charge.clone() })
             });
             let finished = self.handle.in_time(self.runner.run(inputs.collect())).await??;
             let give = |port: &Port| {
