@@ -114,7 +114,6 @@ fn four_bit_types_go_two_to_a_byte() -> Outcome {
     Ok(())
 }
 
-/// The plan of tests/gpu/formats.cpp, where TensorRT itself converts to and from each format.
 fn a_build_gives_an_input_another_format() -> Outcome {
     let device = need::engine()?;
     let model = Model::default().input("x", F32, &[1, 5, 3, 7]).node("Add", &["x", "x"], "y");
@@ -130,6 +129,7 @@ fn a_build_gives_an_input_another_format() -> Outcome {
     Ok(())
 }
 
+/// The plan of tests/gpu/formats.cpp, where TensorRT itself converts to and from each format.
 fn vectorised_tensors_have_the_shape_of_their_memory() -> Outcome {
     let device = need::engine()?;
     let plan = need::path("TRT_TEST_FORMATS", "formats", "the plan of tests/gpu/formats.cpp")?;
