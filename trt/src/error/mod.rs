@@ -253,6 +253,11 @@ pub enum Error {
     #[non_exhaustive]
     Unsupported { what: String, needs: Option<Release>, help: String },
 
+    /// A [`Batcher`](crate::Batcher) cannot join requests for this model.
+    #[error("batching {what} is not supported\nhelp: {help}")]
+    #[non_exhaustive]
+    Unbatchable { what: String, help: &'static str },
+
     /// A tensor has values that another type cannot hold.
     #[error(
         "tensor {tensor:?} holds {from} values that do not fit {to}\n\

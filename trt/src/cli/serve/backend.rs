@@ -44,9 +44,7 @@ impl tensors::Backend for Sessions {
                 self.alarm.raise(failure.clone());
             }
             match failure.downcast_ref() {
-                Some(Error::Unsupported { what, .. }) if what.starts_with("batching") => {
-                    unbatchable(what)
-                }
+                Some(Error::Unbatchable { what, .. }) => unbatchable(what),
                 _ => failure,
             }
             .to_string()

@@ -32,7 +32,10 @@ impl Batchers {
             inputs.push((&info.name, OwnedInput::bytes(info.data_type, &shape, bytes)?));
         }
         // Devices with equal queues take turns.
-        let load = |batcher: &&Batcher| (batcher.counts().waiting, batcher.counts().batches);
+        let load = |batcher: &&Batcher| {
+            let counts = batcher.counts();
+            (counts.waiting, counts.batches)
+        };
         let batcher = self.batchers.iter().min_by_key(load).expect("there is a device");
         let finished = batcher.submit(inputs).await?;
         let batch = finished.batch().expect("a batcher ran it");
@@ -50,7 +53,8 @@ impl Batchers {
 
 /// A batcher's refusal of `what`, with the remedy that a server has.
 pub fn unbatchable(what: &str) -> Failure {
-    Failure::new(format_args!("{what} is not supported"), "set max_batch_size to 0 in config.pbtxt")
+    let help = "set max_batch_size to 0 in config.pbtxt";
+    Failure::new(format_args!("batching {what} is not supported"), help)
 }
 
 /// Says whose fault an error is.
@@ -62,9 +66,7 @@ fn refusal(error: Error) -> Refusal {
         // Only TensorRT knows which inputs' axes must be equal.
         Error::TensorRt { doing, .. } if doing.contains("shape") => Refusal::invalid(error),
         // A batcher has found that the model's outputs do not have a row for each of its inputs'.
-        Error::Unsupported { what, .. } if what.starts_with("batching") => {
-            Refusal::internal(unbatchable(&what))
-        }
+        Error::Unbatchable { what, .. } => Refusal::internal(unbatchable(&what)),
         Error::QueueFull { .. }
         | Error::Deadline { .. }
         | Error::OutOfMemory { .. }

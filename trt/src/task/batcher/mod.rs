@@ -85,8 +85,11 @@ impl Batcher {
     pub fn with_options(model: impl Into<Session>, options: &BatcherOptions) -> Result<Self> {
         let given: Session = model.into();
         if given.inputs().iter().any(|input| given.state(&input.name).is_ok()) {
-            let what = "batching a session that carries state, which belongs to one caller,";
-            return Err(crate::Error::unsupported(what, "give each request its own state"));
+            let what = "a session that carries state, which belongs to one caller,".into();
+            return Err(crate::Error::Unbatchable {
+                what,
+                help: "give each request its own state",
+            });
         }
         // The caller's session may hold the only context that TensorRT 8 allows on a profile.
         let session = given.share();

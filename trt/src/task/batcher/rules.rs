@@ -27,7 +27,7 @@ pub(super) struct Rules {
 
 /// Refuses `what`, because a tensor's first axis is not the batch.
 pub(super) fn no_batch_axis(what: String) -> Error {
-    Error::unsupported(what, "give every tensor a batch axis, or use a `Pool`")
+    Error::Unbatchable { what, help: "give every tensor a batch axis, or use a `Pool`" }
 }
 
 impl Rules {
@@ -41,7 +41,7 @@ impl Rules {
         if let Some((_, tensor)) =
             inputs.iter().chain(session.outputs()).enumerate().find(unbatched)
         {
-            let what = format!("batching a model with the tensor {tensor}");
+            let what = format!("a model with the tensor {tensor}");
             return Err(no_batch_axis(what));
         }
         let range = |info: &TensorInfo| match engine {
@@ -57,14 +57,13 @@ impl Rules {
         let is_open = engine.is_none() && limit == usize::MAX && widest > least;
         let most = widest.min(if is_open { MOST_ON_CPU } else { limit });
         if most == 0 || least > widest {
-            let what =
-                "batching a model whose inputs share no size of batch, or batches of no rows,";
-            return Err(Error::unsupported(what, "put the batch first in every input"));
+            let what = "a model whose inputs share no size of batch, or batches of no rows,".into();
+            return Err(Error::Unbatchable { what, help: "put the batch first in every input" });
         }
         // Such an output, as an LSTM's state is, would now and then pass for one with a row each.
         let is_fixed = |output: &&TensorInfo| output.shape.first().is_some_and(Option::is_some);
         if let Some(output) = session.outputs().iter().find(is_fixed).filter(|_| least < widest) {
-            let what = format!("batching a model with the output {output}");
+            let what = format!("a model with the output {output}");
             return Err(no_batch_axis(what));
         }
         for range in &mut ranges {

@@ -133,11 +133,8 @@ impl Worker {
             let held = outputs.held(&info.name)?.1;
             let bytes = converted.as_ref().map_or(held.bytes, HostTensor::bytes);
             if joins && held.shape.first() != Some(&size) {
-                let what = format!(
-                    "batching {size} rows when output {:?} is {}",
-                    info.name,
-                    Shape(held.shape)
-                );
+                let what =
+                    format!("{size} rows when output {:?} is {}", info.name, Shape(held.shape));
                 return Err(no_batch_axis(what));
             }
             let row = bytes.len() / size;
@@ -160,8 +157,11 @@ impl Worker {
             }
         }
         if joins && self.session.has_data_shapes() {
-            let what = "batching a model with an output whose shape depends on the data";
-            return Err(Error::unsupported(what, "export it without NMS, or use a `Pool`"));
+            let what = "a model with an output whose shape depends on the data".into();
+            return Err(Error::Unbatchable {
+                what,
+                help: "export it without NMS, or use a `Pool`",
+            });
         }
         for (index, pieces) in to_lend {
             let batch = self.lend(index)?;
