@@ -33,7 +33,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             key: None,
-            connections: 768,
+            connections: Self::connections_for(256),
             body_bytes: 2 << 20,
             bytes_in_flight: 256 << 20,
             timeout: Duration::from_secs(60),
@@ -42,6 +42,12 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Enough [`connections`](Self::connections) for a full queue, and for 512 clients who are idle or
+    /// are being refused.
+    pub const fn connections_for(queue: usize) -> usize {
+        queue + 512
+    }
+
     /// The key, from the settings or else the environment. An empty one is an error, since it most
     /// likely comes from a secret that is missing.
     pub(super) fn resolve_key(&self) -> Result<Option<String>, Error> {

@@ -19,9 +19,6 @@ use crate::{
     syntax,
 };
 
-/// How many connections there may be beyond one model's queue. A new one then closes the stalest.
-const SPARE_CONNECTIONS: usize = 512;
-
 /// The arguments of `serve`. A setting that Triton has too is spelled as it is there.
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -160,7 +157,7 @@ fn serve(args: &Args) -> Result<()> {
     let queue_limit = network.queue as usize;
     let settings = Settings {
         key: network.api_key.clone(),
-        connections: queue_limit + SPARE_CONNECTIONS,
+        connections: Settings::connections_for(queue_limit),
         body_bytes: network.max_bytes,
         bytes_in_flight: network.max_bytes_in_flight,
         timeout: network.timeout,

@@ -12,9 +12,6 @@ use trt_serve::{
 
 use super::{ModelArgs, between};
 
-/// How many connections there may be beyond the queue's length. A new one then closes the stalest.
-const SPARE_CONNECTIONS: usize = 512;
-
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   bert serve --port 8080
@@ -69,7 +66,7 @@ impl Serve {
             address: SocketAddr::new(self.host, self.port),
             settings: Settings {
                 key: self.api_key.clone(),
-                connections: self.queue + SPARE_CONNECTIONS,
+                connections: Settings::connections_for(self.queue),
                 body_bytes: self.max_bytes,
                 bytes_in_flight: self.max_bytes_in_flight,
                 timeout: Duration::from_secs(self.timeout as u64),
