@@ -6,7 +6,10 @@
 
 mod corrections;
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    cell::OnceCell,
+    collections::{HashMap, HashSet},
+};
 
 use corrections::correction;
 use trt_onnx::{DataType, NodeView};
@@ -20,8 +23,10 @@ const SPELL_OUT: &str = "export the model with an older opset, in which this is 
 
 /// What the rules need to know of the model around a node.
 struct Surroundings<'a> {
+    model: &'a Onnx,
     opset: Option<i64>,
-    types: HashMap<&'a str, DataType>,
+    /// They are inferred only if a rule asks, since the rules run at every start from the cache.
+    types: OnceCell<HashMap<&'a str, DataType>>,
     /// The tensors of which an AveragePool takes averages that leave out the padding.
     averaged: HashSet<&'a str>,
 }
@@ -30,11 +35,7 @@ impl<'a> Surroundings<'a> {
     fn of(model: &'a Onnx) -> Self {
         let pools = model.graph().node_views().filter(|node| node.operator() == "AveragePool");
         let averaged = pools.filter(|it| !counts_padding(it)).filter_map(|it| it.inputs().next());
-        Self {
-            opset: model.opset(),
-            types: model.graph().tensor_types(),
-            averaged: averaged.collect(),
-        }
+        Self { model, opset: model.opset(), types: OnceCell::new(), averaged: averaged.collect() }
     }
 
     /// Whether an average that counts the padding has the input of one that does not. TensorRT-RTX
@@ -45,7 +46,8 @@ impl<'a> Surroundings<'a> {
 
     /// The type of a node's first input.
     fn data_type(&self, node: &NodeView) -> Option<DataType> {
-        self.types.get(node.inputs().next()?).copied()
+        let types = self.types.get_or_init(|| self.model.graph().tensor_types());
+        types.get(node.inputs().next()?).copied()
     }
 }
 
