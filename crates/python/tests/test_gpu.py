@@ -158,6 +158,20 @@ def test_the_engine_reads_the_callers_own_memory(model: trt_rs.Session) -> None:
         np.testing.assert_array_equal(library.get(outputs["y"]), 2 * (X + 1))
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("left", [0, 4 * 1023])
+def test_a_view_of_freed_storage_is_refused(model: trt_rs.Session, device: str, left: int) -> None:
+    import torch
+
+    block = torch.zeros(1024, device=device)
+    views = [block[512:].view(8, 64), block.view(8, 128)[:, 1::2]]
+    assert all(model.run({"x": view}) for view in views)
+    block.untyped_storage().resize_(left)
+    for view in views:
+        with pytest.raises(trt_rs.InvalidInput, match="a shape but no memory"):
+            model.run({"x": view})
+
+
 def test_a_detector_takes_pixels_on_the_gpu(library: Any) -> None:
     detector = trt_rs.Detector(MODEL, device=DEVICE)
     expected = detector(PICTURE)

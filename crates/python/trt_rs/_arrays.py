@@ -17,10 +17,25 @@ def is_torch(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def whole(tensor: Any) -> Any:
+    """A torch tensor, unless its storage was freed or shrunk under it, as sharded training does."""
+    last = tensor.storage_offset()
+    if tensor.is_contiguous():
+        last += tensor.numel() - 1
+    else:
+        last += sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
+    if last * tensor.element_size() >= tensor.untyped_storage().nbytes() and tensor.numel():
+        raise InvalidInput(
+            "the tensor has a shape but no memory, or too little\n"
+            "help: give a plain tensor, and not a fake, sharded or freed one"
+        )
+    return tensor
+
+
 def on_host(value: Any) -> object:
     """The capsule of an array on the host. It is copied only if it is not contiguous."""
     if is_torch(value):
-        return sys.modules["torch"].to_dlpack(value.detach().resolve_neg().contiguous())
+        return sys.modules["torch"].to_dlpack(whole(value).detach().resolve_neg().contiguous())
     array = np.asarray(value, order="C")
     try:
         if EXPORTS_READ_ONLY:
@@ -49,7 +64,7 @@ class Torch:
         return self.torch.empty(shape, dtype=getattr(self.torch, dtype), device=self.device)
 
     def prepared(self, tensor: Any, dtype: str | None, alignment: int) -> Any:
-        if tensor.requires_grad:
+        if whole(tensor).requires_grad:
             tensor = tensor.detach()
         if dtype in ("float16", "bfloat16") and tensor.dtype is self.torch.float32:
             tensor = tensor.to(getattr(self.torch, dtype))
