@@ -1,6 +1,6 @@
 //! Borrowing another library's array through DLPack, on the host or on a GPU.
 
-use std::{ffi::c_void, ptr, slice};
+use std::{ffi::c_void, fmt::Display, ptr, slice};
 
 use pyo3::{exceptions::PyMemoryError, prelude::*, types::PyCapsule};
 use trt::{DataType, Device, Input, RawTensor, cuda::DeviceSlice};
@@ -67,7 +67,12 @@ pub struct Tensor {
 impl Tensor {
     /// Reads a capsule that `__dlpack__` has just made, and that nothing else will consume.
     pub fn new(capsule: &Bound<PyCapsule>) -> Result<Self> {
-        let refuse = |what: &str, help| Failure::invalid(format_args!("the array {what}"), help);
+        Self::called(&"the array", capsule)
+    }
+
+    /// The same, with the words for it in an error.
+    pub fn called(it: &dyn Display, capsule: &Bound<PyCapsule>) -> Result<Self> {
+        let refuse = |what: &str, help| Failure::invalid(format_args!("{it} {what}"), help);
         let description = match capsule.pointer_checked(Some(c"dltensor_versioned")) {
             Ok(pointer) => {
                 // SAFETY: every version of DLPack starts a capsule of this name with its major version.
@@ -84,7 +89,9 @@ impl Tensor {
         let known = TYPES.iter().find(|it| (it.1, it.2, 1) == (type_code, bits, lanes));
         let &(data_type, ..) = known.ok_or_else(|| {
             let help = "convert it to float32, float16, int64, int32, int8, uint8 or bool";
-            refuse("has a type that TensorRT lacks", help)
+            let kinds = ["int", "uint", "float", "handle", "bfloat", "complex"];
+            let kind = kinds.get(usize::from(type_code)).unwrap_or(&"float");
+            refuse(&format!("holds {kind}{bits}, which cannot be given to TensorRT"), help)
         })?;
         let gpu = match description.device_type {
             HOST | PINNED => None,

@@ -129,7 +129,11 @@ pub fn gpu_of(device: Option<&trt::Device>) -> Result<trt::Device> {
 }
 
 fn tensors(inputs: Vec<(String, Bound<PyCapsule>)>) -> Result<Vec<(String, Tensor)>> {
-    inputs.into_iter().map(|(name, capsule)| Ok((name, Tensor::new(&capsule)?))).collect()
+    let read = |(name, capsule): (String, _)| {
+        let tensor = Tensor::called(&format_args!("input {name:?}"), &capsule)?;
+        Ok((name, tensor))
+    };
+    inputs.into_iter().map(read).collect()
 }
 
 fn type_name(data_type: DataType) -> String {

@@ -69,6 +69,8 @@ def test_each_type_and_a_scalar_come_back_as_declared(tmp_path: Path) -> None:
         ({}, "x"),
         ({"z": np.ones((1, 3), np.float32)}, "z"),
         ({"x": np.ones((1, 3))}, "convert it to float32"),
+        ({"x": np.ones((1, 3))}, 'input "x" holds float64'),
+        ({"x": np.ones((1, 3), np.uint16)}, "holds uint16"),
         ({"x": np.ones((1, 3), np.int32)}, "i32"),
         ({"x": np.ones((1, 4), np.float32)}, "4"),
         ({"x": np.ones((1, 3), ">f4")}, "byte order"),

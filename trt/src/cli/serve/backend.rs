@@ -183,8 +183,12 @@ fn warm_up(batcher: &Batcher, samples: &[shapes::Sample]) -> Result<()> {
 
 fn describe(tensor: &TensorInfo) -> Result<tensors::TensorInfo> {
     let Some(&(_, data_type)) = TYPES.iter().find(|(ours, _)| *ours == tensor.data_type) else {
+        let which = match tensor.data_type {
+            DataType::Unknown => "f64, a string or another that TensorRT lacks".into(),
+            known => known.to_string(),
+        };
         return Err(Failure::new(
-            format_args!("its tensor {tensor} has a type that cannot be served"),
+            format_args!("its tensor {:?} has a type that cannot be served: {which}", tensor.name),
             "give its inputs and outputs bool, u8, i8, i32, i64, f16, bf16 or f32",
         ));
     };
