@@ -46,7 +46,7 @@ pub struct Settings {
     /// GPU named and none present, TensorRT-RTX builds a portable plan.
     pub model: ModelSettings,
     /// Typical images, as a folder, a glob or a list. With them the plan is built in INT8, which
-    /// needs TensorRT 8 or 10.
+    /// TensorRT-RTX can do for convolutions only from 1.7 on.
     pub calibration: Option<PathBuf>,
     /// Build for any GPU from sm_80 on, which needs TensorRT-RTX.
     pub portable: bool,

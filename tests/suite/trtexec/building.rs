@@ -177,6 +177,9 @@ fn the_flags_reach_the_plan() -> Outcome {
     let compatible = trtexec(&sandbox, "--onnx=m.onnx --vc");
     assert_says!(compatible.fails(1), "add --excludeLeanRuntime");
     assert_eq!(options("--vc --excludeLeanRuntime")["version_compatible"], true);
+    sandbox.link("shapes.onnx", crate::support::demo_model());
+    let unfit = trtexec(&sandbox, "--onnx=shapes.onnx --inputIOFormats=fp32:hwc8").exits(1);
+    assert_says!(unfit.stderr, "tensor \"images\", with its type", "fp16:hwc8");
     let many = trtexec(&sandbox, "--onnx=m.onnx --inputIOFormats=fp16:chw,fp16:chw");
     assert_says!(many.fails(1), "has 2 formats, for inputs [\"x\"]");
     Ok(())

@@ -118,6 +118,8 @@ fn a_file_of_detections_is_tracked_and_never_replaced() -> Outcome {
 
     sandbox.write("det.txt", format!("{detections}4,-1,14,20,30\n"));
     assert_says!(track("--fps 30 --save-mot out/t.txt").fails(1), "det.txt: line 4 has no height");
+    fs::remove_file(sandbox.path("det.txt")).unwrap();
+    assert_says!(track("--fps 30 --save-mot out/t.txt").fails(1), "help: give the path");
     assert_eq!(fs::read_to_string(sandbox.path("out/t.txt")).unwrap(), expected);
     Ok(())
 }

@@ -105,6 +105,15 @@ fn known_cause(release: Release, model: &Onnx, message: &str) -> Option<Error> {
             "export the model with an opset below 23, in which attention is spelled out",
         ));
     }
+    if message.contains("unsupported by tensor's allowed TensorFormats")
+        && let Some((start, _)) = message.split_once(": has dataType ")
+    {
+        let tensor = start.split_once("Error (").map_or(start, |it| it.1);
+        return Some(Error::unsupported(
+            format!("the layout that was asked for tensor {tensor:?}, with its type,"),
+            "give it a type that the layout holds, as in fp16:hwc8, or use the layout chw",
+        ));
+    }
     if release.flavor != Flavor::Rtx {
         return None;
     }
@@ -120,8 +129,8 @@ fn known_cause(release: Release, model: &Onnx, message: &str) -> Option<Error> {
     if message.contains("CHECK(dtype == myelinTypeFloat") && model.graph().is_quantized() {
         return Some(Error::unsupported(
             format!("an INT8 convolution on {release}"),
-            "build the model from before it was quantised, in fp16, or use TensorRT-RTX 1.7 or the \
-             full TensorRT",
+            "build in fp16, with no calibration and from a model with no Q/DQ nodes, or use \
+             TensorRT-RTX 1.7 or the full TensorRT",
         ));
     }
     None

@@ -40,13 +40,14 @@ const MOST_PIXELS: f32 = 1e6;
 /// Reads a file of detections, by their frame. Its lines may be in any order. Their ids are ignored, and
 /// their class is 0.
 pub fn read(path: &Path) -> Result<BTreeMap<u32, Vec<Detection>>> {
-    let refuse = |problem: String| {
-        let help = "give a line of frame,-1,left,top,width,height,confidence for each box, with a \
-                    confidence from 0 to 1";
+    let refuse = |problem: String, help| {
         Error::input(format_args!("cannot read {}: {problem}", path.display()), help)
     };
-    let text = trt_io::read_text(path, MOST_MEGABYTES).map_err(|why| refuse(why.to_string()))?;
-    parse(&text).map_err(refuse)
+    let text = trt_io::read_text(path, MOST_MEGABYTES)
+        .map_err(|why| refuse(why.to_string(), "give the path of a text file of detections"))?;
+    let form = "give a line of frame,-1,left,top,width,height,confidence for each box, with a \
+                confidence from 0 to 1";
+    parse(&text).map_err(|problem| refuse(problem, form))
 }
 
 fn parse(text: &str) -> Result<BTreeMap<u32, Vec<Detection>>, String> {

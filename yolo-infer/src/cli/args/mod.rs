@@ -151,9 +151,6 @@ pub struct BuildArgs {
     #[arg(long, value_name = "DIR", requires = "int8")]
     pub calibration: Option<PathBuf>,
 
-    #[command(flatten)]
-    pub layout: LayoutArgs,
-
     /// The index of the GPU to build for [default: 0; with no GPU, TensorRT-RTX builds a portable plan]
     #[arg(long, value_name = "INDEX", value_parser = values::gpu_index)]
     pub device: Option<usize>,
@@ -164,6 +161,9 @@ pub struct BuildArgs {
 
     #[command(flatten)]
     pub plugins: PluginArgs,
+
+    #[command(flatten, next_help_heading = "Only with --calibration")]
+    pub layout: LayoutArgs,
 }
 
 impl Command {
