@@ -103,6 +103,7 @@ fn the_cpu_is_announced_and_never_stands_in_for_a_gpu() -> Outcome {
     assert_eq!(run.stdout, "river\n  characters 0 to 5, score 0.266\n");
     assert_says!(run.stderr, "running on the CPU, because");
     sandbox.run(&format!("{line} --device 0")).fails(4);
+    sandbox.run("bert bench --model gelu").fails(4);
     Ok(())
 }
 

@@ -1,16 +1,19 @@
 //! `bert bench`.
 
 use serde_json::{Map, json};
-use trt_bert::{Answerer, Model, bench, records};
+use trt_bert::{Answerer, Backend, Model, ModelOptions, bench, records};
 use trt_console::Result;
 
 use crate::{args, output::Output};
 
 pub fn run(args: &args::Bench) -> Result<()> {
     let records = args.squad.as_deref().map(records::read).transpose()?;
+    // The CPU must not stand in, since there is nothing to measure on it.
+    let backend = args.model.device.unwrap_or(Backend::Gpu(0));
+    let options = ModelOptions { backend, ..args.model.options() };
     let model = match records {
-        Some(_) => Model::Answerer(Answerer::open_with(&args.model.options())?),
-        None => Model::open_with(&args.model.options())?,
+        Some(_) => Model::Answerer(Answerer::open_with(&options)?),
+        None => Model::open_with(&options)?,
     };
     let encoder = model.encoder();
     let tokens = args.tokens.unwrap_or(encoder.max_length());
