@@ -20,9 +20,9 @@ from speed_frames import times
 COUNT = 2000
 
 
-def median_ms(work: Callable[[], object]) -> float:
+def median_ms(work: Callable[[], object], count: int = COUNT) -> float:
     spans = []
-    for _ in range(100 + COUNT):
+    for _ in range(100 + count):
         started = time.perf_counter()
         work()
         spans.append((time.perf_counter() - started) * 1e3)
@@ -42,19 +42,22 @@ def time_detector(weights: Path, image: Path) -> float:
 
 
 def time_session(plan: Path) -> dict[str, float]:
-    """A run on torch tensors: waited for each time, and queued back to back."""
-    import torch
+    """A run on torch tensors and the bare graph's replay, each with a wait.
 
-    model = trt_rs.Session(plan)
-    name, dtype, shape = model.inputs[0]
-    inputs = {name: torch.zeros(shape, dtype=getattr(torch, dtype), device="cuda")}
-    stream = torch.cuda.current_stream()
-    waited = median_ms(lambda: (model.run(inputs), stream.synchronize()))
-    started = time.perf_counter()
-    for _ in range(COUNT):
-        model.run(inputs)
-    stream.synchronize()
-    return {"waited": waited, "queued": (time.perf_counter() - started) * 1e3 / COUNT}
+    They take turns in this process, since an engine's own time differs by 5% between processes.
+    """
+    import torch
+    from gpu_baseline import Engine
+
+    engine, model = Engine(plan), trt_rs.Session(plan)
+    graph, stream = engine.graph(), torch.cuda.current_stream()
+    inputs = {model.inputs[0].name: engine.input}
+    ways = {
+        "run": lambda: (model.run(inputs), stream.synchronize()),
+        "replay": lambda: (graph.replay(), stream.synchronize()),
+    }
+    turns = [{name: median_ms(way, COUNT // 5) for name, way in ways.items()} for _ in range(5)]
+    return {name: statistics.median(turn[name] for turn in turns) for name in ways}
 
 
 def main() -> None:
@@ -91,7 +94,7 @@ def main() -> None:
         ),
         times(
             "`Session.run` on torch tensors and a wait, against the bare graph's replay and a wait",
-            *(session["waited"], 1e3 / steps["bare_per_second"], "at most", 1.1),
+            *(session["run"], session["replay"], "at most", 1.1),
         ),
     ]
     print(json.dumps({"rows": rows, "rust": rust, "session": session, "steps": steps}))
