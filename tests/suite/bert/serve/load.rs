@@ -94,17 +94,18 @@ fn at_ten_times_its_capacity_each_request_gets_its_own_answer_or_a_quick_refusal
 }
 
 fn stalled_bodies_hold_only_the_budget_of_bytes() -> Outcome {
-    let flags = "--model own --device cpu --max-bytes 50000 --max-bytes-in-flight 100000";
+    let flags = "--model own --device cpu --max-bytes 500000 --max-bytes-in-flight 1000000";
     let server = Server::start(&with_embedder(), flags);
-    let stall = || server.connect(&(head("/embed", 50_000, "") + &" ".repeat(49_000)));
+    // The rest is room for a reply of /metrics, which would otherwise push out a body that still comes.
+    let stall = || server.connect(&(head("/embed", 500_000, "") + &" ".repeat(480_000)));
     let stalled = [stall(), stall()];
-    server.until("trt_bytes_in_flight", 98_000.0);
+    server.until("trt_bytes_in_flight", 960_000.0);
     let ask =
         |blanks| server.post("/embed", format!(r#"{{"inputs": "a"}}{}"#, " ".repeat(blanks))).0;
-    assert_eq!([ask(9000), ask(0), server.ready()], [503, 200, 200]);
+    assert_eq!([ask(50_000), ask(0), server.ready()], [503, 200, 200]);
     drop(stalled);
     server.until("trt_bytes_in_flight", 0.0);
-    assert_eq!(ask(9000), 200);
+    assert_eq!(ask(50_000), 200);
     Ok(())
 }
 
