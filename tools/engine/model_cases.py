@@ -48,7 +48,7 @@ class Positional(torch.nn.Module):
         return tuple(results[name] for name in self.outputs)
 
 
-def sample(name: str, checkpoint: str, folder: Path) -> dict[str, torch.Tensor]:
+def sample(name: str, checkpoint: str, folder: Path, photo: Path) -> dict[str, torch.Tensor]:
     """Inputs from the checkpoint's own preprocessing."""
     if name == "gpt2":
         return dict(
@@ -61,9 +61,12 @@ def sample(name: str, checkpoint: str, folder: Path) -> dict[str, torch.Tensor]:
         return dict(extractor(chirp, sampling_rate=16_000, return_tensors="pt"))
     processor = transformers.AutoImageProcessor.from_pretrained(checkpoint)
     processor.save_pretrained(folder)
-    # At its usual 800 pixels, DETR's reference takes four times as long.
-    size = {"size": {"shortest_edge": 416, "longest_edge": 640}} if name == "detr" else {}
-    return dict(processor(Image.open(PICTURE), return_tensors="pt", **size))
+    if name != "detr":
+        return dict(processor(Image.open(PICTURE), return_tensors="pt"))
+    # On the drawn picture one of DETR's empty queries is unstable, so that the effect of rounding
+    # is a matter of chance. At its usual 800 pixels, the reference takes four times as long.
+    size = {"shortest_edge": 416, "longest_edge": 640}
+    return dict(processor(Image.open(photo), return_tensors="pt", size=size))
 
 
 def load(name: str, compact: bool) -> Any:
@@ -90,11 +93,11 @@ def in_fp16(model: torch.nn.Module, tensors: tuple[torch.Tensor, ...]) -> tuple[
     return model(*tensors)
 
 
-def write(name: str, root: Path, compact: bool) -> None:
+def write(name: str, root: Path, photo: Path, compact: bool) -> None:
     checkpoint, _, outputs = MODELS[name]
     folder = root / f"{name}-fp32"
     folder.mkdir(parents=True, exist_ok=True)
-    inputs = sample(name, checkpoint, folder)
+    inputs = sample(name, checkpoint, folder, photo)
     model = Positional(load(name, compact), [*inputs], outputs).eval()
     model.model.config.save_pretrained(folder)
     tensors = tuple(inputs.values())
@@ -128,6 +131,7 @@ def write(name: str, root: Path, compact: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where to write the cases")
+    parser.add_argument("photo", type=Path, help="a photo for DETR, such as YOLOv5's bus.jpg")
     parser.add_argument("--only", nargs="+", choices=MODELS, default=[*MODELS], help="these alone")
     parser.add_argument(
         "--compact", action="store_true", help="round the weights to bf16, so that they compress"
@@ -136,7 +140,7 @@ def main() -> None:
     warnings.simplefilter("ignore", torch.jit.TracerWarning)
     with torch.no_grad():
         for name in args.only:
-            write(name, args.folder, args.compact)
+            write(name, args.folder, args.photo, args.compact)
 
 
 if __name__ == "__main__":
