@@ -8,6 +8,7 @@
 //   DOUBLE_BUS         the width of its memory bus
 //   DOUBLE_INTEGRATED  the GPU shares the CPU's memory
 //   DOUBLE_FRAMES      print where each letterbox kernel would read its first frame
+//   DOUBLE_COPIES      print each copy's direction and bytes as it runs, in a graph too
 //   DOUBLE_CUDA        the driver's version, as in 12040
 //   DOUBLE_GPUS        how many GPUs there are
 //   DOUBLE_TAKEN_GPU   one whose context must not be used
@@ -110,6 +111,12 @@ void show_frame(void const* settings, void const* sources) {
   }
   char const* const kind = blocks[*places.begin()].is_host ? "host" : "device";
   std::printf("frame %d,%d,%d in %zu %s\n", *channels[0], *channels[1], *channels[2], places.size(), kind);
+  std::fflush(stdout);
+}
+
+void show_copy(char const* direction, size_t size) {
+  if (!std::getenv("DOUBLE_COPIES")) return;
+  std::printf("copy: %s %zu\n", direction, size);
   std::fflush(stdout);
 }
 
@@ -219,20 +226,21 @@ int cuMemsetD8Async(void* to, unsigned char value, size_t size, Stream* stream) 
 }
 int cuMemcpyHtoDAsync_v2(void* to, void const* from, size_t size, Stream* stream) {
   INSIDE;
-  return twin::submit(stream, [=] { std::memcpy(to, from, size); }), 0;
+  return twin::submit(stream, [=] { show_copy("up", size), std::memcpy(to, from, size); }), 0;
 }
 int cuMemcpyDtoHAsync_v2(void* to, void const* from, size_t size, Stream* stream) {
   INSIDE;
-  return twin::submit(stream, [=] { std::memcpy(to, from, size); }), 0;
+  return twin::submit(stream, [=] { show_copy("down", size), std::memcpy(to, from, size); }), 0;
 }
 int cuMemcpyDtoDAsync_v2(void* to, void const* from, size_t size, Stream* stream) {
   INSIDE;
-  return twin::submit(stream, [=] { std::memcpy(to, from, size); }), 0;
+  return twin::submit(stream, [=] { show_copy("within", size), std::memcpy(to, from, size); }), 0;
 }
 int cuMemcpy2DAsync_v2(Rectangle const* copy, Stream* stream) {
   INSIDE;
   if (copy->from.kind != 2 || copy->to.kind != 2 || copy->width > copy->to.pitch) return 1;
   return twin::submit(stream, [it = *copy] {
+    show_copy("within", it.width * it.height);
     for (size_t row = 0; row < it.height; ++row)
       std::memcpy(it.to.device + row * it.to.pitch, it.from.device + row * it.from.pitch, it.width);
   }), 0;

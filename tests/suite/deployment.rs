@@ -19,6 +19,7 @@ use crate::{
 
 tests! {
     the_gpus_tests_pass_on_each_family_of_doubles,
+    carried_state_is_never_copied,
     the_cpu_carries_state,
     the_cpu_batches_requests,
     a_request_that_fails_in_the_model_fails_alone,
@@ -29,7 +30,8 @@ tests! {
     rows_that_depend_on_the_data_are_not_handed_out,
     a_fault_is_told_though_no_caller_looks,
     a_dynamic_batch_needs_no_shapes;
-    children: batch_counted_rows, batch_until_a_fault, use_a_dla, fail_to_refit, open_a_dynamic_model,
+    children: run_with_and_without_state, batch_counted_rows, batch_until_a_fault, use_a_dla,
+        fail_to_refit, open_a_dynamic_model,
 }
 
 fn on_cpu(model: Model) -> Session {
@@ -46,6 +48,30 @@ fn the_gpus_tests_pass_on_each_family_of_doubles() -> Outcome {
             assert_says!(run.exits(0).stdout, format!("ok. {count} passed"));
         }
     }
+    Ok(())
+}
+
+/// Six runs are enough for a direct launch, a capture and a replay with either of the two buffers.
+fn carried_state_is_never_copied() -> Outcome {
+    let plain = "copy: up 24\ncopy: down 24\n".repeat(6);
+    for double in doubles::families()? {
+        let run = double.sandbox().set("DOUBLE_COPIES", "1").child("run_with_and_without_state");
+        assert_eq!(
+            run.exits(0).stdout,
+            format!("{plain}copy: up 24\nsteps\ndone\ncopy: down 24\n")
+        );
+    }
+    Ok(())
+}
+
+fn run_with_and_without_state() -> Outcome {
+    let (mut context, x) = (gpu::doubling(&need::gpu()?).context().unwrap(), rows(2, 1));
+    (0..6).for_each(|_| _ = context.run([("x", &x)]).unwrap());
+    context.carry("y", "x", &x).unwrap();
+    println!("steps");
+    (0..6).for_each(|_| _ = context.run(gpu::state::NOTHING).unwrap());
+    println!("done");
+    assert_eq!(context.state("x").unwrap().to_array::<f32>().unwrap(), (x * 64.0).into_dyn());
     Ok(())
 }
 
