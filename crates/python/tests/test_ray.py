@@ -1,4 +1,7 @@
-"""Ray Data, on a cluster of two nodes on this machine's loopback."""
+"""Ray Data, on a cluster of two nodes on this machine's loopback.
+
+The actors run on the CPU. With TRT_TEST_DEVICE they run on the first GPU, which the nodes share.
+"""
 
 import os
 import runpy
@@ -27,6 +30,15 @@ import pyarrow.parquet
 import trt_rs.ray
 from ray.cluster_utils import Cluster
 
+GPU = bool(os.environ.get("TRT_TEST_DEVICE"))
+# The device of the single runs that the actors are compared with.
+DEVICE = 0 if GPU else "cpu"
+
+
+@pytest.fixture(scope="module")
+def detector() -> trt_rs.Detector:
+    return trt_rs.Detector(device=DEVICE)
+
 
 @pytest.fixture(scope="module")
 def cluster() -> Iterator[None]:
@@ -37,13 +49,13 @@ def cluster() -> Iterator[None]:
         tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder,
         mock.patch.dict(os.environ, RAY_TMPDIR=folder),
     ):
-        head = {**node, "include_dashboard": False}
+        head = {**node, "include_dashboard": False, "num_gpus": 1 if GPU else 0}
         # Even with the dashboard and the statistics off, this process asks the clouds' metadata
         # addresses where it is.
         with mock.patch("ray._private.node.Node.start_api_server"):
             nodes = Cluster(initialize_head=True, head_node_args=head)
         try:
-            # It only claims a GPU, which is enough for Ray to hand one out.
+            # Where there is none, claiming a GPU is enough for Ray to hand one out.
             nodes.add_node(**node, num_gpus=1)
             ray.init(nodes.address, _node_ip_address="127.0.0.1", log_to_driver=False)
             context = ray.data.DataContext.get_current()
@@ -111,16 +123,17 @@ def test_every_picture_has_one_row_though_a_worker_is_killed(
 
 
 def example(name: str, monkeypatch: pytest.MonkeyPatch, *arguments: object) -> list[Any]:
-    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments), "--device=cpu"])
+    on_cpu = [] if GPU else ["--device=cpu"]
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments), *on_cpu])
     runpy.run_path(str(HERE.parent / "examples" / name))
     return list(pyarrow.parquet.read_table(arguments[1]).to_pylist())
 
 
 def test_the_example_of_pictures(
-    cluster: None, pictures: Path, detector: trt_rs.Detector, monkeypatch: pytest.MonkeyPatch
+    cluster: None, pictures: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     rows = example("detect_to_parquet.py", monkeypatch, pictures, pictures.parent / "found")
-    assert_as_in_one_run(rows, pictures, detector)
+    assert_as_in_one_run(rows, pictures, trt_rs.Detector(batch=32 if GPU else 1, device=DEVICE))
 
 
 def test_the_example_of_texts(
@@ -130,7 +143,7 @@ def test_the_example_of_texts(
     notes.write_bytes("\ufeffthe cat\r\nZoë built it\r\n\r\n".encode())
     rows = example("embed_to_parquet.py", monkeypatch, notes, tmp_path / "out", f"--model={model}")
     assert [row["text"] for row in rows] == ["the cat", "Zoë built it"]
-    expected = trt_rs.Embedder(model, device="cpu").encode(["the cat", "Zoë built it"])
+    expected = trt_rs.Embedder(model, device=DEVICE).encode(["the cat", "Zoë built it"])
     np.testing.assert_array_equal([row["embedding"] for row in rows], expected)
 
 
@@ -149,7 +162,7 @@ def test_batches_have_one_schema_and_bad_rows_have_errors(detector: trt_rs.Detec
     with pytest.raises(trt_rs.InvalidInput, match="no column 'path'"):
         detect(pa.table({"file": ["a.jpg"]}))
 
-    embedder = trt_rs.Embedder(BERT / "gelu", device="cpu")
+    embedder = trt_rs.Embedder(BERT / "gelu", device=DEVICE)
     rows = trt_rs.ray.Embed(embedder)(pa.table({"text": ["cat", None, "cat " * 2000]}))
     assert rows["error"].to_pylist() == [None, "there is no text", None]
     assert rows["truncated"].to_pylist() == [False, None, True]
