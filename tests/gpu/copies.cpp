@@ -1,4 +1,5 @@
-// Lists every copy that the GPU makes for a program: its own, TensorRT's, and those inside CUDA graphs.
+// Lists every copy that a program asks the driver for: its own, TensorRT's, and those inside CUDA graphs.
+// What a kernel moves is not a copy.
 //
 // The driver loads this library when CUDA_INJECTION64_PATH names it. Each copy is a line on standard
 // error, as in "copy: up 4", with its direction and its bytes. The lines come late and in no order.
@@ -38,7 +39,10 @@ void CUPTIAPI lend(uint8_t** buffer, size_t* size, size_t* most_records) {
 }
 
 void CUPTIAPI print(CUcontext context, uint32_t stream, uint8_t* buffer, size_t, size_t filled) {
-  for (CUpti_Activity* record = nullptr; cuptiActivityGetNextRecord(buffer, filled, &record) == CUPTI_SUCCESS;) {
+  for (CUpti_Activity* record = nullptr; filled;) {
+    CUptiResult read = cuptiActivityGetNextRecord(buffer, filled, &record);
+    if (read == CUPTI_ERROR_MAX_LIMIT_REACHED) break;
+    require(read == CUPTI_SUCCESS, "a record cannot be read");
     if (record->kind != CUPTI_ACTIVITY_KIND_MEMCPY) continue;
     // Each later version of this record starts with the same fields.
     auto const& copy = *reinterpret_cast<CUpti_ActivityMemcpy*>(record);
